@@ -1,0 +1,1 @@
+"""Prices and the cache diagnosis. Nothing here knows of OpenTelemetry."""

@@ -1,0 +1,1 @@
+"""The `otel-claude` command, one file per subcommand."""

@@ -1,0 +1,1 @@
+"""Staying harmless: settings, the guard and patching."""

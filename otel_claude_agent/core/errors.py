@@ -1,0 +1,16 @@
+"""Errors that are the user's to fix. Each message is one line that names the cause."""
+
+import importlib.util
+
+
+class InputError(ValueError):
+    """A setting or a file cannot be used."""
+
+
+class MissingExtraError(ImportError):
+    """A feature needs an optional dependency."""
+
+
+def require_extra(module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise MissingExtraError(f"{module} is not installed: install the extra otel-claude-agent[{extra}]")

@@ -1,0 +1,1 @@
+"""Where spans go: providers, the console and files."""

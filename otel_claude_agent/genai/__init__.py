@@ -1,0 +1,1 @@
+"""What a span says: names, plain records, operations, listeners, content and metrics."""

@@ -1,0 +1,1 @@
+"""Where spans come from: one package for each library that is traced."""

@@ -1,0 +1,1 @@
+"""Spans to events, summaries, trees, reports and comparisons. No I/O."""

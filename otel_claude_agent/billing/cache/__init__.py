@@ -1,0 +1,1 @@
+"""Why the prompt cache missed."""

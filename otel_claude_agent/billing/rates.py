@@ -1,0 +1,39 @@
+"""A model's rates, as plain numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+WRITE_FACTOR = 1.25
+WRITE_1H_FACTOR = 2.0
+FAST_FACTOR = 2.0
+WEB_SEARCH_USD = 0.01
+MILLION = 1_000_000
+
+
+class TokenRates(NamedTuple):
+    """Dollars for one token of each kind."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    cache_write_1h: float
+
+    def times(self, factor: float) -> TokenRates:
+        return TokenRates(*(rate * factor for rate in self))
+
+
+@dataclass(frozen=True, slots=True)
+class RateCard:
+    standard: TokenRates
+    long_context: tuple[tuple[int, TokenRates], ...] = ()
+    """Rates for the whole request once its input passes a count, the highest count first."""
+    fast_factor: float | None = FAST_FACTOR
+    """None where the price of fast mode is not known."""
+    web_search: float = WEB_SEARCH_USD
+
+    def times(self, factor: float) -> RateCard:
+        tiers = tuple((start, rates.times(factor)) for start, rates in self.long_context)
+        return replace(self, standard=self.standard.times(factor), long_context=tiers)

@@ -1,0 +1,3 @@
+from otel_claude_agent.cli.main import main
+
+main()

@@ -1,0 +1,38 @@
+"""The flags that `run`, `ask` and `demo` share. Each arrives as a keyword named after its setting."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from otel_claude_agent.core.settings import TRACE_FORMATS
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _switch(*declarations: str, help: str) -> Any:
+    return click.option(*declarations, is_flag=True, default=None, help=help)
+
+
+_FLAGS = (
+    _switch("-t", "--trace/--no-trace", help="Print a live trace on stderr, then a summary."),
+    click.option(
+        "--trace-format", type=click.Choice(TRACE_FORMATS), help="The trace's format. Implies --trace."
+    ),
+    _switch("--include-args/--no-include-args", help="Show tool arguments in the local trace (the default)."),
+    _switch("--include-results", help="Show tool results in the local trace."),
+    _switch(
+        "--capture-content", help="Put prompts, replies, arguments, results and error text on the spans."
+    ),
+    click.option("--otlp", metavar="URL", help="Export to this OTLP base URL."),
+    _switch("--jaeger", help="Export to a Jaeger on this machine, and print a link to the trace."),
+    _switch("--metrics", help="Also export metrics and log events."),
+    click.option("--save", metavar="FILE", help="Append the spans to this file as OTLP JSON lines."),
+    click.option("--prices", metavar="FILE", help="Use your own rates for the models in this file."),
+)
+
+
+def tracing_flags(command: F) -> F:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command

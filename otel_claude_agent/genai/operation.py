@@ -1,0 +1,220 @@
+"""The life of one span: started once, ended exactly once, and reported to whoever is watching."""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from time import time_ns
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace.propagation import _SPAN_KEY
+
+from otel_claude_agent.core.guard import guarded, record_fault
+from otel_claude_agent.genai import names, signals
+from otel_claude_agent.genai.origin import OPERATION_KEY, Origin
+from otel_claude_agent.genai.records import Failure
+from otel_claude_agent.genai.runtime import runtime
+from otel_claude_agent.genai.scrubbing import Scrubber
+from otel_claude_agent.genai.step import LocalDetails, Step, StepEvent
+
+if TYPE_CHECKING:
+    from otel_claude_agent.genai.agent_run import AgentRun
+
+_ERROR_TEXT_BUDGET = 4000
+
+_open: dict[Operation, bool] = {}
+_local_ids = itertools.count(1)
+_ends_at_exit = False
+
+if hasattr(os, "register_at_fork"):
+    # What was open at the fork is the parent's to end.
+    os.register_at_fork(after_in_child=_open.clear)
+
+
+class Operation:
+    """`observed` is false when no span, metric, watcher or listener would see it; then it needs no more work.
+
+    Attributes gather in `attributes` and go to the span in one call, at its end.
+    """
+
+    __slots__ = (
+        "_origin",
+        "_step",
+        "agent",
+        "attributes",
+        "listeners",
+        "meters",
+        "observed",
+        "on_abandon",
+        "recording",
+        "span",
+        "start_ns",
+        "watchers",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        kind: trace.SpanKind,
+        identity: dict[str, Any],
+        origin: Origin,
+        start_ns: int | None,
+        tracer: trace.Tracer | None,
+        conversation_id: str | None,
+    ) -> None:
+        parent: Operation | None = origin.context.get(OPERATION_KEY)  # type: ignore[assignment]
+        self.agent: AgentRun | None = None
+        """The agent that this works for."""
+        if parent is not None:
+            self.agent = parent.agent_of_children()
+            conversation_id = conversation_id or parent.conversation_id
+        if conversation_id:
+            identity = {**identity, names.CONVERSATION_ID: conversation_id}
+        self._origin = origin
+        self.start_ns = start_ns = start_ns or time_ns()
+        self.span = (tracer or runtime.tracer).start_span(
+            name, origin.context, kind, identity, None, start_ns
+        )
+        self.recording = self.span.is_recording()
+        self.watchers, self.listeners = runtime.watchers, runtime.listeners
+        if scope := origin.scope:
+            self.watchers += scope.watchers
+            self.listeners += tuple(each for each in scope.listeners if each not in runtime.listeners)
+        self.meters = signals.meters()
+        self.observed = bool(
+            self.recording or self.watchers or self.listeners or self.meters or signals.logger()
+        )
+        self.attributes: dict[str, Any] = dict(identity)
+        self.on_abandon: Callable[[Failure | None], object] | None = None
+        """Ends it with what is known so far, should the process end first."""
+        self._step = self._new_step(name, parent) if self.watchers else None
+        if self.observed:
+            _open[self] = True
+            if not _ends_at_exit:
+                _end_at_exit()
+
+    @property
+    def is_open(self) -> bool:
+        return self in _open
+
+    @property
+    def conversation_id(self) -> str | None:
+        return self.attributes.get(names.CONVERSATION_ID)
+
+    def agent_of_children(self) -> AgentRun | None:
+        return self.agent
+
+    def context(self) -> Context:
+        """The OpenTelemetry context in which this is the current span."""
+        return Context({**self._origin.context, _SPAN_KEY: self.span, OPERATION_KEY: self})
+
+    def as_parent(self) -> Origin:
+        return Origin(self.context(), self._origin.scope)
+
+    def as_sibling(self) -> Origin:
+        return self._origin
+
+    def add_event(self, name: str, attributes: Mapping[str, Any], time: int | None = None) -> None:
+        """Note something that happened meanwhile. The attributes must hold no content."""
+        if not self.is_open:
+            return
+        event = StepEvent(name, time or time_ns(), attributes)
+        self.span.add_event(name, attributes, event.time_ns)
+        if self._step:
+            self._step.events = (*self._step.events, event)
+            for watcher in self.watchers:
+                guarded(watcher.step_event)(self._step, event)
+
+    def abandon(self, failure: Failure | None) -> None:
+        if self.on_abandon:
+            self.on_abandon(failure)
+        if self._claim_end():
+            self._end(failure, None)
+
+    def _announce(self, local: LocalDetails | None = None) -> None:
+        if self._step:
+            self._step.local = local
+            for watcher in self.watchers:
+                guarded(watcher.step_started)(self._step)
+
+    def _claim_end(self) -> bool:
+        """True for the first caller alone, in whichever thread."""
+        return _open.pop(self, False)
+
+    def _end(self, failure: Failure | None, end_ns: int | None) -> None:
+        end_ns = max(end_ns or time_ns(), self.start_ns)
+        self.on_abandon = None
+        error_text = None
+        try:
+            if failure is not None:
+                error_text = self._describe_failure(failure)
+            if self.recording:
+                self.span.set_attributes(signals.for_span(self.attributes))
+        except Exception:
+            record_fault()
+        try:
+            self.span.end(end_ns)
+        except Exception:
+            record_fault()
+        try:
+            if self.meters:
+                self.meters.record(self, (end_ns - self.start_ns) / 1e9)
+            if logger := signals.logger():
+                signals.emit_events(logger, self, error_text, end_ns)
+        except Exception:
+            record_fault()
+        if step := self._step:
+            step.end_ns, step.failed = end_ns, failure is not None
+            if error_text:
+                self._local().error = error_text
+            for watcher in self.watchers:
+                guarded(watcher.step_ended)(step)
+
+    def _describe_failure(self, failure: Failure) -> str | None:
+        self.attributes[names.ERROR_TYPE] = failure.type
+        if failure.status_code:
+            self.attributes[names.STATUS_CODE] = failure.status_code
+        text = Scrubber(_ERROR_TEXT_BUDGET).text(failure.message) if failure.message else None
+        # Error messages quote prompts and arguments, so they count as content.
+        self.span.set_status(trace.StatusCode.ERROR, text if runtime.content_on_spans else None)
+        return text
+
+    def _local(self) -> LocalDetails:
+        if self._step is None:
+            return LocalDetails()
+        self._step.local = self._step.local or LocalDetails()
+        return self._step.local
+
+    def _new_step(self, name: str, parent: Operation | None) -> Step:
+        above = parent._step if parent else None
+        span_above = trace.get_current_span(self._origin.context).get_span_context()
+        parent_id = f"{span_above.span_id:016x}" if span_above.is_valid else None
+        own = self.span.get_span_context()
+        if own.is_valid and own.span_id != span_above.span_id:
+            trace_id, span_id = f"{own.trace_id:032x}", f"{own.span_id:016x}"
+        else:
+            # There is no provider, and so there are no ids.
+            span_id = f"{os.getpid():08x}{next(_local_ids):08x}"
+            trace_id = above.trace_id if above else span_id * 2
+        depth = above.depth if above else 0
+        if self.agent and self.attributes[names.OPERATION] == names.INVOKE_AGENT:
+            depth += 1
+        parent_id = above.span_id if above else parent_id
+        return Step(name, trace_id, span_id, parent_id, self.start_ns, None, self.attributes, depth=depth)
+
+
+def abandon_open_operations(failure: Failure | None = None) -> None:
+    """End whatever is still running, innermost first."""
+    for operation in reversed(list(_open)):
+        guarded(operation.abandon)(failure)
+
+
+def _end_at_exit() -> None:
+    # Registered at the first span, so that it runs before the provider's own exit handler.
+    global _ends_at_exit
+    _ends_at_exit = True
+    atexit.register(abandon_open_operations)

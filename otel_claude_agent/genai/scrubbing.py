@@ -1,0 +1,125 @@
+"""Turn any value into one that is safe on a span: masked, bounded, free of binary, and encodable."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.guard import warn_once
+from otel_claude_agent.genai.redaction import MASK, is_secret_key, mask_text
+from otel_claude_agent.genai.runtime import runtime
+
+VALUE_BUDGET = 250_000
+"""Bytes for one message, one system prompt, or one tool's arguments or result."""
+MAX_DEPTH = 24
+"""Protobuf refuses to decode more than 100 levels, and spends three on each of ours."""
+CUT = "…"
+
+_NODE_COST = 16
+_LONGEST_SECRET = 8192
+_BINARY_TYPES = ("base64", "image", "audio", "redacted_thinking")
+_OPAQUE_KEYS = frozenset(("encrypted_content", "encrypted_index", "cache_control"))
+
+
+class Scrubber:
+    """Copies values until its budget is spent."""
+
+    __slots__ = ("cut", "left")
+
+    def __init__(self, budget: int = VALUE_BUDGET) -> None:
+        self.left = budget
+        self.cut = False
+
+    def text(self, text: str) -> str:
+        room = max(self.left, 0)
+        too_long = len(text) > room + _LONGEST_SECRET
+        # Masking comes first: half a secret has no shape to be known by.
+        text = mask_text(text[: room + _LONGEST_SECRET] if too_long else text)
+        if runtime.redact is not None:
+            text = _redact_for_user(text)
+        size = len(text)
+        if size > room or too_long or not text.isascii():
+            # A lone surrogate would make the exporter drop the whole batch.
+            encoded = text.encode(errors="replace")
+            size = len(encoded)
+            text = encoded[:room].decode(errors="ignore")
+            if size > room or too_long:
+                self.cut = True
+                text += CUT
+        self.left -= size + _NODE_COST
+        return text
+
+    def value(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, str):
+            return self.text(str.__str__(value))
+        self.left -= _NODE_COST
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int):
+            return (
+                int(value)
+                if value.bit_length() < 64
+                else self.text(hex(value) if value.bit_length() > 9999 else str(value))
+            )
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        if isinstance(value, (bytes, bytearray, memoryview)):
+            return f"<{len(value)} bytes>"
+        if depth >= MAX_DEPTH:
+            self.cut = True
+            return CUT
+        if isinstance(value, (list, tuple, set, frozenset)):
+            return tuple(self.value(item, depth + 1) for item in self.within_budget(value))
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth)
+        if hasattr(type(value), "model_fields") or hasattr(type(value), "__dataclass_fields__"):
+            return self._mapping(_set_fields(value), depth)
+        return self.text(_describe(value))
+
+    def within_budget(self, items: Any) -> Any:
+        for item in items:
+            if self.left <= 0:
+                self.cut = True
+                return
+            yield item
+
+    def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        kind = mapping.get("type")
+        holds_binary = isinstance(kind, str) and kind in _BINARY_TYPES
+        copy = {}
+        for key, item in self.within_budget(mapping.items()):
+            name = self.text(str(key)) or '""'
+            if name not in _OPAQUE_KEYS and not (holds_binary and name == "data"):
+                secret = item is not None and not isinstance(item, bool) and is_secret_key(name[-100:])
+                copy[name] = MASK if secret else self.value(item, depth + 1)
+        return copy
+
+
+def _set_fields(record: Any) -> dict[str, Any]:
+    fields = fields_of(record) or {
+        name: getattr(record, name) for name in getattr(record, "__dataclass_fields__", ())
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _describe(value: Any) -> str:
+    """Values of the standard library print their content. Others may run any code or print any secret."""
+    kind = type(value)
+    if kind.__module__.partition(".")[0] in (
+        "datetime",
+        "decimal",
+        "fractions",
+        "ipaddress",
+        "pathlib",
+        "uuid",
+    ):
+        return str(value)
+    return f"<{kind.__name__}>"
+
+
+def _redact_for_user(text: str) -> str:
+    try:
+        return str.__str__(runtime.redact(text)) if runtime.redact else text
+    except Exception as error:
+        warn_once(f"the redact callback raised {type(error).__name__}, so that text was left out")
+        return MASK

@@ -1,0 +1,76 @@
+"""Turn tracing on and off."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from otel_claude_agent import integrations
+from otel_claude_agent.core import settings
+from otel_claude_agent.core.guard import warn_once
+from otel_claude_agent.genai.runtime import runtime
+
+if TYPE_CHECKING:
+    from opentelemetry._logs import LoggerProvider
+    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
+
+    from otel_claude_agent.genai.listeners import ChatModelListener
+
+_CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_CAPTURE_MODES = {
+    "NO_CONTENT": (False, False),
+    "SPAN_ONLY": (True, False),
+    "EVENT_ONLY": (False, True),
+    "SPAN_AND_EVENT": (True, True),
+}
+
+
+def instrument(
+    *,
+    tracer_provider: TracerProvider | None = None,
+    meter_provider: MeterProvider | None = None,
+    logger_provider: LoggerProvider | None = None,
+    capture_content: bool | None = None,
+    redact: Callable[[str], str] | None = None,
+    listeners: Iterable[ChatModelListener] = (),
+    prices: str | os.PathLike[str] | None = None,
+) -> None:
+    """Trace every Claude call of this process, to the given providers or else the global ones.
+
+    `redact` is given each piece of captured text after our own masking. A later call changes what it names
+    and adds its listeners.
+    """
+    if prices := prices or settings.read_variable("prices"):
+        from otel_claude_agent.billing.prices import use_price_file
+
+        use_price_file(os.fspath(prices))
+    if capture_content is not None or not runtime.instrumented:
+        runtime.capture(*_capture_mode(capture_content))
+    if tracer_provider is not None:
+        runtime.tracer = runtime.tracer_for(tracer_provider)
+    runtime.meter_provider = meter_provider or runtime.meter_provider
+    runtime.logger_provider = logger_provider or runtime.logger_provider
+    runtime.redact = redact or runtime.redact
+    runtime.listeners += tuple(listener for listener in listeners if listener not in runtime.listeners)
+    runtime.instrumented = True
+    integrations.install()
+
+
+def uninstrument() -> None:
+    """Undo `instrument` and `configure`. Calls that are under way still end their spans."""
+    integrations.remove()
+    runtime.reset()
+
+
+def _capture_mode(chosen: bool | None) -> tuple[bool, bool]:
+    """Whether content goes on spans, and whether on log events."""
+    chosen = settings.read_variable("capture_content") if chosen is None else chosen
+    if chosen is False:
+        return False, False
+    mode = os.environ.get(_CAPTURE_VARIABLE, "").strip().upper() or "NO_CONTENT"
+    if mode not in _CAPTURE_MODES and not chosen:
+        warn_once(f"{_CAPTURE_VARIABLE} must be one of {', '.join(_CAPTURE_MODES)}; no content is captured")
+    on_spans, on_events = _CAPTURE_MODES.get(mode, (False, False))
+    return on_spans or bool(chosen), on_events

@@ -1,0 +1,135 @@
+"""A model of the documented prompt cache, so that a hit has to be earned."""
+
+import hashlib
+import json
+import math
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from otel_claude_agent.testing.script import Json
+
+MAX_BREAKPOINTS = 4
+LOOKBACK_POSITIONS = 20
+LIFETIMES = {"5m": 300, "1h": 3600}
+CHARACTERS_PER_TOKEN = 4
+
+
+class InvalidMarkersError(ValueError):
+    """The request's `cache_control` markers break a rule of the API."""
+
+
+@dataclass
+class _Prefix:
+    """The prompt up to and including one block."""
+
+    digest: bytes
+    tokens: int
+    position: int
+    ttl: str | None
+
+
+@dataclass
+class _Entry:
+    lifetime: float
+    used_at: float
+    readable_at: float
+
+
+def count_tokens(block: Any) -> int:
+    """A stand-in for the tokenizer."""
+    content = block.get("text") if isinstance(block, dict) else None
+    return math.ceil(len(content if isinstance(content, str) else json.dumps(block)) / CHARACTERS_PER_TOKEN)
+
+
+class PromptCache:
+    def __init__(self, minimum_tokens: int) -> None:
+        self.minimum_tokens = minimum_tokens
+        self.clock_offset = 0.0
+        self._entries: dict[bytes, _Entry] = {}
+        self._lock = threading.Lock()
+
+    def bill(self, body: Json, workspace: str, response_delay: float) -> Json:
+        """The input side of `usage`. What is written becomes readable when the response begins."""
+        prefixes = _prefixes(body, workspace)
+        breakpoints = [prefix for prefix in prefixes if prefix.ttl and prefix.tokens >= self.minimum_tokens]
+        now = time.monotonic() + self.clock_offset
+        written = dict.fromkeys(LIFETIMES, 0)
+        with self._lock:
+            read = cached = self._read(prefixes, breakpoints, now)
+            for prefix in breakpoints:
+                if prefix.ttl and prefix.tokens > cached:
+                    written[prefix.ttl] += prefix.tokens - cached
+                    cached = prefix.tokens
+                    self._entries[prefix.digest] = _Entry(LIFETIMES[prefix.ttl], now, now + response_delay)
+        return {
+            "input_tokens": (prefixes[-1].tokens if prefixes else 0) - cached,
+            "cache_read_input_tokens": read,
+            "cache_creation_input_tokens": cached - read,
+            "cache_creation": {f"ephemeral_{ttl}_input_tokens": tokens for ttl, tokens in written.items()},
+        }
+
+    def _read(self, prefixes: list[_Prefix], breakpoints: list[_Prefix], now: float) -> int:
+        longest = 0
+        for prefix in prefixes:
+            entry = self._entries.get(prefix.digest)
+            if entry is None or not entry.readable_at <= now < entry.used_at + entry.lifetime:
+                continue
+            if any(
+                prefix.tokens <= marked.tokens and marked.position - prefix.position < LOOKBACK_POSITIONS
+                for marked in breakpoints
+            ):
+                entry.used_at = now
+                longest = prefix.tokens
+        return longest
+
+
+def _prefixes(body: Json, workspace: str) -> list[_Prefix]:
+    digest = hashlib.sha256(json.dumps([workspace, body.get("model")]).encode())
+    prefixes: list[_Prefix] = []
+    tokens = position = 0
+    previous_type = None
+    for setting, block in _blocks(body):
+        marker = block.get("cache_control")
+        content = {key: value for key, value in block.items() if key != "cache_control"}
+        # The order of a block's own keys does not matter; the order inside a tool's input does.
+        digest.update(json.dumps([setting, sorted(content.items())]).encode())
+        tokens += count_tokens(content)
+        block_type = block.get("type")
+        position += not (block_type == previous_type and block_type in ("tool_use", "tool_result"))
+        previous_type = block_type
+        prefixes.append(
+            _Prefix(digest.digest(), tokens, position, marker.get("ttl", "5m") if marker else None)
+        )
+    if prefixes and (automatic := body.get("cache_control")):
+        prefixes[-1].ttl = automatic.get("ttl", "5m")
+    _check_markers([prefix.ttl for prefix in prefixes if prefix.ttl])
+    return prefixes
+
+
+def _check_markers(ttls: list[str]) -> None:
+    if len(ttls) > MAX_BREAKPOINTS:
+        raise InvalidMarkersError(
+            f"At most {MAX_BREAKPOINTS} blocks may have cache_control; found {len(ttls)}."
+        )
+    if ttls != sorted(ttls, key=lambda ttl: ttl != "1h"):
+        raise InvalidMarkersError("A one-hour cache_control block must not follow a five-minute one.")
+
+
+def _blocks(body: Json) -> Iterator[tuple[Any, Json]]:
+    """Each block in cache order, with the settings that invalidate it when they change."""
+    for tool in body.get("tools") or ():
+        yield None, tool
+    for block in _as_blocks(body.get("system")):
+        yield body.get("speed"), block
+    effort = (body.get("output_config") or {}).get("effort")
+    settings = [body.get("speed"), body.get("tool_choice"), body.get("thinking"), effort]
+    for message in body.get("messages") or ():
+        for block in _as_blocks(message.get("content")):
+            yield [message.get("role"), settings], block
+
+
+def _as_blocks(content: Any) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content or ())

@@ -26,12 +26,12 @@ def _parse_arguments() -> argparse.Namespace:
     choice("--modes", [*MODES, "instrument", "commands"])
     choice("--workloads", WORKLOAD_TITLES)
     choice("--styles", STYLES)
-    parser.add_argument("--pairs", type=int, default=30, help="pairs of batches a cell (default: 30)")
+    parser.add_argument("--rounds", type=int, default=20, help="A/B/B/A rounds a cell (default: 20)")
     parser.add_argument("--whole-sdk", action="store_true", help="cross-check with nothing stubbed; noisier")
     parser.add_argument("--profile", action="store_true", help="also print each cell's profile on stderr")
     arguments = parser.parse_args()
-    if arguments.pairs < 1:
-        parser.error("--pairs must be at least 1")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     return arguments
 
 
@@ -53,13 +53,13 @@ def main() -> None:
         subjects,
         arguments.workloads,
         arguments.styles,
-        arguments.pairs,
+        arguments.rounds,
         arguments.whole_sdk,
         arguments.profile,
     )
     for subject in subjects:
         install(subject)
-    print(describe_setup(subjects, selection.pairs, whole_sdk=selection.whole_sdk), flush=True)
+    print(describe_setup(subjects, selection.rounds, whole_sdk=selection.whole_sdk), flush=True)
     rows = []
     with TemporaryDirectory() as home:
         for table in _measure(arguments.modes, selection, Path(home)):

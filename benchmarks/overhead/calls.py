@@ -20,7 +20,7 @@ class Selection:
     subjects: Sequence[Subject]
     workloads: Sequence[str]
     styles: Sequence[str]
-    pairs: int
+    rounds: int
     whole_sdk: bool
     profile: bool
 
@@ -53,9 +53,15 @@ def _start(subject: Subject, mode: Mode, home: Path, *, whole_sdk: bool) -> Iter
         yield _Worker(subject, process)
 
 
+def _round(workers: list[_Worker]) -> list[tuple[float, float]]:
+    """A (baseline, traced) pair from each. Both orders are averaged, since a turn starts on cold caches."""
+    turns = [[worker.ask("turn", traced_first) for worker in workers] for traced_first in (False, True)]
+    return [((ab[0] + ba[0]) / 2, (ab[1] + ba[1]) / 2) for ab, ba in zip(*turns, strict=True)]
+
+
 def _figures(workers: list[_Worker], workload: str, style: str, count: int) -> dict[str, Figure]:
     checks = [worker.ask("begin", workload, style) for worker in workers]
-    rounds = [[worker.ask("pair", number % 2 == 1) for worker in workers] for number in range(count)]
+    rounds = [_round(workers) for _ in range(count)]
     return {
         worker.subject.name: Figure(added(pairs), tuple(check["gaps"]), check["valid"])
         for worker, check, pairs in zip(workers, checks, zip(*rounds, strict=True), strict=True)
@@ -79,7 +85,7 @@ def measure_calls(mode: Mode, selection: Selection, home: Path) -> Table:
         ]
         for workload, style in cells:
             print(f"{mode.name}: {workload}, {style}", file=sys.stderr)
-            figures = _figures(workers, workload, style, selection.pairs)
+            figures = _figures(workers, workload, style, selection.rounds)
             table.rows.append(Row(f"{WORKLOAD_TITLES[workload]}, {style}", figures, mode.targets[workload]))
             if selection.profile:
                 for worker in workers:

@@ -16,18 +16,18 @@ def _processor() -> str:
     return next(names, platform.machine())
 
 
-def describe_setup(subjects: Sequence[Subject], pairs: int, *, whole_sdk: bool) -> str:
+def describe_setup(subjects: Sequence[Subject], rounds: int, *, whole_sdk: bool) -> str:
     pins = dict.fromkeys((*SHARED_PINS, *(pin for subject in subjects for pin in subject.pins)))
     depth = "the whole SDK timed" if whole_sdk else "the SDK's work below the traced layers left out"
     return (
         f"- Hardware: {_processor()}, {os.cpu_count()} cores, {platform.system()} {platform.machine()}\n"
         f"- Versions: Python {platform.python_version()}, {', '.join(pins).replace('==', ' ')}\n"
-        f"- Method: {pairs} pairs of batches a cell, with {depth}. A/A is the baseline against itself.\n"
+        f"- Method: {rounds} A/B/B/A rounds a cell, with {depth}. A/A is the baseline against itself.\n"
     )
 
 
 def _figure(figure: Figure, notes: list[str]) -> str:
-    marks = "".join(f" [{notes.index(gap) + 1}]" for gap in figure.gaps)
+    marks = "".join(f" [{number}]" for number, note in enumerate(notes, 1) if note in figure.gaps)
     number = f"{round(figure.value):,}"
     return (number if figure.valid else f"({number})") + marks
 

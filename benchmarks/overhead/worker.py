@@ -13,7 +13,6 @@ import sys
 from time import process_time
 from typing import Any
 
-from benchmarks.overhead.conversations import Exchange
 from benchmarks.overhead.evidence import NO_SPANS, Telemetry, span_gaps
 from benchmarks.overhead.patches import Patches
 from benchmarks.overhead.plan import MODES, STYLES, Mode
@@ -23,7 +22,7 @@ from benchmarks.overhead.wire import Wire
 from benchmarks.overhead.workloads import WORKLOADS
 
 _WARM_UP_SECONDS = 0.1
-_BATCH_SECONDS = 0.012
+_BATCH_SECONDS = 0.008
 _PROFILED_CALLS = 200
 
 
@@ -61,7 +60,7 @@ class Worker:
         gc.freeze()
         return {"gaps": gaps, "valid": NO_SPANS not in gaps}
 
-    def pair(self, traced_first: bool) -> tuple[float, float]:
+    def turn(self, traced_first: bool) -> tuple[float, float]:
         """CPU microseconds per call without the subject and with it."""
         times = {traced: self._batch(traced=traced) for traced in (traced_first, not traced_first)}
         if self._subject is OURS and (record := self._telemetry.warning):
@@ -103,7 +102,7 @@ class Worker:
         return elapsed_ns / self._batch_calls / 1000
 
     def _queue_exchange(self) -> dict[str, Any]:
-        self._exchange: Exchange = self._workload.exchange()
+        self._exchange = self._workload.exchange()
         self._wire.expect(self._exchange)
         return self._exchange.request
 

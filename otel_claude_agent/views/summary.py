@@ -1,0 +1,67 @@
+"""The totals of a run. Tokens and dollars come from chat steps alone."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from otel_claude_agent.genai import names
+from otel_claude_agent.genai.step import Step
+from otel_claude_agent.views.busy_time import BusyTime
+from otel_claude_agent.views.spend import Spend
+
+
+class Summary:
+    """Not safe for threads. Its memory is bounded unless `exact_time` is set, which steps out of order need."""
+
+    def __init__(self, *, exact_time: bool = False) -> None:
+        self.spend = Spend()
+        self.tool_calls = 0
+        self.tool_errors = 0
+        self._busy = BusyTime(exact=exact_time)
+
+    @property
+    def model_calls(self) -> int:
+        return self.spend.calls
+
+    def add(self, step: Step) -> None:
+        operation = step.attributes.get(names.OPERATION)
+        if operation == names.CHAT:
+            self.spend.add(Spend.of(step))
+        elif operation == names.EXECUTE_TOOL:
+            self.tool_calls += 1
+            self.tool_errors += step.failed
+        elif operation != names.INVOKE_AGENT:
+            return
+        self._busy.add(step.start_ns, step.end_ns or step.start_ns)
+
+    def merge(self, other: Summary) -> None:
+        self._add_state(other.state())
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "toolCalls": self.tool_calls,
+            "toolErrors": self.tool_errors,
+            "totalDurationMs": round(self._busy.total_ns() / 1e6, 3),
+            **self.spend.as_json(),
+        }
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "spend": asdict(self.spend),
+            "tool_calls": self.tool_calls,
+            "tool_errors": self.tool_errors,
+            "busy": self._busy.state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Summary:
+        summary = cls()
+        summary._add_state(state)
+        return summary
+
+    def _add_state(self, state: dict[str, Any]) -> None:
+        self.spend.add(Spend(**state["spend"]))
+        self.tool_calls += state["tool_calls"]
+        self.tool_errors += state["tool_errors"]
+        self._busy.add_state(state["busy"])

@@ -1,0 +1,180 @@
+"""The text trace: a line for each event, and one for the summary."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from otel_claude_agent.views.events import Event
+from otel_claude_agent.views.lanes import Lanes
+from otel_claude_agent.views.wording import (
+    cache_fault,
+    counted,
+    dollars,
+    duration,
+    joined,
+    literal,
+    percent,
+    total_cost,
+    visible,
+)
+
+_BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = 1, 2, 31, 32, 33, 34, 35, 36
+_TAG_COLOURS = (_GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN)
+_CLOCK_WIDTH = len("[12:34:56.001] ")
+_DEEPEST_INDENT = 12
+_ONE_ARGUMENT, _ALL_ARGUMENTS, _LONG_TEXT = 80, 240, 400
+
+_HEADINGS = {
+    "llm_request": ("→ LLM request", _CYAN),
+    "llm_response": ("← LLM response", _CYAN),
+    "tool_call": ("→ Tool", _GREEN),
+    "tool_result": ("← Tool result", _GREEN),
+    "subagent_start": ("→ Subagent", _MAGENTA),
+    "subagent_end": ("← Subagent", _MAGENTA),
+    "agent_start": ("→ Agent", _MAGENTA),
+    "agent_error": ("← Agent", _MAGENTA),
+}
+_ENDINGS = {
+    "end_turn": "final",
+    "stop": "final",
+    "stop_sequence": "final",
+    "tool_use": "tool call requested",
+    "tool_call": "tool call requested",
+    "max_tokens": "cut off at max_tokens",
+    "length": "cut off at max_tokens",
+    "pause_turn": "paused",
+    "refusal": "refused",
+}
+
+
+class TextTrace:
+    """Give it the events in order, from one thread at a time."""
+
+    def __init__(self, colour: bool = False) -> None:
+        self._colour = colour
+        self._lanes = Lanes()
+
+    def lines(self, event: Event) -> str:
+        colour = self._colour
+        clock = datetime.fromisoformat(event["timestamp"]).astimezone().time().isoformat("milliseconds")
+        heading, hue = _HEADINGS.get(event["type"]) or (_note_heading(event), _YELLOW)
+        hue = _RED if event.get("success") is False else hue
+        indent = "  " * min(event.get("depth", 0), _DEEPEST_INDENT)
+        lead, margin = indent, " " * _CLOCK_WIDTH + indent
+        if tag := self._lanes.tag(event):
+            lead = f"{_paint(f'#{tag}', _TAG_COLOURS[int(tag, 16) % len(_TAG_COLOURS)], colour)} {indent}"
+            margin += " " * (len(tag) + 2)
+        first = f"{_paint(f'[{clock}]', _DIM, colour)} {lead}{_paint(f'{heading:15}', hue, colour)} {detail(event)}"
+        below = (margin + _paint(text, hue, colour) for text, hue in _lines_below(event))
+        return "\n".join((first.rstrip(), *below))
+
+
+def summary_line(summary_json: Mapping[str, Any], colour: bool = False) -> str:
+    summary = summary_json
+    partial, faults = summary["partialCalls"], summary["cacheFaults"]
+    parts = (
+        counted(summary["modelCalls"], "model call") + _failures(summary["modelErrors"]),
+        counted(summary["toolCalls"], "tool call") + _failures(summary["toolErrors"]),
+        duration(summary["totalDurationMs"]),
+        f"tokens {summary['tokensIn']:,} in / {summary['tokensOut']:,} out",
+        (summary["cacheReadTokens"] or summary["cacheWriteTokens"] or faults)
+        and f"{percent(summary['cacheHitRate'] or 0)} cached",
+        total_cost(summary),
+        partial and f"output of {counted(partial, 'call')} not counted",
+    )
+    return f"{_paint('Trace summary:', _BOLD, colour)} {joined(parts)}"
+
+
+def detail(event: Event) -> str:
+    """What the first line of an event says after its heading."""
+    agent = visible(event.get("agent", ""))
+    match event["type"]:
+        case "llm_request":
+            sizes = ((event.get("messages"), "message"), (event.get("tools"), "tool"))
+            return joined((visible(event["model"]), *(counted(*size) for size in sizes if size[0])))
+        case "llm_response":
+            source = event.get("usageSource")
+            learned = source and f"{visible(event['model'])} ({visible(source).replace('_', ' ')})"
+            return joined((learned or duration(event["durationMs"]), usage(event), outcome(event)))
+        case "tool_call":
+            return visible(event["tool"]) + (f"({_arguments(event['args'])})" if "args" in event else "")
+        case "tool_result":
+            return joined((visible(event["tool"]), duration(event["durationMs"]), outcome(event) or "ok"))
+        case "subagent_end" | "agent_error":
+            cost = total_cost(
+                {"costUsd": event.get("totalCostUsd"), "unpricedCalls": event.get("unpricedCalls")}
+            )
+            return joined((agent, duration(event["durationMs"]), cost, outcome(event) or "ok"))
+        case "note":
+            return _arguments(event["details"])
+    return agent
+
+
+def usage(response: Event) -> str:
+    if "tokensIn" not in response and "tokensOut" not in response:
+        return ""
+    cached, thinking = response.get("cacheReadTokens"), response.get("thinkingTokens")
+    tokens = f"{response.get('tokensIn', 0):,} in" + (f" ({cached:,} cached)" if cached else "")
+    tokens += f" / {response['tokensOut']:,} out" if "tokensOut" in response else " / ? out"
+    tokens += f" ({thinking:,} thinking)" if thinking else ""
+    if "costUsd" not in response:
+        return f"{tokens} · unpriced"
+    return f"{tokens} · {'' if 'tokensOut' in response else 'at least '}{dollars(response['costUsd'])}"
+
+
+def outcome(event: Event) -> str:
+    """How a step ended; empty if there is nothing to say."""
+    if event["success"]:
+        reason = event.get("stopReason", "")
+        return _ENDINGS.get(reason) or visible(reason)
+    kind, status, error = event.get("errorType"), event.get("statusCode"), event["error"]
+    label = visible(kind or "") + (f" {status}" if status and str(status) != kind else "")
+    said = (label.strip(), "" if error in (kind, "error") else visible(error, _LONG_TEXT))
+    return ": ".join(filter(None, ("failed", *said)))
+
+
+def cache_line(cache: Mapping[str, Any]) -> str | None:
+    cause, api_reason, lost = cache.get("cause"), cache.get("apiReason"), cache.get("lostUsd")
+    if not cause and not api_reason:
+        return None
+    parts = (
+        cause and cache_fault(cause, cache.get("location"), cache.get("offset")),
+        lost and f"{dollars(lost)} lost",
+        api_reason and f"the API says {visible(api_reason)}",
+    )
+    heading = {"miss": "cache miss", "uncached": "not cached"}.get(cache.get("outcome", ""), "cache")
+    return f"! {heading}: {joined(parts)}"
+
+
+def _lines_below(event: Event) -> Iterator[tuple[str, int]]:
+    if (cache := event.get("cache")) and (line := cache_line(cache)):
+        yield line, _YELLOW
+        for key, label in (("before", "was"), ("after", "now")):
+            if key in cache:
+                yield f"  {label}: {literal(cache[key], _LONG_TEXT)}", _YELLOW
+        if "fix" in cache:
+            yield f"  fix: {cache['fix']}", _DIM
+    for key in ("prompt", "thinking", "reply", "result"):
+        if key in event:
+            yield f"  {key}: {literal(event[key], _LONG_TEXT)}", _DIM
+
+
+def _note_heading(event: Event) -> str:
+    return "! " + visible(event.get("name", event["type"]), 40).replace("_", " ").capitalize()
+
+
+def _arguments(arguments: Any) -> str:
+    if not isinstance(arguments, dict):
+        return literal(arguments, _ALL_ARGUMENTS)
+    first = itertools.islice(arguments.items(), _ALL_ARGUMENTS // 4)
+    pairs = ", ".join(f"{visible(name, 40)}={literal(value, _ONE_ARGUMENT)}" for name, value in first)
+    return visible(pairs, _ALL_ARGUMENTS)
+
+
+def _failures(count: int) -> str:
+    return f" ({count:,} failed)" if count else ""
+
+
+def _paint(text: str, code: int, colour: bool) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m" if colour else text

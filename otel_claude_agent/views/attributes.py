@@ -1,4 +1,4 @@
-"""Typed reads of a step's attributes. A span may come from any file, so a value of the wrong type is absent."""
+"""Typed reads of a step's attributes. A span may come from any file: a value of a wrong type is absent."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -29,8 +29,8 @@ class Lanes:
 
     def tag(self, event: Event) -> str | None:
         """A short mark for the event's lane, once that lane has met another."""
-        kind, span_id = event["type"], event.get("spanId", "")
-        origin = event.get("parentId", span_id)
+        kind, span_id = event["type"], event["spanId"]
+        origin = event.get("parentId") or span_id
         if kind.startswith("agent_") or (kind == "note" and span_id not in self._by_span):
             origin = span_id
         lane = self._by_span.get(span_id) or self._by_span.get(origin)

@@ -12,7 +12,7 @@ from otel_claude_agent.views.spend import Spend
 
 
 class Summary:
-    """Not safe for threads. Its memory is bounded unless `exact_time` is set, which steps out of order need."""
+    """Not safe for threads. Memory is bounded unless `exact_time` is set, as steps out of order need."""
 
     def __init__(self, *, exact_time: bool = False) -> None:
         self.spend = Spend()

@@ -22,6 +22,7 @@ from otel_claude_agent.views.wording import (
 _BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = 1, 2, 31, 32, 33, 34, 35, 36
 _TAG_COLOURS = (_GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN)
 _CLOCK_WIDTH = len("[12:34:56.001] ")
+_HEADING_WIDTH = 15
 _DEEPEST_INDENT = 12
 _ONE_ARGUMENT, _ALL_ARGUMENTS, _LONG_TEXT = 80, 240, 400
 
@@ -65,7 +66,8 @@ class TextTrace:
         if tag := self._lanes.tag(event):
             lead = f"{_paint(f'#{tag}', _TAG_COLOURS[int(tag, 16) % len(_TAG_COLOURS)], colour)} {indent}"
             margin += " " * (len(tag) + 2)
-        first = f"{_paint(f'[{clock}]', _DIM, colour)} {lead}{_paint(f'{heading:15}', hue, colour)} {detail(event)}"
+        lead += _paint(heading.ljust(_HEADING_WIDTH), hue, colour)
+        first = f"{_paint(f'[{clock}]', _DIM, colour)} {lead} {detail(event)}"
         below = (margin + _paint(text, hue, colour) for text, hue in _lines_below(event))
         return "\n".join((first.rstrip(), *below))
 
@@ -91,7 +93,7 @@ def detail(event: Event) -> str:
     agent = visible(event.get("agent", ""))
     match event["type"]:
         case "llm_request":
-            sizes = ((event.get("messages"), "message"), (event.get("tools"), "tool"))
+            sizes = ((event.get("messages", 0), "message"), (event.get("tools", 0), "tool"))
             return joined((visible(event["model"]), *(counted(*size) for size in sizes if size[0])))
         case "llm_response":
             source = event.get("usageSource")
@@ -161,7 +163,7 @@ def _lines_below(event: Event) -> Iterator[tuple[str, int]]:
 
 
 def _note_heading(event: Event) -> str:
-    return "! " + visible(event.get("name", event["type"]), 40).replace("_", " ").capitalize()
+    return "! " + visible(event["name"], 40).replace("_", " ").capitalize()
 
 
 def _arguments(arguments: Any) -> str:

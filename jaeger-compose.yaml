@@ -5,7 +5,7 @@ name: otel-claude-jaeger
 services:
   jaeger:
     image: jaegertracing/jaeger:2.20.0
-    command: [--config, jaeger.yaml]
+    command: [--config, jaeger.yaml, --config, size-guard.yaml]
     working_dir: /etc/jaeger
     environment:
       OTEL_TRACES_SAMPLER: always_off # Jaeger would otherwise store traces of its own queries.
@@ -15,6 +15,7 @@ services:
       - 127.0.0.1:16686:16686 # UI and API
     volumes:
       - ./deploy/jaeger.yaml:/etc/jaeger/jaeger.yaml:ro
+      - ./deploy/size-guard.yaml:/etc/jaeger/size-guard.yaml:ro
       - ./deploy/oversized.ottl:/etc/jaeger/oversized.ottl:ro
       # A new volume takes the permissions of its mount point, and the image's user can write only to /tmp.
       - traces:/tmp

@@ -9,26 +9,6 @@ receivers:
         endpoint: ${env:JAEGER_LISTEN_HOST:-127.0.0.1}:4318
         max_request_body_size: 67108864
 
-# Badger puts each attribute into an index key, and refuses the whole span when a key exceeds 65,000 bytes.
-# Such a span is stored without its content, so that its timing, tokens and cost are not lost with it.
-processors:
-  # A filter drops what matches.
-  filter/except_oversized:
-    error_mode: ignore
-    traces:
-      span: ["(${file:oversized.ottl})"]
-  filter/only_oversized:
-    error_mode: ignore
-    traces:
-      span: ["not (${file:oversized.ottl})"]
-  attributes/remove_content:
-    actions:
-      - action: delete
-        pattern: ^gen_ai\.((input|output)\.messages|system_instructions|tool\.(definitions|call\.(arguments|result)))$$
-      - action: insert
-        key: jaeger.content_removed
-        value: too large for Badger
-
 exporters:
   jaeger_storage_exporter:
     trace_storage: traces
@@ -59,12 +39,8 @@ extensions:
 service:
   extensions: [jaeger_storage, jaeger_query, healthcheckv2]
   pipelines:
-    # No batch processor: a span is written before its sender is told so.
+    # The pipelines of size-guard.yaml lead from the receiver to here. There is no batch processor,
+    # so a span is written before its sender is told so.
     traces:
-      receivers: [otlp]
-      processors: [filter/except_oversized]
-      exporters: [jaeger_storage_exporter]
-    traces/oversized:
-      receivers: [otlp]
-      processors: [filter/only_oversized, attributes/remove_content]
+      receivers: [forward/fitting]
       exporters: [jaeger_storage_exporter]

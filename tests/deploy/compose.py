@@ -1,6 +1,7 @@
 """What the compose files say, so that tests start the programs with the same files and settings."""
 
 import re
+from itertools import pairwise
 
 import yaml
 
@@ -24,8 +25,12 @@ class Service:
         return {name: re.sub(r"\$\{\w+:-(.*)}", r"\1", value) for name, value in given.items()}
 
     @property
-    def config_file(self):
-        return self.host_file(self.command[self.command.index("--config") + 1])
+    def config_files(self):
+        return [self.host_file(path) for flag, path in pairwise(self.command) if flag == "--config"]
+
+    @property
+    def config_flags(self):
+        return [f"--config={path}" for path in self.config_files]
 
     def host_file(self, inside):
         """The file on the host that is mounted at this path in the container."""

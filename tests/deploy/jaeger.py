@@ -25,7 +25,7 @@ class Jaeger:
 
     @contextlib.contextmanager
     def serving(self, service, log, overrides):
-        """Run the config file that compose mounts, moved to free ports."""
+        """Run the config files that compose mounts, moved to free ports."""
         overrides = {
             "receivers::otlp::protocols::grpc::endpoint": self.grpc,
             "extensions::jaeger_query::http::endpoint": self.query,
@@ -88,7 +88,7 @@ def collector_command(name, service, metrics_address, overrides):
     reader = {"pull": {"exporter": {"prometheus": {"host": host, "port": int(port)}}}}
     overrides = overrides | {"service::telemetry::metrics::readers": [reader]}
     patches = (f"--config=yaml:{key}: {value}" for key, value in overrides.items())
-    return [program(name), f"--config={service.config_file}", *patches]
+    return [program(name), *service.config_flags, *patches]
 
 
 def _mapping(pairs):

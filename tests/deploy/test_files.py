@@ -25,7 +25,7 @@ def test_images_are_pinned_ports_are_loopback_and_mounted_files_exist(compose_fi
 
 
 def test_the_gateway_routes_to_every_collector_in_the_compose_file():
-    gateway = yaml.safe_load(Service(FLEET, "gateway").config_file.read_text())
+    gateway = yaml.safe_load(Service(FLEET, "gateway").config_files[0].read_text())
     collectors = [f"{name}:4317" for name in resolved_services(FLEET) if name.startswith("collector-")]
     assert gateway["exporters"]["load_balancing"]["resolver"]["static"]["hostnames"] == collectors
 
@@ -40,8 +40,9 @@ def test_the_gateway_routes_to_every_collector_in_the_compose_file():
 )
 def test_the_unchanged_config_is_valid_and_what_it_includes_is_mounted(program, compose_file, name):
     service = Service(compose_file, name)
-    run(program, "validate", f"--config={service.config_file}", environment=service.environment)
-    for included in re.findall(r"\$\{file:(.+?)}", service.config_file.read_text()):
+    run(program, "validate", *service.config_flags, environment=service.environment)
+    config = "".join(path.read_text() for path in service.config_files)
+    for included in re.findall(r"\$\{file:(.+?)}", config):
         assert service.host_file(included) == DEPLOY / included
 
 

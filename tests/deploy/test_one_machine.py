@@ -1,3 +1,4 @@
+import random
 import signal
 
 import pytest
@@ -31,19 +32,33 @@ def test_a_full_batch_with_content_is_accepted(tmp_path, protocol):
     assert spans[-1].attributes == content
 
 
-@pytest.mark.parametrize(
-    ("key", "content"),
-    [
-        ("gen_ai.tool.call.result", "x" * 65_000),
-        ("gen_ai.tool.call.arguments", {"text": "語" * 22_000}),
-        ("gen_ai.input.messages", [{"role": "user", "parts": [{"type": "text", "content": "x" * 200_000}]}]),
-    ],
-    ids=["text", "multibyte", "structured"],
-)
-def test_a_span_too_large_for_badger_loses_only_its_content(tmp_path, key, content):
-    tokens = {"gen_ai.usage.input_tokens": 9245}
-    small = {"gen_ai.tool.call.result": "fits"}
+NOTE_FOR = {
+    "gen_ai.input.messages": "input_messages",
+    "gen_ai.system_instructions": "system_instructions",
+    "gen_ai.output.messages": "reply_or_tool_content",
+    "gen_ai.tool.definitions": "reply_or_tool_content",
+    "gen_ai.tool.call.arguments": "reply_or_tool_content",
+    "gen_ai.tool.call.result": "reply_or_tool_content",
+}
+# Jaeger stores a structure as JSON, in which "<" takes six bytes.
+TOO_LARGE = ["x" * 65_000, {"text": "語" * 22_000}, [{"parts": [{"content": "<" * 11_000}]}]]
+
+
+def test_content_too_large_for_badger_is_replaced_by_a_note_and_the_span_is_stored(tmp_path):
+    generator = random.Random(0)
+    sent, expected = [], []
+    for number in range(1, 101):
+        keys = generator.sample(sorted(NOTE_FOR), generator.randint(0, 4))
+        large = {key: generator.choice(TOO_LARGE) for key in keys if generator.random() < 0.5}
+        fitting = dict.fromkeys(keys, "x" * 64_500)
+        tokens = {"gen_ai.usage.input_tokens": number}
+        sent.append(make_span(TRACE, number, tokens | fitting | large))
+        notes = {NOTE_FOR[key] for key in large}
+        expected.append(
+            tokens
+            | {key: value for key, value in fitting.items() if NOTE_FOR[key] not in notes}
+            | {f"jaeger.removed.{note}": "too large for Badger" for note in notes}
+        )
     with one_machine_jaeger(tmp_path) as jaeger:
-        send(jaeger, [make_span(TRACE, 1, tokens | {key: content}), make_span(TRACE, 2, small)])
-        stored = [span.attributes for span in jaeger.trace(TRACE)]
-    assert stored == [tokens | {"jaeger.content_removed": "too large for Badger"}, small]
+        send(jaeger, sent)
+        assert [span.attributes for span in jaeger.trace(TRACE)] == expected

@@ -37,18 +37,20 @@ class Patches:
         """Cheap when already done, and imports nothing."""
         if self._applied:
             return
-        self._wanted = True
-        if not self._waiting or self.library in sys.modules:
-            self._waiting = True
-            wrapt.register_post_import_hook(self._on_import, self.library)
+        with self._lock:
+            self._wanted = True
+            if not self._waiting and not self._applied:
+                self._waiting = True
+                wrapt.register_post_import_hook(self._on_import, self.library)
 
     def remove(self) -> None:
         with self._lock:
             self._wanted = self._applied = False
-            while self._handles:
+            handles, self._handles = self._handles, []
+            for handle in reversed(handles):
                 # Under another library's plain closure a wrapper cannot be removed; it passes calls through.
                 with contextlib.suppress(Exception):
-                    wrapt.unwrap_object(*self._handles.pop())
+                    wrapt.unwrap_object(*handle)
 
     def wrap(self, module: str, path: str, wrapper: Wrapper, *, without_it: str | None = None) -> bool:
         """Wrap the target if it exists. If not, `without_it` is what a warning says is lost."""
@@ -59,12 +61,21 @@ class Patches:
         self._handles.append((module, path, wrapt.wrap_function_wrapper(module, path, wrapper)))
         return True
 
+    def after_import(self, module: str, apply: Callable[[], object]) -> None:
+        """For a part of the library that it imports only on demand."""
+        handles = self._handles
+
+        def hook(_: ModuleType) -> None:
+            if handles is self._handles:
+                apply()
+
+        wrapt.register_post_import_hook(guarded(hook), module)
+
     @guarded
     def _on_import(self, module: ModuleType) -> None:
         with self._lock:
-            self._waiting = False
-            if self._wanted and not self._applied:
-                try:
+            try:
+                if self._wanted and not self._applied:
                     self._apply(self)
-                finally:
-                    self._applied = True
+            finally:
+                self._applied, self._waiting = self._wanted, False

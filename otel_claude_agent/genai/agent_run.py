@@ -19,7 +19,15 @@ from otel_claude_agent.genai.runtime import runtime
 class AgentRun(Operation):
     """It carries no token counts, so that a sum over all spans is right."""
 
-    __slots__ = ("_child_reported_error", "cost_usd", "model_calls", "name", "tool_calls", "unpriced_calls")
+    __slots__ = (
+        "_child_reported_error",
+        "cost_usd",
+        "last_child_end_ns",
+        "model_calls",
+        "name",
+        "tool_calls",
+        "unpriced_calls",
+    )
 
     def __init__(
         self,
@@ -38,7 +46,7 @@ class AgentRun(Operation):
         super().__init__(span_name, SpanKind.INTERNAL, identity, origin, start_ns, tracer, conversation_id)
         self.name = name
         self.cost_usd: float | None = None
-        self.model_calls = self.tool_calls = self.unpriced_calls = 0
+        self.last_child_end_ns = self.model_calls = self.tool_calls = self.unpriced_calls = 0
         self._child_reported_error = False
         if self.observed and prompt and runtime.captures_content:
             messages = {"messages": [{"role": "user", "content": prompt}]}

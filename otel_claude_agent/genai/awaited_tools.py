@@ -7,15 +7,16 @@ unseen gets a span when its result is sent, and the next model call joins the sa
 from __future__ import annotations
 
 import itertools
-from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from time import time_ns
 from typing import Any
 
 from opentelemetry import trace
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.genai.model_call import ModelCall
 from otel_claude_agent.genai.origin import Origin
 from otel_claude_agent.genai.records import ToolRequest
@@ -37,23 +38,23 @@ class AwaitedTool:
     has_span: bool = False
 
 
-awaited: OrderedDict[str, AwaitedTool] = OrderedDict()
-_latest: ContextVar[tuple[str, ...]] = ContextVar("otel_claude_latest_tools", default=())
+awaited: Recent[str, AwaitedTool] = Recent(MAX_AWAITED)
+_latest: ContextVar[tuple[int, tuple[str, ...]]] = ContextVar("otel_claude_latest_tools", default=(0, ()))
+"""The last model call of this task or thread that asked for tools, by its start, and their ids."""
 
 
-def expect(call: ModelCall, blocks: Iterable[Any], tracer: trace.Tracer | None, now_ns: int) -> None:
-    """Note the `tool_use` blocks of a response."""
+def expect(call: ModelCall, block: Any, tracer: trace.Tracer | None) -> AwaitedTool | None:
+    """Note a block of a response, if it is a `tool_use`."""
+    fields = fields_of(block)
+    if fields.get("type") != "tool_use" or not (call_id := text_of(fields.get("id"))):
+        return None
     beside = call.as_sibling()
     loop = beside if _has_parent(beside) else call.as_parent()
-    ids = []
-    for block in map(fields_of, blocks):
-        if block.get("type") == "tool_use" and (call_id := text_of(block.get("id"))):
-            request = ToolRequest(text_of(block.get("name")) or "unknown", call_id, block.get("input"))
-            awaited[call_id] = AwaitedTool(request, loop, now_ns, tracer, call.conversation_id)
-            ids.append(call_id)
-    _latest.set(tuple(ids))
-    while len(awaited) > MAX_AWAITED:
-        awaited.popitem(last=False)
+    request = ToolRequest(text_of(fields.get("name")) or "unknown", call_id, fields.get("input"))
+    tool = awaited[call_id] = AwaitedTool(request, loop, time_ns(), tracer, call.conversation_id)
+    started_ns, ids = _latest.get()
+    _latest.set((call.start_ns, (*ids, call_id) if started_ns == call.start_ns else (call_id,)))
+    return tool
 
 
 def settle(messages: Any, origin: Origin) -> Origin:
@@ -79,7 +80,7 @@ def start_tool(
     tracer: trace.Tracer | None = None,
     conversation_id: str | None = None,
 ) -> ToolCall:
-    """Start the span of a tool that is seen to run. It takes the place of the awaited call, if there is one."""
+    """Start the span of a tool that is seen to run, in place of the awaited call if there is one."""
     tool = awaited.get(request.call_id) if request.call_id else _find(request, origin)
     if tool is None:
         return ToolCall(request, origin, None, tracer, conversation_id)
@@ -93,7 +94,7 @@ def start_tool(
 
 
 def likeness(asked: ToolRequest, running: ToolRequest) -> int:
-    """How sure it is that a running function is the tool that was asked for: 0 not at all, 3 beyond doubt."""
+    """How surely a running function is the tool that was asked for: 0 not at all, 3 beyond doubt."""
     same_name = asked.name == running.name or asked.name.endswith(f"__{running.name}")
     given = fields_of(running.arguments)
     try:
@@ -109,7 +110,7 @@ def likeness(asked: ToolRequest, running: ToolRequest) -> int:
 
 
 def _find(running: ToolRequest, origin: Origin) -> AwaitedTool | None:
-    own = [tool for call_id in _latest.get() if (tool := awaited.get(call_id)) and not tool.has_span]
+    own = [tool for call_id in _latest.get()[1] if (tool := awaited.get(call_id)) and not tool.has_span]
     best = max(own, key=lambda tool: likeness(tool.request, running), default=None)
     if best is not None and likeness(best.request, running):
         return best

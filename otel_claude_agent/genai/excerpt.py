@@ -16,7 +16,7 @@ def excerpt_of_change(verdict: Verdict) -> tuple[str, str] | None:
     offset = verdict.offset or 0
     window = slice(max(0, offset - _MASKED_EACH_SIDE), offset + _MASKED_EACH_SIDE)
     before, after = Scrubber().text(verdict.before[window]), Scrubber().text(verdict.after[window])
-    change = len(os.path.commonprefix((before, after)))
+    change = len(os.path.commonprefix((before, after)))  # noqa: RUF071
     if change >= min(len(before), len(after)) and (before == after or change > offset - window.start):
         return None
     start, end = max(0, change - _SHOWN_EACH_SIDE), change + _SHOWN_EACH_SIDE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from time import time_ns
 from typing import Any
 
 from opentelemetry.trace import SpanKind, Tracer
@@ -64,6 +65,7 @@ class ModelCall(Operation):
         """End the span, and fill in the response's cost and cache verdict. Only the first call counts."""
         if not self._claim_end():
             return
+        end_ns = end_ns or time_ns()
         try:
             self._describe(response, failure, judge_cache)
         except Exception:

@@ -28,7 +28,7 @@ _ERROR_TEXT_BUDGET = 4000
 
 _open: dict[Operation, bool] = {}
 _local_ids = itertools.count(1)
-_ends_at_exit = False
+_any_started = False
 
 if hasattr(os, "register_at_fork"):
     # What was open at the fork is the parent's to end.
@@ -94,8 +94,8 @@ class Operation:
         self._step = self._new_step(name, parent) if self.watchers else None
         if self.observed:
             _open[self] = True
-            if not _ends_at_exit:
-                _end_at_exit()
+        if not _any_started:
+            _note_first_start()
 
     @property
     def is_open(self) -> bool:
@@ -133,7 +133,7 @@ class Operation:
         if self.on_abandon:
             self.on_abandon(failure)
         if self._claim_end():
-            self._end(failure, None)
+            self._end(failure or Failure("process_exit"), None)
 
     def _announce(self, local: LocalDetails | None = None) -> None:
         if self._step:
@@ -148,6 +148,8 @@ class Operation:
     def _end(self, failure: Failure | None, end_ns: int | None) -> None:
         end_ns = max(end_ns or time_ns(), self.start_ns)
         self.on_abandon = None
+        if self.agent:
+            self.agent.last_child_end_ns = end_ns
         error_text = None
         try:
             if failure is not None:
@@ -213,8 +215,12 @@ def abandon_open_operations(failure: Failure | None = None) -> None:
         guarded(operation.abandon)(failure)
 
 
-def _end_at_exit() -> None:
-    # Registered at the first span, so that it runs before the provider's own exit handler.
-    global _ends_at_exit
-    _ends_at_exit = True
+def any_started() -> bool:
+    return _any_started
+
+
+def _note_first_start() -> None:
+    global _any_started
+    _any_started = True
+    # Registered this late so that it runs before the provider's own exit handler.
     atexit.register(abandon_open_operations)

@@ -22,7 +22,7 @@ _PLAIN_SUPPRESSION_KEY = "suppress_instrumentation"
 
 
 class Scope(NamedTuple):
-    """A block that is traced whether or not the process is instrumented: a `TraceContext`, or an adapter's call."""
+    """A block that is traced even if the process is not: a `TraceContext`, or an adapter's call."""
 
     watchers: tuple[Watcher, ...] = ()
     listeners: tuple[ChatModelListener, ...] = ()
@@ -61,7 +61,12 @@ class Origin:
 
 
 def here() -> Origin:
-    return Origin(otel_context.get_current(), current_scope.get())
+    return Origin(otel_context.get_current() or runtime.inherited_context, current_scope.get())
+
+
+def is_tracing() -> bool:
+    """Whether the spans of this moment are ours to make, or to suppress."""
+    return runtime.instrumented or current_scope.get() is not None
 
 
 def traced_origin() -> Origin | None:
@@ -69,7 +74,7 @@ def traced_origin() -> Origin | None:
     scope = current_scope.get()
     if scope is None and not runtime.instrumented:
         return None
-    context = otel_context.get_current()
+    context = otel_context.get_current() or runtime.inherited_context
     return None if context and suppressed(context) else Origin(context, scope)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from otel_claude_agent.billing.cache.verdict import Verdict
-from otel_claude_agent.billing.usage import Usage
+from otel_claude_agent.billing.usage import Usage, read_usage
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.genai import names
 
@@ -22,12 +22,15 @@ class Endpoint(NamedTuple):
     port: int | None = None
 
 
+_FIRST_PARTY = Endpoint()
+
+
 @dataclass(slots=True)
 class ModelRequest:
     model: str | None
     params: Mapping[str, Any]
     """As much of the request's body as is known: `messages`, `system`, `tools`, `max_tokens` and so on."""
-    endpoint: Endpoint = Endpoint()
+    endpoint: Endpoint = _FIRST_PARTY
     stream: bool = False
     source: str | None = None
     """Where the usage came from when the call itself was not seen: batch, managed_agent or reconciled."""
@@ -49,6 +52,19 @@ class ModelResponse:
     cost_usd: float | None = None
     """Filled in when the call ends, like `cache`. None when the model has no known price."""
     cache: Verdict | None = None
+
+
+def read_message(message: Mapping[str, Any]) -> ModelResponse:
+    """Read the fields of the API's message. One that is absent or damaged counts as not reported."""
+    get = message.get
+    return ModelResponse(
+        label if type(label := get("id")) is str else None,
+        label if type(label := get("model")) is str else None,
+        label if type(label := get("stop_reason")) is str else None,
+        read_usage(usage) if (usage := get("usage")) else None,
+        blocks if type(blocks := get("content")) is list else (),
+        diagnostics=get("diagnostics"),
+    )
 
 
 @dataclass(slots=True)

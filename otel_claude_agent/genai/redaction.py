@@ -1,4 +1,4 @@
-"""Mask secrets by the name of their key and by their shape. Best effort, and linear in the length of the text."""
+"""Mask secrets by the name of their key and by their shape. Best effort, in linear time."""
 
 import functools
 import re
@@ -63,7 +63,7 @@ def mask_text(text: str) -> str:
 
 def _mask_assignments(text: str) -> str:
     """`password=x` and `"api_key": "x"`, as found in commands, URLs, headers and JSON."""
-    pieces = []
+    pieces: list[str] = []
     copied = 0
     for separator in _SEPARATOR.finditer(text):
         at = separator.start()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 
 from otel_claude_agent.core.version import __version__
 from otel_claude_agent.genai import names
@@ -36,9 +37,8 @@ class Runtime:
     tracer: trace.Tracer = field(default_factory=lambda: _tracer_of(None))
     meter_provider: MeterProvider | None = None
     logger_provider: LoggerProvider | None = None
-    own_meter_provider: MeterProvider | None = None
-    """From `--metrics`, like `own_logger_provider`. Each serves until the program sets one."""
-    own_logger_provider: LoggerProvider | None = None
+    inherited_context: Context = field(default_factory=Context)
+    """From TRACEPARENT, for threads, which start with an empty context."""
     on_provider: Callable[[trace.TracerProvider], None] | None = None
     """Told of each provider that the program hands us, so that our destinations get its spans too."""
 

@@ -33,7 +33,7 @@ _logger: tuple[object, Logger] | None = None
 def meters() -> Meters | None:
     # The public getter would import the metrics API and read the environment on every call.
     api = _modules.get("opentelemetry.metrics._internal")
-    provider = runtime.meter_provider or getattr(api, "_METER_PROVIDER", None) or runtime.own_meter_provider
+    provider = runtime.meter_provider or getattr(api, "_METER_PROVIDER", None)
     if provider is None:
         return None
     global _meters
@@ -46,9 +46,7 @@ def meters() -> Meters | None:
 
 def logger() -> Logger | None:
     api = _modules.get("opentelemetry._logs._internal")
-    provider = (
-        runtime.logger_provider or getattr(api, "_LOGGER_PROVIDER", None) or runtime.own_logger_provider
-    )
+    provider = runtime.logger_provider or getattr(api, "_LOGGER_PROVIDER", None)
     if provider is None:
         return None
     global _logger

@@ -19,7 +19,7 @@ class LocalDetails:
     result: Any = None
     error: str | None = None
     changed_text: tuple[str, str] | None = None
-    """The few characters around the change behind a cache miss, before and after; only with content capture."""
+    """Around the change behind a cache miss, before and after. Only with content capture."""
 
 
 @dataclass(slots=True)

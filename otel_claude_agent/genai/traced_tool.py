@@ -12,7 +12,7 @@ from opentelemetry import context as otel_context
 
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.genai import awaited_tools
-from otel_claude_agent.genai.origin import Origin, here, suppressed
+from otel_claude_agent.genai.origin import here, suppressed
 from otel_claude_agent.genai.records import Failure, ToolRequest
 from otel_claude_agent.genai.tool_call import ToolCall, reported_failure
 
@@ -38,7 +38,9 @@ class RunningTool:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if self._call:
-            otel_context.detach(self._token)
+            # A coroutine that is collected gets this in some other context, where the token means nothing.
+            if not isinstance(error, GeneratorExit):
+                otel_context.detach(self._token)
             self._finish(self._call, error)
 
     @guarded
@@ -50,9 +52,12 @@ class RunningTool:
 
 
 @guarded
-def start_unless_running(request: ToolRequest, origin: Origin) -> ToolCall | None:
+def _start_function(name: str, arguments: dict[str, Any]) -> ToolCall | None:
     """A span for a function, unless a tool runner or an agent has already opened one for this very call."""
-    running = origin.operation
+    origin = here()
+    if suppressed(origin.context):
+        return None
+    request, running = ToolRequest(name, None, arguments), origin.operation
     if (
         isinstance(running, ToolCall)
         and not running.has_function
@@ -60,7 +65,9 @@ def start_unless_running(request: ToolRequest, origin: Origin) -> ToolCall | Non
     ):
         running.has_function = True
         return None
-    return awaited_tools.start_tool(request, origin)
+    call = awaited_tools.start_tool(request, origin)
+    call.has_function = True
+    return call
 
 
 @overload
@@ -68,7 +75,7 @@ def traced_tool(function: F, /) -> F: ...
 @overload
 def traced_tool(*, name: str | None = None) -> Callable[[F], F]: ...
 def traced_tool(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
-    """Give each call of a function, sync or async, an `execute_tool` span, named `name` or after the function."""
+    """Give each call of a function, sync or async, an `execute_tool` span."""
     if function is None:
         return lambda later: _wrap(later, name)
     return _wrap(function, name)
@@ -83,18 +90,12 @@ def _wrap(function: F, name: str | None) -> F:
         positional = []
 
     def running(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RunningTool:
-        origin = here()
-        if suppressed(origin.context):
-            return RunningTool(None)
         arguments = {
             key: value for key, value in zip(positional, args, strict=False) if key not in ("self", "cls")
         }
         if len(args) > len(positional):
             arguments["args"] = args[len(positional) :]
-        call = start_unless_running(ToolRequest(tool_name, None, {**arguments, **kwargs}), origin)
-        if call:
-            call.has_function = True
-        return RunningTool(call)
+        return RunningTool(_start_function(tool_name, {**arguments, **kwargs}))
 
     @functools.wraps(function)
     def call_sync(*args: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,86 @@
+"""What a client's settings mean for its spans. Worked out once per client."""
+
+import os
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry.trace import Tracer
+
+from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.genai import names
+from otel_claude_agent.genai.records import Endpoint
+from otel_claude_agent.genai.runtime import runtime
+
+_PROVIDERS = {"Bedrock": names.BEDROCK, "Vertex": names.VERTEX, "Foundry": names.FOUNDRY}
+_RESOLVED_TRACE_OPTIONS = {"enabled", "content_mode", "max_content_bytes"}
+
+
+@dataclass(slots=True)
+class ClientProfile:
+    endpoint: Endpoint
+    cache_scope: Hashable
+    """Calls with the same endpoint and credential share a prompt cache."""
+    opted_out: bool
+    propagates: bool
+    tracer: Tracer | None
+    conversation_id: str | None
+    base_url: object
+    client: weakref.ref[Any]
+
+
+class _OptedOut(dict[str, Any]):
+    """Trace options that the program turned off in code. The SDK keeps no record of who did."""
+
+
+_profiles: dict[int, ClientProfile] = {}
+
+
+def profile_of(client: Any) -> ClientProfile:
+    profile = _profiles.get(id(client))
+    if profile is None or profile.base_url is not client._base_url:
+        profile = _profiles[id(client)] = _read_profile(client)
+    return profile
+
+
+def _read_profile(client: Any) -> ClientProfile:
+    url = client._base_url
+    classes = " ".join(
+        kind.__name__ for kind in type(client).__mro__ if kind.__module__.startswith("anthropic")
+    )
+    provider = next((provider for word, provider in _PROVIDERS.items() if word in classes), names.ANTHROPIC)
+    options = fields_of(getattr(client, "_open_telemetry", None))
+    traces = options.get("traces", {})
+    # People set this variable to stop double spans, not to stop ours.
+    off_by_variable = os.environ.get("ANTHROPIC_OPEN_TELEMETRY", "").lower() == "false"
+    own_provider = options.get("tracer_provider")
+    credential = [getattr(client, name, None) for name in ("api_key", "auth_token", "aws_access_key")]
+    key = id(client)
+    return ClientProfile(
+        Endpoint(provider, url.host, url.port or (80 if url.scheme == "http" else 443)),
+        hash((str(url), str(credential))),
+        isinstance(traces, _OptedOut) or (traces.get("enabled") is False and not off_by_variable),
+        options.get("propagation", False),
+        None if own_provider is None else runtime.tracer_for(own_provider),
+        options.get("conversation_id"),
+        url,
+        weakref.ref(client, lambda _, forget=_profiles.pop: forget(key, None)),  # type: ignore[misc]
+    )
+
+
+def note_opt_out(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    resolved = wrapped(*args, **kwargs)
+    _mark_opt_out(resolved, *args, *kwargs.values())
+    return resolved
+
+
+@guarded
+def _mark_opt_out(resolved: dict[str, Any], given: Any) -> None:
+    if given is None or resolved["traces"]["enabled"]:
+        return
+    traces = fields_of(given).get("traces")
+    copied_from_the_variable = type(traces) is dict and traces.keys() >= _RESOLVED_TRACE_OPTIONS
+    if not copied_from_the_variable:
+        resolved["traces"] = _OptedOut(resolved["traces"])

@@ -1,0 +1,194 @@
+"""One call of the Messages API, from its first attempt to the end of its span."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Mapping
+from time import time_ns
+from typing import Any
+
+from opentelemetry import context as otel_context
+from opentelemetry import trace
+
+from otel_claude_agent.billing.cache.history import RequestHistory, SentRequest
+from otel_claude_agent.billing.cache.verdict import Verdict
+from otel_claude_agent.billing.prices import Tariff
+from otel_claude_agent.billing.usage import Usage
+from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.guard import guarded, record_fault
+from otel_claude_agent.genai import awaited_tools, names
+from otel_claude_agent.genai.model_call import ModelCall
+from otel_claude_agent.genai.origin import Origin
+from otel_claude_agent.genai.records import Failure, ModelRequest, read_message
+from otel_claude_agent.integrations.anthropic_sdk import trace_headers
+from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile
+
+MESSAGES_URLS = frozenset(("/v1/messages", "/v1/messages?beta=true"))
+
+_EXCHANGE_KEY = otel_context.create_key("otel-claude-exchange")
+_history = RequestHistory()
+_header_writer: Any = None
+
+
+def learn_call_class(native_call: type | None) -> None:
+    """The SDK shows each attempt to its `call` object after signing, when a trace header is safe to add."""
+    global _header_writer
+    if native_call is not None:
+        members = {"sending": lambda self, request, options: trace_headers.write(request.headers)}
+        _header_writer = type("HeaderWriter", (native_call,), members)(
+            trace.INVALID_SPAN, 0, propagation=False
+        )
+
+
+class Exchange:
+    __slots__ = ("_sent", "call", "context", "earlier_hops", "profile", "request_id", "response", "retries")
+
+    def __init__(
+        self, profile: ClientProfile, options: Any, keywords: dict[str, Any], origin: Origin
+    ) -> None:
+        params = fields_of(options.json_data)
+        if options.extra_json:
+            params = {**params, **options.extra_json}
+        if awaited_tools.awaited:
+            origin = awaited_tools.settle(params.get("messages"), origin)
+        model = params.get("model")
+        request = ModelRequest(
+            model if type(model) is str else text_of(model),
+            params,
+            profile.endpoint,
+            keywords.get("stream", False),
+        )
+        self.profile = profile
+        self.call = call = ModelCall(request, origin, None, profile.tracer, profile.conversation_id)
+        self.context = call.context()
+        self.response: Any = None
+        """The last HTTP response that succeeded."""
+        self.earlier_hops: tuple[Any, ...] = ()
+        """Those before it. A middleware may make several requests for one call."""
+        self.request_id: str | None = None
+        self.retries = 0
+        self._sent: SentRequest | None = None
+        if call.observed:
+            dict.__setitem__(self.context, _EXCHANGE_KEY, self)
+        if profile.propagates and _header_writer is not None:
+            keywords["call"] = _header_writer
+
+    def received(self, response: Any) -> None:
+        self.request_id = response.headers.get("request-id") or response.headers.get("x-amzn-requestid")
+        if response.status_code >= 300:
+            return
+        if self.response is not None:
+            self.earlier_hops += (self.response,)
+        self.response = response
+        request, sent = self.call.request, response.request
+        self._sent = SentRequest(
+            sent.content,
+            request.params,
+            request.model or "",
+            self.profile.cache_scope,
+            sent.headers.get("anthropic-beta"),
+            self.call.start_ns,
+            time_ns(),
+        )
+
+    def let_go(self) -> None:
+        """Hold nothing that the program may drop, nor anything that holds us."""
+        self.response = self.context = None  # type: ignore[assignment]
+        self.earlier_hops = ()
+
+    def finish(
+        self,
+        message: Mapping[str, Any],
+        failure: Failure | None = None,
+        first_chunk_ns: int | None = None,
+        end_ns: int | None = None,
+    ) -> None:
+        call = self.call
+        try:
+            if self.earlier_hops:
+                message = _with_earlier_hops(message, self.earlier_hops)
+            response = read_message(message)
+            if response.stop_reason == "tool_use" and not call.request.stream:
+                for block in response.content:
+                    awaited_tools.expect(call, block, self.profile.tracer)
+        except Exception:
+            record_fault()
+            response = read_message({})
+        response.request_id, response.retries, response.first_chunk_ns = (
+            self.request_id,
+            self.retries,
+            first_chunk_ns,
+        )
+        self.let_go()
+        call.finish(response, failure, end_ns, self._judge)
+
+    @guarded
+    def fail(self, error: BaseException) -> None:
+        if not self.call.observed:
+            return
+        self.request_id = text_of(getattr(error, "request_id", None)) or self.request_id
+        # `parse` can refuse an answer that has been paid for.
+        self.finish(read_body(self.response), Failure.of(error))
+
+    def _judge(self, usage: Usage, tariff: Tariff | None) -> Verdict | None:
+        sent, self._sent = self._sent, None
+        return _history.judge(sent, usage, tariff) if sent else None
+
+
+def read_body(response: Any) -> Mapping[str, Any]:
+    """The JSON of a response that has been read. Nothing is read from the network."""
+    with contextlib.suppress(AttributeError, ValueError, RuntimeError):
+        return fields_of(json.loads(response.content))
+    return {}
+
+
+def _with_earlier_hops(message: Mapping[str, Any], hops: tuple[Any, ...]) -> Mapping[str, Any]:
+    """Add requests that were billed, such as one that a model refused, unless the middleware already did."""
+    usage = fields_of(message.get("usage"))
+    earlier = [_iterations(body) for body in map(read_body, hops) if body.get("usage")]
+    listed = list_of(usage.get("iterations"))
+    if not earlier or (
+        listed
+        and fields_of(listed[0]).get("output_tokens") == earlier[0][0].get("output_tokens")
+        and len(listed) > len(earlier)
+    ):
+        return message
+    iterations = [iteration for hop in (*earlier, _iterations(message)) for iteration in hop]
+    return {**message, "usage": {**usage, "iterations": iterations}}
+
+
+def _iterations(message: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    usage = fields_of(message.get("usage"))
+    entries = map(fields_of, list_of(usage.get("iterations")) or [usage])
+    return [{**entry, "model": entry.get("model") or message.get("model")} for entry in entries]
+
+
+def _current(options: Any) -> Exchange | None:
+    exchange: Exchange | None = otel_context.get_current().get(_EXCHANGE_KEY)  # type: ignore[assignment]
+    # A middleware may call other endpoints meanwhile.
+    return exchange if exchange and "max_tokens" in fields_of(options.json_data) else None
+
+
+def note_response(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        if exchange := _current(kwargs["options"]):
+            exchange.received(kwargs["response"])
+    except Exception:
+        record_fault()
+    return wrapped(*args, **kwargs)
+
+
+def note_retry(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    _record_retry(kwargs)
+    return wrapped(*args, **kwargs)
+
+
+@guarded
+def _record_retry(keywords: dict[str, Any]) -> None:
+    if exchange := _current(keywords["options"]):
+        exchange.retries += 1
+        attributes = {names.RETRY_ATTEMPT: exchange.retries}
+        if (refusal := keywords.get("response")) is not None:
+            attributes[names.STATUS_CODE] = refusal.status_code
+        exchange.call.add_event(names.RETRY_EVENT, attributes)

@@ -1,0 +1,113 @@
+"""The one point below every resource: each request of every client passes through here."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from opentelemetry.context import attach, detach
+
+from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.guard import record_fault
+from otel_claude_agent.core.patching import Wrapper
+from otel_claude_agent.genai.origin import is_tracing, traced_origin
+from otel_claude_agent.integrations.anthropic_sdk import later_usage, streams
+from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
+from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, Exchange
+
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+
+def send(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+    exchange = _begin(client, args, kwargs)
+    if exchange is None:
+        result = wrapped(*args, **kwargs)
+        later_usage.watch(client, _options(args, kwargs), result)
+        return result
+    token = attach(exchange.context)
+    try:
+        result = wrapped(*args, **kwargs)
+    except BaseException as error:
+        detach(token)
+        exchange.fail(error)
+        raise
+    detach(token)
+    if exchange.call.observed:
+        _conclude(exchange, result)
+    return result
+
+
+async def send_async(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+    exchange = _begin(client, args, kwargs)
+    if exchange is None:
+        result = await wrapped(*args, **kwargs)
+        later_usage.watch(client, _options(args, kwargs), result)
+        return result
+    token = attach(exchange.context)
+    try:
+        result = await wrapped(*args, **kwargs)
+    except BaseException as error:
+        # A coroutine that is collected gets this in some other context, where the token means nothing.
+        if not isinstance(error, GeneratorExit):
+            detach(token)
+        exchange.fail(error)
+        raise
+    detach(token)
+    if exchange.call.observed:
+        _conclude(exchange, result)
+    return result
+
+
+def with_lists(send: Wrapper) -> Wrapper:
+    """Some versions read a generator of messages or tools only below our wrapper. This reads it for them."""
+
+    def wrapper(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+        options = _options(args, kwargs)
+        body = fields_of(getattr(options, "json_data", None))
+        generated = [key for key in ("messages", "tools", "system") if isinstance(body.get(key), Iterator)]
+        if generated and options.url in MESSAGES_URLS:
+            options.json_data = {**body, **{key: list(body[key]) for key in generated}}
+        return send(wrapped, client, args, kwargs)
+
+    return wrapper
+
+
+def skip_native_span(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
+    options = args[2] if len(args) > 2 else kwargs.get("options")
+    if getattr(options, "url", None) in MESSAGES_URLS and is_tracing():
+        return None
+    return wrapped(*args, **kwargs)
+
+
+def _options(args: Arguments, kwargs: Keywords) -> Any:
+    return args[1] if len(args) > 1 else kwargs.get("options")
+
+
+def _begin(client: Any, args: Arguments, kwargs: Keywords) -> Exchange | None:
+    try:
+        options = _options(args, kwargs)
+        if options.url not in MESSAGES_URLS or (origin := traced_origin()) is None:
+            return None
+        profile = profile_of(client)
+        return None if profile.opted_out else Exchange(profile, options, kwargs, origin)
+    except Exception:
+        record_fault()
+        return None
+
+
+def _conclude(exchange: Exchange, result: Any) -> None:
+    try:
+        fields = result.__dict__
+        if "usage" in fields:
+            exchange.finish(fields)
+        elif "http_response" in fields:
+            streams.watch_raw(exchange, result.http_response)
+        elif hasattr(result, "_iterator"):
+            streams.watch_stream(exchange, result)
+        else:
+            exchange.finish({})
+    except AttributeError:
+        # A gateway's page of text is handed to the program as a string.
+        exchange.finish({})
+    except Exception:
+        record_fault()
+        exchange.finish({})

@@ -110,3 +110,9 @@ EXCEPTION_MESSAGE = "exception.message"
 
 # Metrics
 TOKEN_MODALITY = "gen_ai.token.modality"
+
+# Read from other tracers' spans, and never written
+OLDER_CACHE_WRITE_TOKENS = "gen_ai.usage.cache_creation.input_tokens"
+SDK_COMPACTION_INPUT_TOKENS = "anthropic.usage.compaction.input_tokens"
+SDK_COMPACTION_OUTPUT_TOKENS = "anthropic.usage.compaction.output_tokens"
+SDK_TOOL_RESULT = "anthropic.tool_result.content"

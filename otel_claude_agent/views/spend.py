@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,13 @@ class Spend:
             int(names.CACHE_CAUSE in attributes),
             amount_of(attributes, names.CACHE_LOST) or 0.0,
         )
+
+    @classmethod
+    def total(cls, parts: Iterable[Spend]) -> Spend:
+        total = cls()
+        for part in parts:
+            total.add(part)
+        return total
 
     def add(self, other: Spend) -> None:
         self.calls += other.calls

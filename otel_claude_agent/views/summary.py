@@ -26,14 +26,19 @@ class Summary:
 
     def add(self, step: Step) -> None:
         operation = step.attributes.get(names.OPERATION)
-        if operation == names.CHAT:
-            self.spend.add(Spend.of(step))
+        spend = Spend.of(step) if operation == names.CHAT else None
+        self.count(operation, step.start_ns, step.end_ns or step.start_ns, step.failed, spend)
+
+    def count(self, operation: object, start_ns: int, end_ns: int, failed: bool, spend: Spend | None) -> None:
+        """`add`, for a step of which no more than this was kept."""
+        if spend is not None:
+            self.spend.add(spend)
         elif operation == names.EXECUTE_TOOL:
             self.tool_calls += 1
-            self.tool_errors += step.failed
+            self.tool_errors += failed
         elif operation != names.INVOKE_AGENT:
             return
-        self._busy.add(step.start_ns, step.end_ns or step.start_ns)
+        self._busy.add(start_ns, end_ns)
 
     def merge(self, other: Summary) -> None:
         self._add_state(other.state())

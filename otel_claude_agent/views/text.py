@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
+from otel_claude_agent.views.colours import BLUE, BOLD, CYAN, DIM, GREEN, MAGENTA, RED, YELLOW, paint
 from otel_claude_agent.views.events import Event
 from otel_claude_agent.views.lanes import Lanes
 from otel_claude_agent.views.wording import (
@@ -19,22 +20,21 @@ from otel_claude_agent.views.wording import (
     visible,
 )
 
-_BOLD, _DIM, _RED, _GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN = 1, 2, 31, 32, 33, 34, 35, 36
-_TAG_COLOURS = (_GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN)
+_TAG_COLOURS = (GREEN, YELLOW, BLUE, MAGENTA, CYAN)
 _CLOCK_WIDTH = len("[12:34:56.001] ")
 _HEADING_WIDTH = 15
 _DEEPEST_INDENT = 12
 _ONE_ARGUMENT, _ALL_ARGUMENTS, _LONG_TEXT = 80, 240, 400
 
 _HEADINGS = {
-    "llm_request": ("→ LLM request", _CYAN),
-    "llm_response": ("← LLM response", _CYAN),
-    "tool_call": ("→ Tool", _GREEN),
-    "tool_result": ("← Tool result", _GREEN),
-    "subagent_start": ("→ Subagent", _MAGENTA),
-    "subagent_end": ("← Subagent", _MAGENTA),
-    "agent_start": ("→ Agent", _MAGENTA),
-    "agent_error": ("← Agent", _MAGENTA),
+    "llm_request": ("→ LLM request", CYAN),
+    "llm_response": ("← LLM response", CYAN),
+    "tool_call": ("→ Tool", GREEN),
+    "tool_result": ("← Tool result", GREEN),
+    "subagent_start": ("→ Subagent", MAGENTA),
+    "subagent_end": ("← Subagent", MAGENTA),
+    "agent_start": ("→ Agent", MAGENTA),
+    "agent_error": ("← Agent", MAGENTA),
 }
 _ENDINGS = {
     "end_turn": "final",
@@ -59,16 +59,16 @@ class TextTrace:
     def lines(self, event: Event) -> str:
         colour = self._colour
         clock = datetime.fromisoformat(event["timestamp"]).astimezone().time().isoformat("milliseconds")
-        heading, hue = _HEADINGS.get(event["type"]) or (_note_heading(event), _YELLOW)
-        hue = _RED if event.get("success") is False else hue
+        heading, hue = _HEADINGS.get(event["type"]) or (note_heading(event), YELLOW)
+        hue = RED if event.get("success") is False else hue
         indent = "  " * min(event.get("depth", 0), _DEEPEST_INDENT)
         lead, margin = indent, " " * _CLOCK_WIDTH + indent
         if tag := self._lanes.tag(event):
-            lead = f"{_paint(f'#{tag}', _TAG_COLOURS[int(tag, 16) % len(_TAG_COLOURS)], colour)} {indent}"
+            lead = f"{paint(f'#{tag}', _TAG_COLOURS[int(tag, 16) % len(_TAG_COLOURS)], colour)} {indent}"
             margin += " " * (len(tag) + 2)
-        lead += _paint(heading.ljust(_HEADING_WIDTH), hue, colour)
-        first = f"{_paint(f'[{clock}]', _DIM, colour)} {lead} {detail(event)}"
-        below = (margin + _paint(text, hue, colour) for text, hue in _lines_below(event))
+        lead += paint(heading.ljust(_HEADING_WIDTH), hue, colour)
+        first = f"{paint(f'[{clock}]', DIM, colour)} {lead} {_detail(event)}"
+        below = (margin + paint(text, hue, colour) for text, hue in lines_below(event))
         return "\n".join((first.rstrip(), *below))
 
 
@@ -85,10 +85,10 @@ def summary_line(summary_json: Mapping[str, Any], colour: bool = False) -> str:
         total_cost(summary),
         partial and f"output of {counted(partial, 'call')} not counted",
     )
-    return f"{_paint('Trace summary:', _BOLD, colour)} {joined(parts)}"
+    return f"{paint('Trace summary:', BOLD, colour)} {joined(parts)}"
 
 
-def detail(event: Event) -> str:
+def _detail(event: Event) -> str:
     """What the first line of an event says after its heading."""
     agent = visible(event.get("agent", ""))
     match event["type"]:
@@ -98,9 +98,9 @@ def detail(event: Event) -> str:
         case "llm_response":
             source = event.get("usageSource")
             learned = source and f"{visible(event['model'])} ({visible(source).replace('_', ' ')})"
-            return joined((learned or duration(event["durationMs"]), usage(event), outcome(event)))
+            return joined((learned or duration(event["durationMs"]), _usage(event), outcome(event)))
         case "tool_call":
-            return visible(event["tool"]) + (f"({_arguments(event['args'])})" if "args" in event else "")
+            return visible(event["tool"]) + (f"({arguments(event['args'])})" if "args" in event else "")
         case "tool_result":
             return joined((visible(event["tool"]), duration(event["durationMs"]), outcome(event) or "ok"))
         case "subagent_end" | "agent_error":
@@ -109,11 +109,11 @@ def detail(event: Event) -> str:
             )
             return joined((agent, duration(event["durationMs"]), cost, outcome(event) or "ok"))
         case "note":
-            return _arguments(event["details"])
+            return arguments(event["details"])
     return agent
 
 
-def usage(response: Event) -> str:
+def _usage(response: Event) -> str:
     if "tokensIn" not in response and "tokensOut" not in response:
         return ""
     cached, thinking = response.get("cacheReadTokens"), response.get("thinkingTokens")
@@ -136,7 +136,7 @@ def outcome(event: Event) -> str:
     return ": ".join(filter(None, ("failed", *said)))
 
 
-def cache_line(cache: Mapping[str, Any]) -> str | None:
+def _cache_line(cache: Mapping[str, Any]) -> str | None:
     cause, api_reason, lost = cache.get("cause"), cache.get("apiReason"), cache.get("lostUsd")
     if not cause and not api_reason:
         return None
@@ -149,34 +149,30 @@ def cache_line(cache: Mapping[str, Any]) -> str | None:
     return f"! {heading}: {joined(parts)}"
 
 
-def _lines_below(event: Event) -> Iterator[tuple[str, int]]:
-    if (cache := event.get("cache")) and (line := cache_line(cache)):
-        yield line, _YELLOW
+def lines_below(event: Event) -> Iterator[tuple[str, int]]:
+    if (cache := event.get("cache")) and (line := _cache_line(cache)):
+        yield line, YELLOW
         for key, label in (("before", "was"), ("after", "now")):
             if key in cache:
-                yield f"  {label}: {literal(cache[key], _LONG_TEXT)}", _YELLOW
+                yield f"  {label}: {literal(cache[key], _LONG_TEXT)}", YELLOW
         if "fix" in cache:
-            yield f"  fix: {cache['fix']}", _DIM
+            yield f"  fix: {cache['fix']}", DIM
     for key in ("prompt", "thinking", "reply", "result"):
         if key in event:
-            yield f"  {key}: {literal(event[key], _LONG_TEXT)}", _DIM
+            yield f"  {key}: {literal(event[key], _LONG_TEXT)}", DIM
 
 
-def _note_heading(event: Event) -> str:
+def note_heading(event: Event) -> str:
     return "! " + visible(event["name"], 40).replace("_", " ").capitalize()
 
 
-def _arguments(arguments: Any) -> str:
-    if not isinstance(arguments, dict):
-        return literal(arguments, _ALL_ARGUMENTS)
-    first = itertools.islice(arguments.items(), _ALL_ARGUMENTS // 4)
+def arguments(given: Any) -> str:
+    if not isinstance(given, dict):
+        return literal(given, _ALL_ARGUMENTS)
+    first = itertools.islice(given.items(), _ALL_ARGUMENTS // 4)
     pairs = ", ".join(f"{visible(name, 40)}={literal(value, _ONE_ARGUMENT)}" for name, value in first)
     return visible(pairs, _ALL_ARGUMENTS)
 
 
 def _failures(count: int) -> str:
     return f" ({count:,} failed)" if count else ""
-
-
-def _paint(text: str, code: int, colour: bool) -> str:
-    return f"\x1b[{code}m{text}\x1b[0m" if colour else text

@@ -1,6 +1,7 @@
 """How numbers and other people's text are written in every view."""
 
 import json
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -67,12 +68,18 @@ def percent(share: float) -> str:
     return "<1%" if 0 < share <= 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
-def total_cost(totals: Mapping[str, Any]) -> str | None:
-    """The cost of a group of calls, with what it leaves out."""
+def local_time(time_ns: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(time_ns // 10**9))
+
+
+def total_cost(totals: Mapping[str, Any], *, brief: bool = False) -> str | None:
+    """The cost of a group of calls, with what it leaves out: in `brief`, as a plus sign."""
     cost, unpriced = totals["costUsd"], totals["unpricedCalls"]
     if cost is None:
         return "unpriced" if unpriced else None
-    return dollars(cost) + (f" + {counted(unpriced, 'unpriced call')}" if unpriced else "")
+    if not unpriced:
+        return dollars(cost)
+    return f"{dollars(cost)}+" if brief else f"{dollars(cost)} + {counted(unpriced, 'unpriced call')}"
 
 
 def cache_fault(cause: str, location: str | None = None, offset: int | None = None) -> str:

@@ -1,0 +1,38 @@
+"""`otel-claude compare`: what changed between two saved runs."""
+
+import sys
+
+import click
+
+from otel_claude_agent.cli.saved_runs import load, prices_option, print_json, print_rich, warn
+
+
+@click.command()
+@click.argument("base")
+@click.argument("new")
+@click.option(
+    "--fail-over",
+    multiple=True,
+    metavar="cost=10%",
+    help="Exit with 1 if cost, tokens or duration rose by more than this. May be repeated.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the changes as JSON.")
+@prices_option
+def compare(base: str, new: str, fail_over: tuple[str, ...], as_json: bool, prices: str | None) -> None:
+    """Show what changed between two saved runs."""
+    from otel_claude_agent.views.comparison import Comparison, Totals, read_limits
+
+    limits = read_limits(fail_over)
+    comparison = Comparison(*(Totals.of(file, load([file], prices)[0]) for file in (base, new)))
+    regressions = comparison.regressions(limits)
+    if as_json:
+        print_json({**comparison.as_json(), "regressions": regressions})
+    else:
+        from otel_claude_agent.views.terminal import drawn
+
+        print_rich([part for table in comparison.tables() for part in ("", drawn(table))][1:])
+    for message in (*comparison.caveats(), *regressions):
+        warn(message)
+    if regressions:
+        sys.exit(1)
+    comparison.require_evidence(limits)

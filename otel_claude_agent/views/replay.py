@@ -1,0 +1,103 @@
+"""A saved run in the formats of the live trace."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from operator import itemgetter
+from typing import Any
+
+from otel_claude_agent.genai import names
+from otel_claude_agent.views.events import Event, Shown, end_event, note_event, start_event
+from otel_claude_agent.views.node import Node
+from otel_claude_agent.views.run import Run
+from otel_claude_agent.views.saved_step import CONTENT, MESSAGES, RESULTS, SavedStep
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def not_shown(shown: Shown) -> frozenset[str]:
+    """The attributes that need not be read."""
+    wanted = zip(shown, ({names.TOOL_ARGUMENTS}, RESULTS, MESSAGES), strict=True)
+    return CONTENT.difference(*(attributes for is_shown, attributes in wanted if is_shown))
+
+
+def not_captured(run: Run, shown: Shown) -> list[str]:
+    """What was asked for and is on none of the steps that would have it."""
+    kinds = (
+        (shown.args, "tool arguments", names.EXECUTE_TOOL, names.TOOL_ARGUMENTS),
+        (shown.results, "tool results", names.EXECUTE_TOOL, names.TOOL_RESULT),
+        (shown.content, "prompts and replies", names.CHAT, names.OUTPUT_MESSAGES),
+    )
+    absent = []
+    for is_shown, label, operation, attribute in kinds:
+        # A step that failed has its arguments, but no result or reply.
+        nodes = (node for node in run.nodes() if not node.error or attribute == names.TOOL_ARGUMENTS)
+        steps = [node.step for node in nodes if node.operation == operation]
+        if is_shown and steps and not any(step and attribute in step.attributes for step in steps):
+            absent.append(label)
+    return absent
+
+
+def events_of_node(node: Node, shown: Shown) -> tuple[Event | None, list[tuple[int, Event]], Event | None]:
+    """Its start, its notes with their times, and its end."""
+    step = node.step
+    if step is None or node.operation is None:
+        return None, [], None
+    step.depth = node.depth
+    end = end_event(step, shown)
+    if end and node.operation == names.INVOKE_AGENT and node.spend and node.spend.priced_calls:
+        # The calls below may have been priced only now.
+        end |= {"totalCostUsd": node.spend.cost_usd, "unpricedCalls": node.spend.unpriced_calls}
+    notes = [(each.time_ns, note) for each in step.events if (note := note_event(step, each))]
+    return start_event(step, shown), notes, end
+
+
+def events_of(run: Run, shown: Shown) -> list[Event]:
+    """In the order of time, and where that is the same, in the order of the tree."""
+    timed: list[tuple[int, Event | None]] = []
+    unended: list[tuple[Node, Event | None]] = []
+
+    def end_down_to(level: int) -> None:
+        while unended and unended[-1][0].level >= level:
+            node, end = unended.pop()
+            timed.append((node.end_ns, end))
+
+    for node in run.nodes():
+        end_down_to(node.level)
+        start, notes, end = events_of_node(node, shown)
+        timed += ((node.start_ns, start), *notes)
+        unended.append((node, end))
+    end_down_to(0)
+    return [event for _, event in sorted(timed, key=itemgetter(0)) if event]
+
+
+def spans_of(run: Run) -> Iterator[dict[str, Any]]:
+    """Whole spans, with the keys of OpenTelemetry's console exporter."""
+    return (_span(node.step) for node in run.nodes() if node.step)
+
+
+def _span(step: SavedStep) -> dict[str, Any]:
+    description = {"description": step.status_message} if step.status_message else {}
+    return {
+        "name": step.name,
+        "context": _context(step.trace_id, step.span_id),
+        "kind": f"SpanKind.{step.kind}",
+        "parent_id": step.parent_id and f"0x{step.parent_id}",
+        "start_time": _time(step.start_ns),
+        "end_time": _time(step.end_ns or step.start_ns),
+        "status": {"status_code": step.status, **description},
+        "attributes": step.attributes,
+        "events": [
+            {"name": event.name, "timestamp": _time(event.time_ns), "attributes": event.attributes}
+            for event in step.events
+        ],
+        "links": [{"context": _context(*link[:2]), "attributes": link[2]} for link in step.links],
+        "resource": {"attributes": step.resource},
+    }
+
+
+def _context(trace_id: str, span_id: str) -> dict[str, str]:
+    return {"trace_id": f"0x{trace_id}", "span_id": f"0x{span_id}"}
+
+
+def _time(time_ns: int) -> str:
+    return (_EPOCH + timedelta(microseconds=time_ns // 1000)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

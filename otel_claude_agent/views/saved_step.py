@@ -1,0 +1,62 @@
+"""A step that was read from a file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from otel_claude_agent.genai import names
+from otel_claude_agent.genai.step import Step
+from otel_claude_agent.views.attributes import count_of
+
+RESULTS = frozenset((names.TOOL_RESULT, names.SDK_TOOL_RESULT))
+MESSAGES = frozenset((names.INPUT_MESSAGES, names.OUTPUT_MESSAGES))
+CONTENT = RESULTS | MESSAGES | {names.TOOL_ARGUMENTS, names.SYSTEM_INSTRUCTIONS, names.TOOL_DEFINITIONS}
+
+_SYNONYMS = {
+    names.OLDER_CACHE_WRITE_TOKENS: names.CACHE_WRITE_TOKENS,
+    names.SDK_TOOL_RESULT: names.TOOL_RESULT,
+}
+_COMPACTION = {
+    names.SDK_COMPACTION_INPUT_TOKENS: names.INPUT_TOKENS,
+    names.SDK_COMPACTION_OUTPUT_TOKENS: names.OUTPUT_TOKENS,
+}
+
+
+@dataclass(slots=True)
+class SavedStep(Step):
+    attributes: dict[str, Any]
+    _: KW_ONLY
+    kind: str
+    status: str
+    scope: str
+    resource: Mapping[str, Any]
+    links: Sequence[tuple[str, str, Mapping[str, Any]]] = ()
+    """The trace id, span id and attributes of each."""
+
+    def translate(self) -> None:
+        """Give another tracer's attributes the names and meanings of ours."""
+        attributes = self.attributes
+        for theirs, ours in _SYNONYMS.items():
+            if theirs in attributes:
+                attributes.setdefault(ours, attributes.pop(theirs))
+        # The anthropic SDK leaves what a compaction was billed out of the call's own counts.
+        for extra, total in _COMPACTION.items():
+            if tokens := count_of(attributes, extra):
+                attributes[total] = (count_of(attributes, total) or 0) + tokens
+        if names.INPUT_TOKENS in attributes and names.OUTPUT_TOKENS not in attributes:
+            attributes[names.USAGE_PARTIAL] = True
+
+    def mask_secrets(self) -> None:
+        """Other tracers record content as it is."""
+        content = CONTENT.intersection(self.attributes)
+        if not content and not self.status_message:
+            return
+        from otel_claude_agent.genai.scrubbing import Scrubber
+
+        self.status_message = self.status_message and Scrubber().text(self.status_message)
+        for name in content:
+            value = self.attributes[name]
+            if name in MESSAGES and isinstance(value, list):
+                self.attributes[name] = [Scrubber().value(message) for message in value]
+            else:
+                self.attributes[name] = Scrubber().value(value)

@@ -136,7 +136,7 @@ def _global_tariff(model: str, provider: str) -> Tariff | None:
     if card is None and release:
         own = (card for name, card in _own_cards.items() if _is_plain(name) and release_of(name) == release)
         card = next(own, None) or listed_card(release, provider)
-    return card and Tariff(card, release, provider, is_regional=False)
+    return Tariff(card, release, provider, is_regional=False) if card else None
 
 
 def _is_plain(model: str) -> bool:

@@ -1,25 +1,96 @@
-"""Recent requests, kept to explain a miss."""
+"""Recent requests, kept to explain a miss. A healthy call is told from the counters, with no parsing."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from otel_claude_agent.billing.cache.verdict import HIT, UNCACHED, WRITE, Verdict
+from otel_claude_agent.billing.cache.calls import CachedCall
+from otel_claude_agent.billing.cache.diagnosis import explain
+from otel_claude_agent.billing.cache.prompt import continues_thread
+from otel_claude_agent.billing.cache.request import MAX_BODY_BYTES, SentRequest
+from otel_claude_agent.billing.cache.shelf import Shelf
+from otel_claude_agent.billing.cache.uncached import UncachedCalls
+from otel_claude_agent.billing.cache.verdict import HIT, Verdict, outcome_of
+from otel_claude_agent.billing.iterations import first_pass
 from otel_claude_agent.billing.prices import Tariff
 from otel_claude_agent.billing.usage import Usage
+from otel_claude_agent.core.fields import fields_of, list_of
 
+__all__ = ["RequestHistory", "SentRequest"]
 
-@dataclass(slots=True)
-class SentRequest:
-    body: bytes
-    params: Mapping[str, Any]
-    model: str
-    scope: Hashable
-    betas: str | None
-    started_ns: int
-    answered_ns: int
+_QUESTION_TOKENS = 256
+"""A first message that wrote less than this after a read is not worth a diagnosis."""
 
 
 class RequestHistory:
+    """Safe to use from any thread, from a finalizer and after a fork: it holds no lock."""
+
+    def __init__(self) -> None:
+        self._cached: Shelf[CachedCall] = Shelf(512, 2 * MAX_BODY_BYTES)
+        self._uncached = UncachedCalls()
+
     def judge(self, request: SentRequest, usage: Usage, tariff: Tariff | None) -> Verdict:
-        return HIT if usage.cache_read_tokens else WRITE if usage.cache_write_tokens else UNCACHED
+        """Call this once for each request, when its usage is known."""
+        if usage.iterations:
+            if usage.iterations[0].kind == "compaction":
+                return outcome_of(usage)
+            usage = first_pass(usage)
+        body, params = request.body, request.params
+        if len(body) > MAX_BODY_BYTES or ("thread" in params and continues_thread(params)):
+            return outcome_of(usage)
+        read, written = usage.cache_read_tokens, usage.cache_write_tokens
+        if not (read or written):
+            return self._uncached.judge(request, usage, tariff)
+
+        call = CachedCall(
+            body,
+            len(body),
+            request.model,
+            request.scope,
+            request.betas,
+            request.started_ns,
+            request.answered_ns,
+            read,
+            read + written,
+        )
+        if not written:
+            self._cached.put((call.scope, call.model, read), call)
+            return HIT
+        messages = list_of(params.get("messages"))
+        call.opening = _opening(messages)
+        if read and (self._take_previous_turn(call) or (written < _QUESTION_TOKENS and len(messages) == 1)):
+            self._keep_write(call)
+            return HIT
+        finding = explain(call, self._cached.newest_first())
+        self._keep_write(call)
+        self._cached.trim()  # Parsing has changed the sizes.
+        if finding is None:
+            return outcome_of(usage)
+        verdict, tokens = finding
+        return replace(verdict, lost_usd=tariff.lost(usage, tokens) if tariff else None)
+
+    def _keep_write(self, call: CachedCall) -> None:
+        """File it where its next turn will look: under the count that the turn should read."""
+        key = (call.scope, call.model, call.cached, call.opening)
+        if (twin := self._cached.get(key)) is None:
+            self._cached.put(key, call)
+        else:
+            twin.has_twin = True
+            self._cached.put(call, call)
+
+    def _take_previous_turn(self, call: CachedCall) -> bool:
+        """Did the call read exactly what its conversation last cached? It then replaces that turn."""
+        key = (call.scope, call.model, call.read, call.opening)
+        previous = self._cached.get(key)
+        return previous is not None and not previous.has_twin and self._cached.take(key) is previous
+
+
+def _opening(messages: Sequence[Any]) -> int:
+    """A hash of a sample of the first message, which stays the same as a conversation grows."""
+    text = fields_of(messages[0]).get("content") if messages else None
+    if not isinstance(text, str):
+        blocks = list_of(text)
+        text = fields_of(blocks[-1]).get("text") if blocks else None
+    return hash((text[:64], text[-64:], len(text))) if isinstance(text, str) else 0

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from otel_claude_agent.billing.usage import Usage
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
@@ -34,5 +36,10 @@ FIXES: dict[str, str] = {
     "concurrent_write": "Wait for the first response to begin before sending calls that share its prefix.",
     "too_short": "Mark a longer prefix: this one is below the model's minimum.",
     "no_breakpoint": "Put cache_control on the last block that stays the same from call to call.",
-    "unknown": "Nothing visible explains it: the API may have evicted the entry or routed the call elsewhere.",
+    "unknown": "Nothing visible explains it: the entry may have been evicted, or the prompt changed unseen.",
 }
+
+
+def outcome_of(usage: Usage) -> Verdict:
+    """The verdict when nothing is known to be wrong."""
+    return HIT if usage.cache_read_tokens else WRITE if usage.cache_write_tokens else UNCACHED

@@ -1,0 +1,131 @@
+"""Is this the earlier prompt with a change, or another prompt that happens to begin like it?
+
+A shared beginning proves nothing, since unrelated prompts share tools and system prompts. The evidence has to
+come from the section that differs, or from a later one.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from otel_claude_agent.billing.cache.calls import Pair
+from otel_claude_agent.billing.cache.overlap import share_kept
+from otel_claude_agent.billing.cache.prompt import FRAMING_BYTES, MESSAGES, SYSTEM, TOOLS, Block
+from otel_claude_agent.billing.cache.rules import LONG_TOKENS
+
+_MOSTLY = 0.7
+_HALF = 0.5
+_LONG_BYTES = 4 * LONG_TOKENS
+_PARAGRAPH_BYTES = 1000
+
+
+@dataclass(slots=True)
+class _Unread:
+    """A block that the earlier call cached and the new call did not read."""
+
+    block: Block
+    message: int
+    weight: int
+    kept: float
+    """The share of it that the new call sent again."""
+
+
+def tokens_lost_to_change(pair: Pair) -> int:
+    """What the new call would have read but for the change. 0 if the two prompts are unrelated."""
+    missed = min(pair.old_call.cached, pair.new_call.cached) - pair.new_call.read
+    if missed <= 0 or _read_past_the_difference(pair):
+        return 0
+    unread = _unread_blocks(pair)
+    if not _is_same_prompt(pair, unread):
+        return 0
+    # A block with a small change would have been read whole.
+    reusable = sum(each.weight * (1 if each.kept >= _MOSTLY else each.kept) for each in unread)
+    share = reusable / sum(each.weight for each in unread)
+    return min(missed, max(1, round((pair.old_call.cached - pair.new_call.read) * share)))
+
+
+def _read_past_the_difference(pair: Pair) -> bool:
+    """Then it continues a call that this process has not seen, such as one made by another worker."""
+    old_call, new_call = pair.old_call, pair.new_call
+    shared_breakpoints = sum(end <= pair.shared for end in pair.old.breakpoints)
+    wrote_within_shared = shared_breakpoints > (1 if old_call.read else 0)
+    if new_call.read > old_call.read and not wrote_within_shared:
+        return True  # Had so long an entry been within the shared part, the earlier call would have read it.
+    # Otherwise go by size: it wrote far less than follows the difference.
+    prompt = pair.new
+    text_after = sum(block.weight - FRAMING_BYTES for block in prompt.blocks[pair.shared : prompt.marked])
+    return (
+        new_call.cached - new_call.read < _HALF * new_call.cached * text_after / prompt.weights[prompt.marked]
+    )
+
+
+def _unread_blocks(pair: Pair) -> list[_Unread]:
+    old, new, read = pair.old, pair.new, pair.new_call.read
+    start = 0
+    if read:
+        estimate = bisect_left(old.weights, old.weights[old.marked] * read / pair.old_call.cached)
+        start = max([min(estimate, pair.shared), *(end for end in old.breakpoints if end <= pair.shared)])
+    sent_again = set(new.blocks[start : new.marked])
+    unread = []
+    for index in range(start, old.marked):
+        block, weight = old.blocks[index], old.weights[index + 1] - old.weights[index]
+        kept = 1.0 if block in sent_again else 0.0
+        if not kept and index < new.marked and (index == pair.shared or weight > _PARAGRAPH_BYTES):
+            kept = _share_in(block, new.blocks[index])
+        unread.append(_Unread(block, old.places[index][0], weight, kept))
+    return unread
+
+
+def _share_in(old: Block, new: Block) -> float:
+    if (old.section, old.role) != (new.section, new.role):
+        return 0.0
+    share = share_kept(old.text, new.text)
+    # A few words that open a much longer text say little about it.
+    is_outgrown = len(old.text) < _PARAGRAPH_BYTES and len(new.text) > 2 * len(old.text) + 100
+    return 0.0 if is_outgrown else share
+
+
+def _is_same_prompt(pair: Pair, unread: list[_Unread]) -> bool:
+    section = min(pair.old.blocks[pair.shared].section, pair.new.blocks[pair.shared].section)
+    tools, system, messages = (
+        [each for each in unread if section <= each.block.section == part]
+        for part in (TOOLS, SYSTEM, MESSAGES)
+    )
+    if section == MESSAGES:
+        return _is_same_conversation(pair, messages)
+    if _share(tools + system) >= _MOSTLY and (not system or _share(system) >= _MOSTLY):
+        return True
+    is_substantial = _share(tools + system + messages) >= _HALF or _kept(messages) >= _LONG_BYTES
+    return is_substantial and _is_same_conversation(pair, messages)
+
+
+def _is_same_conversation(pair: Pair, messages: list[_Unread]) -> bool:
+    if not messages:
+        return False
+    old, new = pair.old, pair.new
+    old_last = messages[-1].message
+    new_last = new.places[new.marked - 1][0] if new.blocks[new.marked - 1].section == MESSAGES else 0
+    in_last_message = old.blocks[pair.shared].section == MESSAGES and old.places[pair.shared][0] == old_last
+    if new_last == 0 or (new_last == old_last and in_last_message):
+        # Another question. That is a fault only if a long text before it was written again, and the reply
+        # just before it could not have been read in any case.
+        written_again = [
+            each for each in messages if each.message != old_last - 1 or each.block.role == "user"
+        ]
+        return _kept(written_again) >= _LONG_BYTES and _share(written_again) >= _MOSTLY
+
+    # Questions can be templates and replies canned, so both sides must match, but for the block that changed.
+    for role in ("user", "assistant"):
+        matches = [each.kept >= _MOSTLY for each in messages if each.block.role == role]
+        changed_here = old.blocks[pair.shared].role == role
+        if sum(matches) * 2 < len(matches) - changed_here:
+            return False
+    new_weight = new.weights[new.marked] - new.weights[min(old.marked - len(messages), new.marked)]
+    return _kept(messages) >= _HALF * min(new_weight, sum(each.weight for each in messages))
+
+
+def _kept(blocks: list[_Unread]) -> float:
+    return sum(each.weight * each.kept for each in blocks)
+
+
+def _share(blocks: list[_Unread]) -> float:
+    return _kept(blocks) / sum(each.weight for each in blocks) if blocks else 0.0

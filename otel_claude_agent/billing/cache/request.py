@@ -1,0 +1,22 @@
+"""A request as it went over the wire."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+MAX_BODY_BYTES = 16 * 2**20
+
+
+@dataclass(slots=True)
+class SentRequest:
+    body: bytes
+    """The JSON exactly as sent."""
+    params: Mapping[str, Any]
+    """The SDK's dict for the same request. Only a hint, since the app may have edited it, and never kept."""
+    model: str
+    scope: Hashable
+    """Requests with the same scope share a cache."""
+    betas: str | None
+    started_ns: int
+    answered_ns: int
+    """When the response began."""

@@ -15,8 +15,9 @@ from anthropic import _base_client
 from anthropic._models import construct_type
 from anthropic.lib.streaming import TextEvent, _messages
 from anthropic.types import RawMessageStreamEvent
+from pydantic import BaseModel
 
-from benchmarks.overhead.conversations import Json
+from benchmarks.overhead.conversations import SHARED_DELTAS, Json
 from benchmarks.overhead.wire import SHARED_EVENTS, Wire, closing_events, opening_events
 
 
@@ -50,6 +51,22 @@ class Clock:
         return excluded
 
 
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
+
+
+def _clone(model: BaseModel) -> Any:
+    """What `copy` allocates for a model, in a fraction of its time."""
+    clone = object.__new__(type(model))
+    _set_fields(clone, model.__dict__.copy())
+    _set_given(clone, model.__pydantic_fields_set__.copy())
+    _set_extra(clone, {})
+    _set_private(clone, None)
+    return clone
+
+
 class _DecodedEvent:
     """Stands in for a server-sent event, and holds the model that the SDK would build from it."""
 
@@ -63,10 +80,23 @@ class _DecodedEvent:
         return self.model
 
 
+class _SharedDelta(_DecodedEvent):
+    """Hands out a new copy each time, so that a subject that holds on to events pays the collector for it."""
+
+    def __init__(self, event: Json) -> None:
+        super().__init__(event)
+        self._delta = self.model.delta
+
+    def json(self) -> object:
+        event = _clone(self.model)
+        event.__dict__["delta"] = _clone(self._delta)
+        return event
+
+
 class _Replay:
     """Stands in for the SSE decoder. It reads the body last, since the body's end can end a span."""
 
-    def __init__(self, reply: Json, shared: list[_DecodedEvent]) -> None:
+    def __init__(self, reply: Json, shared: list[_SharedDelta]) -> None:
         opening, closing = opening_events(reply), closing_events(reply)
         self._events = [*map(_DecodedEvent, opening), *shared, *map(_DecodedEvent, closing)]
 
@@ -82,16 +112,15 @@ class _Replay:
             pass
 
 
-def _replay_text_events(shared: list[_DecodedEvent]) -> None:
+def _replay_text_events() -> None:
     """`messages.stream()` follows each delta with an event of its own, which is built once as well."""
     build_events = _messages.build_events
-    built = {
-        id(each.model): [each.model, TextEvent(type="text", text=each.model.delta.text, snapshot="")]
-        for each in shared
-    }
+    built = {text: TextEvent(type="text", text=text, snapshot="") for text in SHARED_DELTAS}
 
     def events_of(*, event: Any, message_snapshot: Any) -> Any:
-        return built.get(id(event)) or build_events(event=event, message_snapshot=message_snapshot)
+        if event.type == "content_block_delta" and (text_event := built.get(event.delta.text)):
+            return [event, text_event]
+        return build_events(event=event, message_snapshot=message_snapshot)
 
     _messages.build_events = events_of
 
@@ -99,8 +128,8 @@ def _replay_text_events(shared: list[_DecodedEvent]) -> None:
 def install_stubs(clock: Clock, wire: Wire) -> None:
     """Call this ahead of any subject's patches, so that those lie on top."""
     client = _base_client.BaseClient
-    shared = [_DecodedEvent(event) for event in SHARED_EVENTS]
-    _replay_text_events(shared)
+    shared = [_SharedDelta(event) for event in SHARED_EVENTS]
+    _replay_text_events()
     build_model = clock.exclude(client._process_response_data)
 
     def model_of(self: Any, *, data: object, cast_to: Any, response: Any) -> Any:

@@ -11,11 +11,15 @@ from otel_claude_agent.core.version import __version__ as __version__
 if TYPE_CHECKING:
     from otel_claude_agent.genai.listeners import ChatModelListener as ChatModelListener
     from otel_claude_agent.genai.traced_tool import traced_tool as traced_tool
+    from otel_claude_agent.instrumentor import configure as configure
     from otel_claude_agent.instrumentor import instrument as instrument
     from otel_claude_agent.instrumentor import uninstrument as uninstrument
+    from otel_claude_agent.trace_context import TraceContext as TraceContext
 
 _HOMES = {
     "ChatModelListener": "genai.listeners",
+    "TraceContext": "trace_context",
+    "configure": "instrumentor",
     "instrument": "instrumentor",
     "traced_tool": "genai.traced_tool",
     "uninstrument": "instrumentor",

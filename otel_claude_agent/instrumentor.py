@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
+    from otel_claude_agent.export.session import Session
     from otel_claude_agent.genai.listeners import ChatModelListener
 
 _CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -58,8 +60,43 @@ def instrument(
     integrations.install()
 
 
+def configure(
+    *,
+    trace: bool | None = None,
+    trace_format: str | None = None,
+    include_args: bool | None = None,
+    include_results: bool | None = None,
+    capture_content: bool | None = None,
+    otlp: str | None = None,
+    jaeger: bool | None = None,
+    metrics: bool | None = None,
+    save: str | os.PathLike[str] | None = None,
+    prices: str | os.PathLike[str] | None = None,
+) -> None:
+    """Instrument, and set up destinations as the flags of `otel-claude run` do.
+
+    A keyword that is left out is read from its variable, and is otherwise off. A later call adds destinations.
+    """
+    open_session(settings.resolve(locals()))
+
+
+def open_session(chosen: settings.Settings) -> Session:
+    from otel_claude_agent.export import session
+    from otel_claude_agent.export.checks import check_settings
+
+    check_settings(chosen)
+    instrument(capture_content=chosen.capture_content)
+    if session.current is None or session.current.is_closed:
+        session.current = session.Session(chosen, None, lambda: None)
+    session.current.open(chosen)
+    return session.current
+
+
 def uninstrument() -> None:
-    """Undo `instrument` and `configure`. Calls that are under way still end their spans."""
+    """Undo `instrument` and `configure`. What is held is delivered first."""
+    session = sys.modules.get("otel_claude_agent.export.session")
+    if session and session.current:
+        session.current.end()
     integrations.remove()
     runtime.reset()
 

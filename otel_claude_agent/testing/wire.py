@@ -15,7 +15,12 @@ _KNOWN_ONLY_AT_THE_END = ("output_tokens", "output_tokens_details", "server_tool
 def stream_events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
     early_usage = {key: value for key, value in usage.items() if key not in _KNOWN_ONLY_AT_THE_END}
-    opening: Json = {**message, "content": [], "stop_reason": None, "usage": {**early_usage, "output_tokens": 1}}
+    opening: Json = {
+        **message,
+        "content": [],
+        "stop_reason": None,
+        "usage": {**early_usage, "output_tokens": 1},
+    }
     yield {"type": "message_start", "message": opening}
     for index, block in enumerate(message["content"]):
         empty_block, deltas = _split(block)

@@ -1,0 +1,87 @@
+"""Run our closing work however the process ends, and leave the ending itself as it was."""
+
+import atexit
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.patching import Patches
+
+EXIT_SECONDS = 2.5
+"""The longest that delivery may hold up an exit."""
+
+Closer = Callable[[bool], object]
+"""Told whether the end is abrupt, so that no `finally` block or exit handler of the program will run."""
+
+_closers: list[Closer] = []
+
+
+def on_ending(closer: Closer) -> None:
+    """Closers run once in each process, the newest first."""
+    if closer not in _closers:
+        _closers.append(closer)
+    _patches.install()
+
+
+def within(seconds: float, work: Callable[[], object]) -> bool:
+    """Wait for `work` no longer than that, and say whether it finished."""
+    thread = threading.Thread(target=guarded(work), name="otel-claude-closing", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        return False  # Python 3.12 starts no thread once it is exiting.
+    thread.join(seconds)
+    return not thread.is_alive()
+
+
+def _close(abrupt: bool) -> None:
+    while _closers:
+        guarded(_closers.pop())(abrupt)
+
+
+def _on_sigterm(number: int, frame: object) -> None:
+    try:
+        # In another thread, because the interrupted code may hold a lock that closing needs.
+        within(EXIT_SECONDS + 0.4, lambda: _close(True))
+    finally:
+        _set_handler(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+
+def _exit(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A forked worker of `multiprocessing` leaves this way."""
+    try:
+        _close(True)
+    finally:
+        wrapped(*args, **kwargs)
+
+
+def _signal(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Our handler stands in for the default one. Servers put that back, and then signal themselves."""
+    if args == (signal.SIGTERM, signal.SIG_DFL):
+        args = (signal.SIGTERM, _on_sigterm)
+    return _hide_our_handler(wrapped, _, args, kwargs)
+
+
+def _hide_our_handler(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    handler = wrapped(*args, **kwargs)
+    return signal.SIG_DFL if handler is _on_sigterm else handler
+
+
+def _apply(patches: Patches) -> None:
+    atexit.register(_close, False)
+    patches.wrap("os", "_exit", _exit)
+    patches.wrap("signal", "signal", _signal)
+    patches.wrap("signal", "getsignal", _hide_our_handler)
+    # As the first process of a container, a program with no handler is not ended by the signal at all.
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and os.getpid() != 1:
+        with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
+            _set_handler(signal.SIGTERM, _on_sigterm)
+
+
+_set_handler = signal.signal
+_patches = Patches("signal", _apply)

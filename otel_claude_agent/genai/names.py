@@ -97,6 +97,25 @@ CONTENT_TRUNCATED = "claude_agent.content.truncated"
 # Span events
 RETRY_EVENT = "claude_agent.retry"
 RETRY_ATTEMPT = "claude_agent.retry.attempt"
+RETRY_DELAY_MS = "claude_agent.retry.delay_ms"
+PERMISSION_REQUESTED_EVENT = "claude_agent.permission.requested"
+PERMISSION_ANSWERED_EVENT = "claude_agent.permission.answered"
+PERMISSION_WAIT_MS = "claude_agent.permission.answered.wait_ms"
+RATE_LIMIT_EVENT = "claude_agent.rate_limit"
+RATE_LIMIT_STATUS = "claude_agent.rate_limit.status"
+RATE_LIMIT_TYPE = "claude_agent.rate_limit.type"
+RATE_LIMIT_UTILIZATION = "claude_agent.rate_limit.utilization"
+RATE_LIMIT_RESETS_AT = "claude_agent.rate_limit.resets_at"
+COMPACTION_EVENT = "claude_agent.compaction"
+COMPACTION_TRIGGER = "claude_agent.compaction.trigger"
+COMPACTION_TOKENS_BEFORE = "claude_agent.compaction.tokens_before"
+COMPACTION_TOKENS_AFTER = "claude_agent.compaction.tokens_after"
+
+# A tool call that an MCP server serves
+MCP_METHOD = "mcp.method.name"
+MCP_PROTOCOL_VERSION = "mcp.protocol.version"
+JSONRPC_REQUEST_ID = "jsonrpc.request.id"
+RPC_STATUS_CODE = "rpc.status_code"
 
 # Log events
 DETAILS_EVENT = "gen_ai.client.inference.operation.details"

@@ -14,7 +14,10 @@ def _patches(library: str, package: str) -> Patches:
     return Patches(library, lambda patches: importlib.import_module(f"{__name__}.{package}").apply(patches))
 
 
-_ALL = (_patches("anthropic", "anthropic_sdk"),)
+_ALL = (
+    _patches("anthropic", "anthropic_sdk"),
+    _patches("claude_agent_sdk", "agent_sdk"),
+)
 
 
 def install() -> None:

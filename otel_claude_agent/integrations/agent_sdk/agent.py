@@ -1,0 +1,100 @@
+"""The main agent of a turn, or a subagent: its messages, sorted into model calls and tool calls."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from otel_claude_agent.billing.cache.counters import CacheCounters
+from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.genai import names
+from otel_claude_agent.genai.agent_run import AgentRun
+from otel_claude_agent.genai.records import Failure, ToolRequest
+from otel_claude_agent.integrations.agent_sdk import events, failures
+from otel_claude_agent.integrations.agent_sdk.calls import Calls
+from otel_claude_agent.integrations.agent_sdk.shared import Shared
+from otel_claude_agent.integrations.agent_sdk.tools import Tools
+from otel_claude_agent.integrations.agent_sdk.transcripts import Transcript
+
+_MADE_UP_BY_THE_CLI = "<synthetic>"
+_MORE_TO_COME = (None, "tool_use", "max_tokens", "pause_turn")
+
+
+class Agent:
+    def __init__(
+        self, run: AgentRun, shared: Shared, counters: CacheCounters, prompt: Any, system: str | None = None
+    ) -> None:
+        self.run = run
+        self.calls = Calls(run, shared, counters, system)
+        self.tools = Tools(run, shared)
+        self.noticed_failure: Failure | None = None
+        self.last_ns = run.start_ns
+        self.launched: dict[str, str] = {}
+        """The subagents that saved tool results name, each with the id of its tool call."""
+        self._shared = shared
+        run.on_abandon = shared.on_abandon
+        self.calls.new_input = [{"type": "text", "text": prompt}] if text_of(prompt) else [*list_of(prompt)]
+
+    @property
+    def has_answered(self) -> bool:
+        return bool(self.noticed_failure) or self.calls.last_response.stop_reason not in _MORE_TO_COME
+
+    def on_entry(self, entry: Mapping[str, Any], at: int, *, saved: bool = False) -> None:
+        self.last_ns = max(self.last_ns, at)
+        kind, message = entry.get("type"), fields_of(entry.get("message"))
+        if kind == "assistant" and message.get("model") == _MADE_UP_BY_THE_CLI:
+            self._on_notice(entry, at)
+        elif kind == "assistant":
+            self.noticed_failure = None
+            self.calls.on_message(entry, at, saved=saved)
+            for block in map(fields_of, list_of(message.get("content"))):
+                if block.get("type") == "tool_use" and (call_id := text_of(block.get("id"))):
+                    name = text_of(block.get("name")) or "unknown"
+                    self.tools.on_asked(ToolRequest(name, call_id, block.get("input")), at)
+        elif kind == "user":
+            self.calls.finish_final()
+            for block in map(fields_of, list_of(message.get("content"))):
+                self._on_tool_result(block, entry, at)
+        elif entry.get("subtype") == "compact_boundary" and self._is_new(entry.get("uuid")):
+            self.run.add_event(names.COMPACTION_EVENT, events.of_compaction(entry), at)
+            self.calls.counters.reset()
+            self.calls.note_moment(at)
+
+    def read(self, transcript: Transcript, since_ns: int, until_ns: int) -> None:
+        for entry, at in transcript.entries(since_ns, until_ns):
+            self.on_entry(entry, at, saved=True)
+
+    def report_progress(self) -> None:
+        """End and start the spans that are due. A call that is streaming is reported before its tools."""
+        self.calls.finish_final()
+        if self.calls.latest is None:
+            self.tools.open_spans()
+
+    def stop_work(self, failure: Failure | None, at: int, *, cut_short: bool) -> None:
+        self.calls.finish_all(failure, at, cut_short=cut_short)
+        died = failure is not None and failure.type == failures.CLI_EXITED
+        self.tools.finish_all(Failure(failures.CLI_EXITED if died else failures.INTERRUPTED), at)
+
+    def _on_tool_result(self, block: Mapping[str, Any], entry: Mapping[str, Any], at: int) -> None:
+        call_id = text_of(block.get("tool_use_id")) or ""
+        if tool := self.tools.unfinished.get(call_id):
+            self.tools.on_result(tool, block, failures.of_tool(block, entry), at)
+            self.calls.new_input.append(block)
+            self.calls.note_moment(at)
+            if agent_id := text_of(fields_of(entry.get("toolUseResult")).get("agentId")):
+                self.launched[agent_id] = call_id
+
+    def _on_notice(self, entry: Mapping[str, Any], at: int) -> None:
+        if failure := failures.of_notice(entry):
+            self.noticed_failure = failure
+            if self._is_new(fields_of(entry.get("message")).get("id")):
+                self.calls.on_rejection(
+                    failure, text_of(entry.get("request_id") or entry.get("requestId")), at
+                )
+
+    def _is_new(self, identifier: Any) -> bool:
+        if not isinstance(identifier, str):
+            return True
+        is_new = identifier not in self._shared.message_ids
+        self._shared.message_ids.add(identifier)
+        return is_new

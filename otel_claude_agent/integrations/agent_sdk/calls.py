@@ -1,0 +1,210 @@
+"""The model calls of one agent. A call stays open until its final usage is known, from whichever source."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from time import time_ns
+from typing import Any
+
+from otel_claude_agent.billing.cache.counters import CacheCounters
+from otel_claude_agent.billing.cache.verdict import Verdict
+from otel_claude_agent.billing.prices import Tariff
+from otel_claude_agent.billing.usage import Usage, read_usage
+from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.genai import names
+from otel_claude_agent.genai.agent_run import AgentRun
+from otel_claude_agent.genai.chat_attributes import INTERRUPTED
+from otel_claude_agent.genai.model_call import ModelCall
+from otel_claude_agent.genai.records import Failure, ModelRequest, ModelResponse
+from otel_claude_agent.integrations.agent_sdk import events, failures
+from otel_claude_agent.integrations.agent_sdk.clock import LATE_NS
+from otel_claude_agent.integrations.agent_sdk.ledger import same_model
+from otel_claude_agent.integrations.agent_sdk.shared import Shared
+
+_REMEMBERED_MOMENTS = 64
+
+
+class Call:
+    def __init__(self, span: ModelCall, retries: int) -> None:
+        self.span = span
+        self.response = ModelResponse(retries=retries)
+        self.end_ns: int | None = None
+        """When its last block was complete."""
+        self.opening_usage: Mapping[str, Any] = {}
+        self.is_streaming = False
+        self.sent_blocks: list[Any] = []
+        self.saved_blocks: list[Any] = []
+
+    @property
+    def is_final(self) -> bool:
+        return self.response.stop_reason is not None
+
+    def update(self, usage: Any, stop_reason: Any) -> None:
+        """Until there is a stop reason, the output count is a placeholder."""
+        if self.is_final:
+            return
+        self.response.stop_reason = text_of(stop_reason)
+        if known := {key: value for key, value in fields_of(usage).items() if value is not None}:
+            self.response.usage = read_usage({**self.opening_usage, **known})
+            known.pop("output_tokens", None)
+            self.opening_usage = self.opening_usage or known
+            if not self.is_final:
+                self.response.usage.output_tokens = None
+
+
+class Calls:
+    def __init__(self, run: AgentRun, shared: Shared, counters: CacheCounters, system: str | None) -> None:
+        self.model: str | None = None
+        self.counters = counters
+        self.open: dict[str, Call] = {}
+        """Those that have begun to answer, by message id."""
+        self.latest: Call | None = None
+        """The one that the CLI is waiting for or streaming."""
+        self.new_input: list[Any] = []
+        """The blocks that the next call adds to the conversation. The rest of its prompt is not seen."""
+        self.last_response = ModelResponse()
+        self._run = run
+        self._shared = shared
+        self._system = system
+        self._retries = 0
+        self._moments = deque([run.start_ns], _REMEMBERED_MOMENTS)
+
+    def note_moment(self, at: int) -> None:
+        """Something ended, after which a call may have begun unannounced."""
+        self._moments.append(at)
+
+    def on_requesting(self, at: int) -> None:
+        self._drop_broken_stream(at)
+        self.latest = self.latest or self._start(self.model, at)
+
+    def on_retry(self, notice: Any, at: int) -> None:
+        self._drop_broken_stream(at)
+        if self.latest is None and self.model:
+            self.latest = self._start(self.model, self._moment_before(at))
+        if self.latest:
+            self.latest.response.retries += 1
+        else:
+            self._retries += 1
+        span = self.latest.span if self.latest else self._run
+        span.add_event(names.RETRY_EVENT, events.of_retry(notice), at)
+
+    def on_output(self) -> None:
+        if call := self.latest:
+            call.span.chunks += 1
+            call.response.first_chunk_ns = call.response.first_chunk_ns or time_ns()
+
+    def on_stream_event(self, event: Mapping[str, Any], at: int) -> None:
+        kind, call = event.get("type"), self.latest
+        if kind == "message_start":
+            message = fields_of(event.get("message"))
+            if call := self._call_for(message, at):
+                call.is_streaming, self.latest = True, call
+                call.update(message.get("usage"), None)
+        elif call is None or not call.is_streaming:
+            return
+        elif kind == "message_delta":
+            call.update(event.get("usage"), fields_of(event.get("delta")).get("stop_reason"))
+        elif kind == "message_stop" and call.is_final:
+            self._finish(call, None, at)
+
+    def on_message(self, entry: Mapping[str, Any], at: int, *, saved: bool) -> None:
+        """One block of a response, as a frame or saved in a transcript."""
+        message = fields_of(entry.get("message"))
+        if (call := self._call_for(message, at)) is None:
+            return
+        response = call.response
+        if call.end_ns is None and (response.first_chunk_ns or 0) > at:
+            was_read_late = (response.first_chunk_ns or 0) > at + LATE_NS
+            response.first_chunk_ns = None if was_read_late else at
+        call.end_ns = max(call.end_ns or 0, at)
+        self.note_moment(at)
+        (call.saved_blocks if saved else call.sent_blocks).extend(list_of(message.get("content")))
+        response.request_id = response.request_id or text_of(
+            entry.get("request_id") or entry.get("requestId")
+        )
+        if entry.get("aborted") or entry.get("isAbortedMidStream"):
+            call.update(message.get("usage"), None)
+            self._interrupt(call)
+        elif not call.is_streaming or saved:
+            call.update(message.get("usage"), message.get("stop_reason"))
+            call.is_streaming = call.is_streaming and not call.is_final
+
+    def on_rejection(self, failure: Failure, request_id: str | None, at: int) -> None:
+        call = self.latest if self.latest and not self.latest.is_final else None
+        if call is None and failure.status_code:
+            call = self._start(self.model or self._shared.model, self._moment_before(at))
+        if call:
+            call.response.request_id = call.response.request_id or request_id
+            call.end_ns = at
+            self._finish(call, failure, at)
+
+    def finish_final(self) -> None:
+        for call in [call for call in self.open.values() if call.is_final and not call.is_streaming]:
+            self._finish(call, None, None)
+
+    def finish_all(self, failure: Failure | None, at: int, *, cut_short: bool) -> None:
+        """`failure` is the agent's, and falls on a call that was still under way."""
+        under_way = self.latest if self.latest and not self.latest.is_final else None
+        for call in [call for call in self.open.values() if call is not under_way]:
+            self._finish(call, None, at)
+        if under_way:
+            under_way.end_ns = at
+            if cut_short and (failure is None or failure.type == failures.INTERRUPTED):
+                self._interrupt(under_way)
+                failure = None
+            self._finish(under_way, failure, at)
+
+    def _interrupt(self, call: Call) -> None:
+        call.response.stop_reason = call.response.stop_reason or INTERRUPTED
+        self._shared.ledger.doubts_output = True
+
+    def _drop_broken_stream(self, at: int) -> None:
+        if (call := self.latest) and call.is_streaming:
+            self._finish(call, None if call.is_final else Failure(failures.STREAM_FAILED), at)
+            self.note_moment(at)
+
+    def _call_for(self, message: Mapping[str, Any], at: int) -> Call | None:
+        message_id, served = text_of(message.get("id")), text_of(message.get("model"))
+        if message_id is None or message_id in self._shared.message_ids:
+            return self.open.get(message_id or "")
+        self._shared.message_ids.add(message_id)
+        self._drop_broken_stream(at)
+        self.finish_final()
+        if self.model is None and served:
+            asked = self._shared.model
+            self.model = asked if asked and same_model(asked, served) else served
+        call, self.latest = self.latest or self._start(self.model, self._moment_before(at)), None
+        call.response.id, call.response.model = message_id, served
+        self.open[message_id] = call
+        self.last_response = call.response
+        return call
+
+    def _moment_before(self, at: int) -> int:
+        return max((moment for moment in self._moments if moment <= at), default=at)
+
+    def _start(self, model: str | None, at: int) -> Call:
+        # A tuple, as its length is not the number of messages in the request.
+        messages = ({"role": "user", "content": self.new_input},) if self.new_input else ()
+        params = {"messages": messages, "system": self._system} if self._system else {"messages": messages}
+        request = ModelRequest(model, params, self._shared.endpoint, stream=True)
+        call = Call(ModelCall(request, self._run.as_parent(), max(at, self._run.start_ns)), self._retries)
+        call.span.on_abandon = self._shared.on_abandon
+        self.new_input, self._retries = [], 0
+        return call
+
+    def _finish(self, call: Call, failure: Failure | None, at: int | None) -> None:
+        response = call.response
+        self.open.pop(response.id or "", None)
+        if call is self.latest:
+            self.latest = None
+        response.content = max(call.sent_blocks, call.saved_blocks, key=len)
+        model = response.model or self.model or ""
+        # The CLI leaves a failed attempt out of its totals.
+        if response.usage and failure is None:
+            self._shared.ledger.add_traced(model, response.usage)
+
+        def judge(usage: Usage, tariff: Tariff | None) -> Verdict:
+            return self.counters.judge(model, usage, tariff, call.span.start_ns)
+
+        call.span.finish(response, failure, call.end_ns or at, judge)

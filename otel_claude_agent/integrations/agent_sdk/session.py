@@ -1,0 +1,222 @@
+"""One connection to a CLI: which turn is at work, and when a turn is over."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from time import time_ns
+from typing import Any
+
+from otel_claude_agent.billing.cache.counters import CacheCounters
+from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.genai import names
+from otel_claude_agent.genai.origin import traced_origin
+from otel_claude_agent.genai.records import Failure, ToolRequest
+from otel_claude_agent.genai.tool_call import ToolCall
+from otel_claude_agent.integrations.agent_sdk import events, failures, routing
+from otel_claude_agent.integrations.agent_sdk.clock import Clock
+from otel_claude_agent.integrations.agent_sdk.launch import Launch
+from otel_claude_agent.integrations.agent_sdk.ledger import Ledger, as_requested
+from otel_claude_agent.integrations.agent_sdk.shared import Shared
+from otel_claude_agent.integrations.agent_sdk.transcripts import BRIEF_WAIT_NS, FULL_WAIT_NS, Transcripts
+from otel_claude_agent.integrations.agent_sdk.turn import Prompt, Turn
+from otel_claude_agent.integrations.agent_sdk.turns import Turns
+
+_CONTROL_LINE = '{"type": "control_'
+_NO_SESSION_IDS = ("", "default")
+_BLOCK_BOUNDARIES = ("content_block_start", "content_block_stop")
+
+
+class Session:
+    def __init__(self, launch: Launch) -> None:
+        self.transcripts = Transcripts(launch.projects)
+        self._launch = launch
+        self._clock = Clock(shared_with_cli=launch.is_local)
+        self._ledger = Ledger(starts_at_zero=launch.is_fresh)
+        self._counters = CacheCounters()
+        self._turns = Turns(self._new_turn)
+        self._session_id: str | None = None
+        self._model: str | None = None
+        self._result: Mapping[str, Any] | None = None
+        """The one that is held back until its turn is accounted for."""
+        self._held_since_ns: int | None = None
+
+    @property
+    def has_subagents(self) -> bool:
+        return any(turn.subagents.running for turn in self._turns.open)
+
+    @guarded
+    def on_written(self, line: str) -> Prompt | None:
+        if line.startswith(_CONTROL_LINE):
+            return None
+        frame = fields_of(json.loads(line))
+        if frame.get("type") != "user" or frame.get("shouldQuery") is False:
+            return None
+        own_id = None if frame.get("session_id") in _NO_SESSION_IDS else text_of(frame.get("session_id"))
+        content = fields_of(frame.get("message")).get("content")
+        prompt = Prompt(traced_origin(), self._clock.now(), content, own_id)
+        self._turns.ask(prompt)
+        return prompt
+
+    @guarded
+    def on_unsent(self, prompt: Prompt, error: BaseException) -> None:
+        if turn := self._turns.withdraw(prompt):
+            turn.cut_short(Failure.of(error), time_ns())
+            turn.finish(time_ns(), reconcile=False)
+
+    @guarded
+    def on_frame(self, frame: Any) -> None:
+        frame = fields_of(frame)
+        kind, parent = frame.get("type"), text_of(frame.get("parent_tool_use_id"))
+        if kind == "stream_event":
+            # There is one of these for every few tokens.
+            event_type = fields_of(frame.get("event")).get("type")
+            if parent or event_type in _BLOCK_BOUNDARIES:
+                return
+            if event_type == "content_block_delta":
+                if self._turns.at_work:
+                    self._turns.at_work.main.calls.on_output()
+                return
+        at = self._clock.time_of(frame)
+        if parent:
+            routing.on_subagent_frame(self._turns.open, parent, frame, at)
+        elif kind == "system":
+            self._on_system_frame(frame, at)
+        elif kind == "result":
+            self._on_result(frame, at)
+        elif kind == "conversation_reset":
+            self._ledger.restart()
+        elif kind == "error":
+            self.close(failures.of_reader(frame))
+        else:
+            self._on_main_frame(frame, at)
+        if kind != "assistant" or parent:
+            for turn in self._turns.open:
+                turn.catch_up(at)
+
+    @guarded
+    def awaits_transcript(self) -> bool:
+        """Whether to hold the last frame back a little, so that the spans before it can end first."""
+        if self._held_since_ns is None:
+            return False
+        now = time_ns()
+        for turn in self._turns.open:
+            turn.catch_up(now if self._result else self._held_since_ns + BRIEF_WAIT_NS)
+        if self.transcripts.expected and self._lacks_usage(now, self._held_since_ns):
+            return True
+        result, self._result, self._held_since_ns = self._result, None, None
+        if result is not None:
+            self._conclude(result, now)
+        return False
+
+    @guarded
+    def running_tool(
+        self, asked: ToolRequest, agent_id: str | None, *, guess: bool = False
+    ) -> ToolCall | None:
+        return routing.running_tool(self._turns.open, asked, agent_id, guess)
+
+    @guarded
+    def close(self, failure: Failure | None) -> None:
+        now = time_ns()
+        if self._result is not None:
+            self._conclude(self._result, now)
+        self._result = self._held_since_ns = None
+        last = self._turns.at_work or next(reversed(self._turns.open), None)
+        if last:
+            last.read_main_transcript(now)
+        turns = self._turns.take_all()
+        for turn in turns:
+            turn.cut_short(failure, now)
+        for turn in turns:
+            turn.finish(now, reconcile=turn is turns[-1])
+
+    def _new_turn(self, prompt: Prompt) -> Turn | None:
+        if prompt.origin is None:
+            return None
+        shared = Shared(self._launch.endpoint, self._ledger, self.close)
+        turn = Turn(
+            prompt, prompt.origin, shared, self.transcripts, self._counters, self._launch.system_prompt
+        )
+        turn.identify(self._session_id, self._model)
+        return turn
+
+    def _on_system_frame(self, frame: Mapping[str, Any], at: int) -> None:
+        subtype, status = text_of(frame.get("subtype")) or "", frame.get("status")
+        if subtype == "init":
+            self._on_init(frame)
+        elif subtype.startswith("task_") and self._turns.open:
+            routing.on_task_frame(self._turns.open, frame, at)
+            self._held_since_ns = time_ns() if subtype == "task_notification" else None
+        elif subtype == "api_retry" and (turn := self._working_turn(at)):
+            turn.main.calls.on_retry(frame, at)
+        elif status == "requesting" and (turn := self._working_turn(at)):
+            turn.main.calls.on_requesting(at)
+        elif status == "compacting" and (turn := self._working_turn(at)):
+            turn.compaction = turn.compaction or (at, at)
+        elif subtype == "compact_boundary" and (turn := self._working_turn(at)):
+            turn.compaction = (turn.compaction[0] if turn.compaction else at, at)
+            turn.main.on_entry(frame, at)
+
+    def _on_init(self, frame: Mapping[str, Any]) -> None:
+        session_id = text_of(frame.get("session_id"))
+        if session_id != self._session_id:
+            self._counters.reset()
+        self._session_id, self._model = session_id, as_requested(text_of(frame.get("model")) or "") or None
+        self.transcripts.begin_turn(session_id)
+        self._turns.begin_queued()
+        if self._turns.at_work:
+            self._turns.at_work.identify(session_id, self._model)
+
+    def _on_main_frame(self, frame: Mapping[str, Any], at: int) -> None:
+        kind = frame.get("type")
+        if kind == "stream_event" and (turn := self._turns.at_work):
+            turn.main.calls.on_stream_event(fields_of(frame.get("event")), at)
+        elif kind == "assistant" and (turn := self._working_turn(at)):
+            turn.main.on_entry(frame, at)
+        elif kind == "user" and (turn := self._turns.at_work):
+            had_tools = bool(turn.main.tools.unfinished)
+            turn.main.on_entry(frame, at)
+            if had_tools and not turn.main.tools.unfinished:
+                self._turns.absorb_queued(at)
+        elif kind == "rate_limit_event" and self._turns.open:
+            attributes = events.of_rate_limit(frame)
+            if attributes.get(names.RATE_LIMIT_STATUS) != "allowed":
+                self._turns.open[-1].run.add_event(names.RATE_LIMIT_EVENT, attributes, at)
+
+    def _working_turn(self, at: int) -> Turn | None:
+        self._turns.begin_unasked(at)
+        return self._turns.at_work
+
+    def _on_result(self, result: Mapping[str, Any], at: int) -> None:
+        bill, turn = self._ledger.read_result(result), self._turns.at_work
+        if turn:
+            turn.on_result(result, at)
+            if bill is None and turn.gaps():
+                self._ledger.add_billed_to_main_agent(self._model or "", result)
+        if bill and self._turns.open:
+            self._ledger.add_billed(bill)
+        self._result, self._held_since_ns = result, time_ns()
+
+    def _lacks_usage(self, now: int, held_since_ns: int) -> bool:
+        patience = FULL_WAIT_NS if self._result else BRIEF_WAIT_NS
+        ended = (each for turn in self._turns.open for each in turn.subagents.open if each.end_ns)
+        if any(now < (each.end_ns or 0) + patience and not each.is_accounted_for for each in ended):
+            return True
+        if self._result is None or (turn := self._turns.at_work) is None:
+            return False
+        if not self.has_subagents:
+            turn.fill_only_gap(text_of(self._result.get("stop_reason")))
+        lacking = any(not (call.is_final or call.is_streaming) for call in turn.main.calls.open.values())
+        return lacking and now < held_since_ns + patience
+
+    def _conclude(self, result: Mapping[str, Any], now: int) -> None:
+        if turn := self._turns.at_work:
+            if not self.has_subagents:
+                turn.fill_only_gap(text_of(result.get("stop_reason")))
+            turn.rest()
+        was_unasked = fields_of(result.get("origin")).get("kind") not in (None, "human")
+        over = self._turns.take_finished(was_unasked=was_unasked)
+        for turn in over:
+            # While a subagent runs, the totals can hold calls that its transcript does not have yet.
+            turn.finish(now, reconcile=turn is over[-1] and not self.has_subagents)

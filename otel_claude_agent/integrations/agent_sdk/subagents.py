@@ -1,0 +1,159 @@
+"""The subagents of one turn, at any depth.
+
+Their frames have no final usage, a foreground one sends none for its last call, and a nested one sends none
+at all. What is missing comes from their transcripts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_claude_agent.billing.cache.counters import CacheCounters
+from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.genai.agent_run import AgentRun
+from otel_claude_agent.genai.records import Failure
+from otel_claude_agent.integrations.agent_sdk import failures
+from otel_claude_agent.integrations.agent_sdk.agent import Agent
+from otel_claude_agent.integrations.agent_sdk.clock import MILLISECOND
+from otel_claude_agent.integrations.agent_sdk.shared import Shared
+from otel_claude_agent.integrations.agent_sdk.tools import Tool
+from otel_claude_agent.integrations.agent_sdk.transcripts import Transcript, Transcripts
+
+
+@dataclass(slots=True, eq=False)
+class Subagent:
+    task_id: str | None
+    call_id: str | None
+    start_ns: int
+    name: str | None = None
+    prompt: str | None = None
+    agent: Agent | None = None
+    """None until the tool call that started it is known."""
+    tool: Tool | None = None
+    transcript: Transcript | None = None
+    is_task: bool = False
+    """Whether the CLI announced it, and so will announce its end."""
+    sends_frames: bool = False
+    tool_names: set[str | None] = field(default_factory=set)
+    end_ns: int | None = None
+    failure: Failure | None = None
+
+    @property
+    def is_accounted_for(self) -> bool:
+        return self.agent is not None and self.agent.has_answered and not self.agent.calls.open
+
+
+class Subagents:
+    def __init__(self, main: Agent, shared: Shared, transcripts: Transcripts) -> None:
+        self.open: list[Subagent] = []
+        self.last_ns = 0
+        """When the last of them ended."""
+        self._main = main
+        self._shared = shared
+        self._transcripts = transcripts
+        self._known: set[str | None] = set()
+
+    @property
+    def running(self) -> bool:
+        return any(subagent.end_ns is None for subagent in self.open)
+
+    def find(self, task_id: str | None, call_id: str | None = None) -> Subagent | None:
+        for subagent in reversed(self.open):
+            if (task_id and subagent.task_id == task_id) or (call_id and subagent.call_id == call_id):
+                return subagent
+        return None
+
+    def start(self, task_id: str | None, call_id: str | None, frame: Mapping[str, Any], at: int) -> Subagent:
+        subagent = self.find(None, call_id)
+        if subagent is None:
+            name, prompt = text_of(frame.get("subagent_type")), text_of(frame.get("prompt"))
+            self.open.append(subagent := Subagent(task_id, call_id, at, name, prompt))
+            self._known.add(call_id)
+        subagent.task_id = subagent.task_id or task_id
+        subagent.is_task = subagent.is_task or frame.get("subtype") == "task_started"
+        self._adopt(subagent, anywhere=call_id is None)
+        return subagent
+
+    def start_unannounced(self, call_id: str, frame: Mapping[str, Any]) -> Subagent | None:
+        """For work that a tool hands to an agent without a task, as a forked skill does."""
+        if call_id in self._known or (tool := self._shared.tools.get(call_id)) is None:
+            return None
+        return self.start(text_of(frame.get("agent_id")), call_id, frame, tool.start_ns or tool.asked_ns)
+
+    def end(self, subagent: Subagent, failure: Failure | None, at: int) -> None:
+        if subagent.end_ns is None:
+            subagent.end_ns, subagent.failure = at, failure
+            self._shared.ledger.doubts_output |= bool(failure and failure.type == failures.INTERRUPTED)
+
+    def catch_up(self, until_ns: int) -> None:
+        self._discover(self._main)
+        # The list grows meanwhile, and a parent comes before its children.
+        for subagent in self.open:
+            self._adopt(subagent)
+            if (agent := subagent.agent) is None:
+                continue
+            if subagent.transcript is None and subagent.task_id:
+                subagent.transcript = self._transcripts.of_subagent(subagent.task_id)
+            if subagent.transcript:
+                # A subagent that is resumed or forked has earlier calls in its file.
+                agent.read(subagent.transcript, agent.run.start_ns - MILLISECOND, until_ns)
+            agent.report_progress()
+            self._discover(agent)
+            self._end_with_its_tool(subagent)
+        for subagent in self.open[::-1]:
+            if subagent.end_ns and subagent.is_accounted_for and not self._children_of(subagent):
+                self._finish(subagent, subagent.end_ns)
+
+    def finish_all(self, failure: Failure | None, at: int) -> None:
+        for subagent in self.open:
+            self._adopt(subagent, anywhere=True)
+        self.catch_up(at)
+        for subagent in self.open[::-1]:
+            if subagent.agent and subagent.agent.has_answered:
+                self.end(subagent, None, subagent.agent.last_ns)
+            self.end(subagent, failure or Failure(failures.INTERRUPTED), at)
+            self._finish(subagent, subagent.end_ns or at)
+
+    def possible_callers(self, tool_name: str) -> list[Subagent]:
+        """Those that may be running a tool that no frame has announced."""
+        unseen = [each for each in self.open if each.end_ns is None and not each.sends_frames]
+        return [each for each in unseen if tool_name in each.tool_names] or unseen
+
+    def _adopt(self, subagent: Subagent, *, anywhere: bool = False) -> None:
+        tool = self._shared.tools.get(subagent.call_id or "")
+        if subagent.agent or not (tool or anywhere):
+            return
+        parent = tool.queue.span_of(tool, subagent.start_ns) if tool else self._main.run
+        arguments = fields_of(tool.request.arguments if tool else None)
+        name = subagent.name or text_of(arguments.get("subagent_type"))
+        prompt = subagent.prompt or text_of(arguments.get("prompt"))
+        start_ns = max(subagent.start_ns, parent.start_ns)
+        run = AgentRun(parent.as_parent(), name=name, prompt=prompt, start_ns=start_ns)
+        subagent.tool, subagent.agent = tool, Agent(run, self._shared, CacheCounters(), prompt)
+
+    def _discover(self, agent: Agent) -> None:
+        """Those that started when no frame was read any more."""
+        while agent.launched:
+            task_id, call_id = agent.launched.popitem()
+            self.start_unannounced(call_id, {"agent_id": task_id})
+
+    def _end_with_its_tool(self, subagent: Subagent) -> None:
+        tool = subagent.tool
+        if tool and tool.end_ns and (tool.failure or not subagent.is_task):
+            self.end(subagent, tool.failure, tool.end_ns)
+
+    def _children_of(self, parent: Subagent) -> list[Subagent]:
+        run = parent.agent.run if parent.agent else None
+        return [each for each in self.open if each.agent and each.agent.run.agent is run]
+
+    def _finish(self, subagent: Subagent, at: int) -> None:
+        self.open.remove(subagent)
+        self.last_ns = max(self.last_ns, at)
+        if agent := subagent.agent:
+            failure = agent.noticed_failure or subagent.failure
+            agent.stop_work(failure, at, cut_short=failure is not None)
+            agent.run.finish(
+                failure, max(at, agent.last_ns), None if failure else agent.calls.last_response.content
+            )

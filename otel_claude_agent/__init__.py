@@ -9,6 +9,24 @@ from typing import TYPE_CHECKING, Any
 from otel_claude_agent.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from otel_claude_agent.adapters.agent_model import ClaudeAgentChatModel as ClaudeAgentChatModel
+    from otel_claude_agent.adapters.anthropic_model import AnthropicChatModel as AnthropicChatModel
+    from otel_claude_agent.adapters.chat_model import Capability as Capability
+    from otel_claude_agent.adapters.chat_model import ChatModel as ChatModel
+    from otel_claude_agent.adapters.errors import AgentProcessError as AgentProcessError
+    from otel_claude_agent.adapters.errors import AuthenticationError as AuthenticationError
+    from otel_claude_agent.adapters.errors import ChatModelError as ChatModelError
+    from otel_claude_agent.adapters.errors import ChatTimeoutError as ChatTimeoutError
+    from otel_claude_agent.adapters.errors import McpServerError as McpServerError
+    from otel_claude_agent.adapters.errors import RateLimitError as RateLimitError
+    from otel_claude_agent.adapters.errors import RequestRejectedError as RequestRejectedError
+    from otel_claude_agent.adapters.errors import SessionStateError as SessionStateError
+    from otel_claude_agent.adapters.errors import TurnLimitError as TurnLimitError
+    from otel_claude_agent.adapters.errors import UnsupportedFeatureError as UnsupportedFeatureError
+    from otel_claude_agent.adapters.reply import ChatReply as ChatReply
+    from otel_claude_agent.adapters.session import AgentSession as AgentSession
+    from otel_claude_agent.adapters.session import AgentSessionChatModel as AgentSessionChatModel
+    from otel_claude_agent.adapters.session import SessionState as SessionState
     from otel_claude_agent.genai.listeners import ChatModelListener as ChatModelListener
     from otel_claude_agent.genai.traced_tool import traced_tool as traced_tool
     from otel_claude_agent.instrumentor import configure as configure
@@ -17,8 +35,26 @@ if TYPE_CHECKING:
     from otel_claude_agent.trace_context import TraceContext as TraceContext
 
 _HOMES = {
+    "AgentProcessError": "adapters.errors",
+    "AgentSession": "adapters.session",
+    "AgentSessionChatModel": "adapters.session",
+    "AnthropicChatModel": "adapters.anthropic_model",
+    "AuthenticationError": "adapters.errors",
+    "Capability": "adapters.chat_model",
+    "ChatModel": "adapters.chat_model",
+    "ChatModelError": "adapters.errors",
     "ChatModelListener": "genai.listeners",
+    "ChatReply": "adapters.reply",
+    "ChatTimeoutError": "adapters.errors",
+    "ClaudeAgentChatModel": "adapters.agent_model",
+    "McpServerError": "adapters.errors",
+    "RateLimitError": "adapters.errors",
+    "RequestRejectedError": "adapters.errors",
+    "SessionState": "adapters.session",
+    "SessionStateError": "adapters.errors",
     "TraceContext": "trace_context",
+    "TurnLimitError": "adapters.errors",
+    "UnsupportedFeatureError": "adapters.errors",
     "configure": "instrumentor",
     "instrument": "instrumentor",
     "traced_tool": "genai.traced_tool",

@@ -8,7 +8,7 @@ import click
 from otel_claude_agent.core.errors import InputError, MissingExtraError
 from otel_claude_agent.core.version import __version__
 
-COMMANDS = ("run", "demo", "show", "report", "compare")
+COMMANDS = ("run", "ask", "demo", "show", "report", "compare")
 """Each is a function of that name in the module of that name."""
 
 

@@ -1,0 +1,151 @@
+"""One Claude CLI process: start it, ask it, take a question back, and end it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections import deque
+from collections.abc import AsyncIterator, Iterator
+from typing import Any, Self
+
+from otel_claude_agent import integrations
+from otel_claude_agent.adapters.agent_setup import AgentSetup
+from otel_claude_agent.adapters.agent_turn import AgentTurn
+from otel_claude_agent.adapters.call import Call
+from otel_claude_agent.adapters.errors import AgentProcessError, UnsupportedFeatureError
+from otel_claude_agent.adapters.lazy_sdk import sdk
+from otel_claude_agent.adapters.messages import Json
+from otel_claude_agent.adapters.reply import ChatReply
+from otel_claude_agent.genai.origin import here
+
+_INTERRUPT_SECONDS = 3
+_INTERRUPT_AGAIN_SECONDS = 0.05
+_HEALTH_CHECK_SECONDS = 2
+_QUOTED_CHARACTERS = 300
+
+
+def check_sendable(messages: list[Json]) -> None:
+    if messages[-1]["role"] != "user" or any(message["role"] == "system" for message in messages):
+        raise UnsupportedFeatureError(
+            "an agent takes user and assistant messages that end with the user's: see AnthropicChatModel"
+        )
+    if any(block.get("cache_control") for message in messages for block in message["content"]):
+        raise UnsupportedFeatureError("an agent places its own cache_control: see AnthropicChatModel")
+
+
+class AgentConnection:
+    def __init__(self, client: sdk.ClaudeSDKClient) -> None:
+        self._client = client
+        self._call: Call | None = None
+        self._reading: asyncio.Task[sdk.ResultMessage] | None = None
+        self._last_words: deque[str] = deque(maxlen=1)
+
+    @classmethod
+    async def open(cls, setup: AgentSetup) -> Self:
+        tools = await setup.toolbox.open()
+        connection = cls(sdk.ClaudeSDKClient())
+        # The CLI reads the file as it starts, so the prompt is on disk for no longer than that.
+        with tempfile.TemporaryDirectory(prefix="otel-claude-") as folder:
+            path = os.path.join(folder, "system.txt")
+            with open(path, "w", encoding="utf-8", errors="replace", newline="") as file:
+                file.write(setup.system_prompt())
+            options = setup.options(path, tools, lambda: connection._call)
+            stderr = options.stderr or connection._last_words.append
+            connection._client.options = dataclasses.replace(options, stderr=stderr)
+            return await connection.connect()
+
+    async def connect(self) -> Self:
+        integrations.install()
+        origin = here()
+        # Inside a scope, the integration prepares the process for being traced.
+        with (
+            self._typed_errors("did not start"),
+            (origin if origin.scope else origin.with_listeners(())).entered(),
+        ):
+            await self._client.connect()
+        return self
+
+    async def is_alive(self) -> bool:
+        try:
+            async with asyncio.timeout(_HEALTH_CHECK_SECONDS):
+                await self._client.get_mcp_status()
+        except Exception:
+            return False
+        return True
+
+    async def ask(self, messages: list[Json], call: Call) -> ChatReply:
+        """The earlier messages become turns of the session. Once cancelled, it has stopped the agent."""
+        while not await self._withdraw():
+            pass
+        *history, question = messages
+        for message in history:
+            if message["role"] == "user":
+                # The CLI would put the next assistant message first, were its receipt not waited for.
+                await self._exchange(message, AgentTurn(call), shouldQuery=False)
+            else:
+                with self._typed_errors("stopped"):
+                    await self._write({"type": "assistant", "message": message})
+        turn = AgentTurn(call)
+        self._call = call
+        return turn.reply(await self._exchange(question, turn))
+
+    async def close(self) -> None:
+        try:
+            await self._client.disconnect()
+        finally:
+            if self._reading:
+                self._reading.cancel()
+
+    async def _exchange(self, message: Json, turn: AgentTurn, **flags: Any) -> sdk.ResultMessage:
+        # `client_composed` keeps `@file` and `/command` as text, on a client of the caller's too.
+        frame = {"type": "user", "message": message, "uuid": turn.prompt_id, "client_composed": True, **flags}
+        reading = self._reading = asyncio.create_task(self._read_turn(frame, turn))
+        reading.add_done_callback(lambda task: task.cancelled() or task.exception())
+        try:
+            await asyncio.wait([reading])
+        except asyncio.CancelledError:
+            self._call = None
+            await self._withdraw()
+            raise
+        self._call = self._reading = None
+        return reading.result()
+
+    async def _read_turn(self, frame: Json, turn: AgentTurn) -> sdk.ResultMessage:
+        with self._typed_errors("stopped"):
+            await self._write(frame)
+            received: Any = self._client.receive_messages()
+            async with contextlib.aclosing(received):
+                async for message in received:
+                    if turn.read(message) and isinstance(message, sdk.ResultMessage):
+                        return message
+            raise sdk.CLIConnectionError("its output ended before the answer")
+
+    async def _write(self, frame: Json) -> None:
+        async def frames() -> AsyncIterator[Json]:
+            yield {**frame, "parent_tool_use_id": None}
+
+        await self._client.query(frames())
+
+    async def _withdraw(self) -> bool:
+        """Stop the turn under way, if any, and read it to its end, so that no message is left over."""
+        reading = self._reading
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_INTERRUPT_SECONDS):
+                while reading and not reading.done():
+                    with contextlib.suppress(Exception):
+                        await self._client.interrupt()
+                    # An interrupt is lost if it arrives before the turn has begun.
+                    await asyncio.wait([reading], timeout=_INTERRUPT_AGAIN_SECONDS)
+        return reading is None or reading.done()
+
+    @contextlib.contextmanager
+    def _typed_errors(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = str(error).partition("\n")[0] or type(error).__name__
+            quote = "".join(f" (its last line: {line[:_QUOTED_CHARACTERS]})" for line in self._last_words)
+            raise AgentProcessError(f"the Claude CLI {what}: {cause}{quote}") from error

@@ -1,0 +1,143 @@
+"""One call of a chat model, from its start to its reply, whichever adapter and whichever form."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import queue
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+from otel_claude_agent import integrations
+from otel_claude_agent.adapters import background
+from otel_claude_agent.adapters.errors import ChatModelError, ChatTimeoutError
+from otel_claude_agent.adapters.relay import Relay
+from otel_claude_agent.adapters.reply import Charge, ChatReply, total
+from otel_claude_agent.genai.listeners import ChatModelListener
+from otel_claude_agent.genai.origin import here
+from otel_claude_agent.genai.records import Failure
+
+T = TypeVar("T")
+
+Work = Callable[["Call"], Awaitable[ChatReply]]
+Delivery = str | Callable[[], None] | None
+"""A piece of text, a function for the caller's thread to run, or the end."""
+
+
+class Call:
+    """Made in the caller's thread. The work runs in the background and reaches the caller through `inbox`."""
+
+    def __init__(self, listeners: Iterable[ChatModelListener], timeout: float | None, blocking: bool) -> None:
+        integrations.install()
+        self.timeout = timeout
+        self.caller_loop = None if blocking else background.running_loop()
+        self.inbox: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
+        self.on_delivery: Callable[[], None] | None = None
+        self.on_text: Callable[[str], None] | None = None
+        self.on_first_text: Callable[[], None] | None = None
+        self.on_release: Callable[[], None] | None = None
+        self.outcome: Future[ChatReply] = Future()
+        self.blocking = blocking
+        self._context = contextvars.copy_context()
+        self._relay = Relay(listeners)
+        self._origin = here().with_listeners([self._relay])
+        self._job: background.Job[None] | None = None
+        self._stopped_by: BaseException | None = None
+        self._has_text = self._new_paragraph = False
+
+    def start(self, work: Work) -> None:
+        self._job = background.Job(lambda: self._run(work))
+        self._job.done.add_done_callback(self._end_if_never_begun)
+
+    def stop(self, error: BaseException | None = None) -> None:
+        """End the call with this error, or as cancelled. Never blocks, and works from any thread."""
+        if self._job and not self.outcome.done():
+            self._stopped_by = self._stopped_by or error or asyncio.CancelledError()
+            self._job.cancel()
+
+    def release(self) -> None:
+        """The caller has the outcome, or wants no more of it."""
+        self.stop()
+        on_release, self.on_release = self.on_release, None
+        if on_release:
+            on_release()
+
+    def emit(self, text: str) -> None:
+        if not text:
+            return
+        (self.on_text or self._deliver)("\n\n" + text if self._new_paragraph else text)
+        if not self._has_text and self.on_first_text:
+            self.on_first_text()
+        self._has_text, self._new_paragraph = True, False
+
+    def end_paragraph(self) -> None:
+        """Keep what the model said before a tool call apart from what it says after."""
+        self._new_paragraph = self._has_text
+
+    def bill(self, reported: Callable[[], Sequence[Charge]]) -> Charge:
+        """What the spans say. Where there are none, as under suppression, what the SDK `reported`."""
+        return total(self._relay.charges or reported())
+
+    def failure_of(self, error: BaseException) -> Failure:
+        error = self._cause_of(error)
+        if isinstance(error, ChatModelError):
+            return Failure(error.type, str(error), error.status_code, error)
+        return Failure.of(error)
+
+    async def run_function(self, function: Callable[[], T]) -> T:
+        """A sync function of the caller's runs in the caller's thread, unless that thread serves a loop."""
+        origin = here().with_listeners(())
+
+        def traced() -> T:
+            with origin.entered():
+                return function()
+
+        hand_over = self._deliver if self.blocking else background.on_new_thread
+        return await background.run_blocking(traced, self._context.copy(), hand_over)
+
+    async def run_coroutine(self, function: Callable[[], Awaitable[T]]) -> T:
+        """An async function of the caller's runs on the caller's loop, to which its resources may be tied."""
+        origin = here().with_listeners(())
+
+        async def traced() -> T:
+            with origin.entered():
+                return await function()
+
+        loop = self.caller_loop or background.background_loop("tools")
+        return await background.Job(traced, loop, self._context.copy()).outcome()
+
+    async def _run(self, work: Work) -> None:
+        timer = None
+        if self.timeout is not None:
+            late = ChatTimeoutError(f"no complete answer within {self.timeout:g} seconds")
+            timer = asyncio.get_running_loop().call_later(self.timeout, self.stop, late)
+        with self._origin.entered():
+            try:
+                outcome: ChatReply | BaseException = await work(self)
+            except BaseException as error:
+                outcome = error
+            if timer:
+                timer.cancel()
+            self._end(outcome)
+
+    def _end_if_never_begun(self, job: Future[None]) -> None:
+        if not self.outcome.done():
+            self._end(job.exception() or asyncio.CancelledError())
+
+    def _end(self, outcome: ChatReply | BaseException) -> None:
+        if isinstance(outcome, ChatReply):
+            self._relay.end(None)
+            self.outcome.set_result(outcome)
+        else:
+            self._relay.end(self.failure_of(outcome))
+            self.outcome.set_exception(self._cause_of(outcome))
+        self._deliver(None)
+
+    def _cause_of(self, error: BaseException) -> BaseException:
+        return self._stopped_by or error
+
+    def _deliver(self, delivery: Delivery) -> None:
+        self.inbox.put(delivery)
+        if on_delivery := self.on_delivery:
+            on_delivery()

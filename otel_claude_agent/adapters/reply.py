@@ -1,0 +1,82 @@
+"""What a call returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from otel_claude_agent.billing.prices import tariff_for
+from otel_claude_agent.billing.usage import Usage, read_usage
+from otel_claude_agent.genai import names
+
+if TYPE_CHECKING:
+    from anthropic.types import MessageParam
+
+_COUNTS = (
+    "fresh_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_1h_tokens",
+    "thinking_tokens",
+    "web_searches",
+    "web_fetches",
+)
+
+
+class Charge(NamedTuple):
+    usage: Usage
+    cost_usd: float | None
+
+
+def charge_for(reported_usage: Any, model: str | None, provider: str = names.ANTHROPIC) -> Charge:
+    usage, tariff = read_usage(reported_usage), tariff_for(model or "", provider)
+    return Charge(usage, tariff.cost(usage) if tariff else None)
+
+
+def total(charges: Sequence[Charge]) -> Charge:
+    """The cost is None if that of any part is."""
+    if len(charges) == 1:
+        return charges[0]
+    usage = Usage()
+    for count in _COUNTS:
+        setattr(usage, count, sum(getattr(charge.usage, count) or 0 for charge in charges))
+    costs = [charge.cost_usd for charge in charges if charge.cost_usd is not None]
+    return Charge(usage, sum(costs) if len(costs) == len(charges) else None)
+
+
+@dataclass
+class ChatReply:
+    messages: list[MessageParam]
+    """What the call added to the conversation, tool calls and results included. Append it to your history."""
+    model: str | None
+    stop_reason: str | None
+    usage: Usage
+    """Of all the model calls that it took, like `cost_usd`."""
+    cost_usd: float | None
+    """None when a model has no known price."""
+    parse: Callable[[str], Any] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def content(self) -> list[Any]:
+        """The blocks of the answer: whatever the model said after the last tool result."""
+        last = self.messages[-1] if self.messages else None
+        return list(last["content"]) if last and last["role"] == "assistant" else []
+
+    @property
+    def text(self) -> str:
+        return "".join(block["text"] for block in self.content if block["type"] == "text")
+
+    @property
+    def parsed(self) -> Any:
+        """The answer as `response_format` describes it, if there was one. A cut answer raises ValueError."""
+        return self.parse(self.text) if self.parse else None
+
+
+def add_blocks(messages: list[Any], role: str, blocks: Sequence[Any]) -> None:
+    """Continue the last message if it has this role."""
+    if messages and messages[-1]["role"] == role:
+        messages[-1]["content"] += blocks
+    elif blocks:
+        messages.append({"role": role, "content": list(blocks)})

@@ -42,6 +42,7 @@ def load(
         use_price_file(os.path.expanduser(prices))
     # Nearly all that is made lives until the exit, so collections would only walk it again and again.
     gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
     warnings: list[str] = []
     left_out = CONTENT if left_out is None else left_out
     with _progress(files) as advance:
@@ -53,7 +54,7 @@ def load(
         run = Run(steps, reprice=bool(prices), **options)
     if run.not_repriced:
         warnings.append(
-            f"{counted(run.not_repriced, 'call')} could not be priced again: the saved cost stands"
+            f"{counted(len(run.not_repriced), 'call')} could not be priced again: the saved cost stands"
         )
     for warning in warnings:
         warn(warning)
@@ -70,12 +71,11 @@ def print_lines(lines: Iterable[str]) -> None:
     sys.stdout.flush()
 
 
-def print_json(document: Any) -> None:
-    """Indented for a terminal, and one line otherwise."""
-    import json
+def print_json(document: dict[str, Any]) -> None:
+    from otel_claude_agent.views.json_text import json_pieces
 
-    indent = 2 if sys.stdout.isatty() else None
-    print_lines([json.dumps(document, indent=indent, default=lambda row: row.as_json())])
+    sys.stdout.writelines(json_pieces(document))
+    print_lines([""])
 
 
 def print_rich(parts: Iterable[Any]) -> None:

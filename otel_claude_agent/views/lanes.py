@@ -22,10 +22,13 @@ class _Lane:
 
 
 class Lanes:
+    """Threads share it with no lock, which a fork could leave held. A race costs no more than a tag."""
+
     def __init__(self) -> None:
         self._by_span: OrderedDict[str, _Lane] = OrderedDict()
         self._busy: set[_Lane] = set()
         self._latest: _Lane | None = None
+        self._began_alone: _Lane | None = None
 
     def tag(self, event: Event) -> str | None:
         """A short mark for the event's lane, once that lane has met another."""
@@ -41,12 +44,15 @@ class Lanes:
             lane, origin = _Lane(span_id), span_id
         elif self._latest and self._latest is not lane:
             lane.is_tagged = self._latest.is_tagged = True
-        self._remember(lane, origin, span_id)
+        self._remember(lane, span_id, *(() if origin in self._by_span else (origin,)))
         self._latest = lane
         if len(self._busy) > (lane in self._busy):
-            # With two or more busy, all are tagged already.
-            lane.is_tagged = next(iter(self._busy)).is_tagged = True
+            lane.is_tagged = True
+            if (alone := self._began_alone) and alone.running:
+                alone.is_tagged = True
         if kind in _STARTS:
+            if not lane.is_tagged:
+                self._began_alone = lane
             lane.running[span_id] = role
             self._busy.add(lane)
         elif kind in _ENDS:
@@ -56,8 +62,7 @@ class Lanes:
 
     def _remember(self, lane: _Lane, *span_ids: str) -> None:
         for span_id in span_ids:
-            self._by_span.setdefault(span_id, lane)
-            self._by_span.move_to_end(span_id)
+            self._by_span[span_id] = lane
         while len(self._by_span) > _REMEMBERED_SPANS:
             span_id, oldest = self._by_span.popitem(last=False)
             self._release(oldest, span_id)

@@ -27,6 +27,7 @@ class Node:
     """None for a span that is not a model call, a tool call or an agent."""
     name: str
     """The model, the tool, the agent or the span."""
+    span_id: str
     parent_id: str | None
     start_ns: int
     end_ns: int
@@ -56,6 +57,7 @@ class Node:
         node = cls(
             operation,
             intern(step.name),
+            step.span_id,
             step.parent_id,
             step.start_ns,
             step.end_ns or step.start_ns,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from otel_claude_agent.billing.cache.verdict import FIXES
@@ -88,9 +89,9 @@ class Report:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.summary = run.summary.as_json()
-        models: dict[str, Spend] = defaultdict(Spend)
-        agents: dict[str, Spend] = defaultdict(Spend)
-        conversations: dict[str, Spend] = defaultdict(Spend)
+        models: dict[str, list[Spend]] = defaultdict(list)
+        agents: dict[str, list[Spend]] = defaultdict(list)
+        conversations: dict[str, list[Spend]] = defaultdict(list)
         tools: dict[str, list[Node]] = defaultdict(list)
         misses: dict[tuple[str, str | None], Miss] = {}
         self.chats: list[Node] = []
@@ -100,9 +101,9 @@ class Report:
                     tools[node.name].append(node)
                 elif node.operation == names.CHAT and node.spend:
                     self.chats.append(node)
-                    models[node.name].add(node.spend)
-                    agents[_agent_name(node.agent)].add(node.spend)
-                    conversations[node.conversation or f"trace {trace.trace_id}"].add(node.spend)
+                    models[node.name].append(node.spend)
+                    agents[_agent_name(node.agent)].append(node.spend)
+                    conversations[node.conversation or f"trace {trace.trace_id}"].append(node.spend)
                     if fault := node.cache_fault:
                         miss = misses.setdefault(fault[:2], Miss(*fault, trace.trace_id))
                         miss.spend.add(node.spend)
@@ -117,7 +118,7 @@ class Report:
         self.cache = self._cache()
 
     def as_json(self) -> dict[str, Any]:
-        """Rows stay objects with an `as_json` of their own, so that they can be encoded one at a time."""
+        """For `json_pieces`: rows stay objects, so that they can be encoded one at a time."""
         return {
             "summary": self.summary,
             "traces": len(self.run.traces),
@@ -151,7 +152,11 @@ def _agent_name(agent: Node | None) -> str:
     return agent.name or ("(subagent)" if agent.depth else "(main agent)")
 
 
-def _ranked(groups: dict[str, Spend]) -> list[Group]:
-    ranked = [Group(name, spend) for name, spend in groups.items()]
-    ranked.sort(key=lambda group: (-group.spend.cost_usd, -group.spend.tokens_in))
+def _ranked(groups: dict[str, list[Spend]]) -> list[Group]:
+    # There may be as many conversations as calls, so a group of one shares its call's record.
+    ranked = [
+        Group(name, calls[0] if len(calls) == 1 else Spend.total(calls)) for name, calls in groups.items()
+    ]
+    for measure in ("spend.tokens_in", "spend.cost_usd"):
+        ranked.sort(key=attrgetter(measure), reverse=True)
     return ranked

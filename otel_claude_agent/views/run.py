@@ -27,21 +27,20 @@ class Run:
         reprice: bool = False,
         with_savings: bool = False,
     ) -> None:
-        self.not_repriced = 0
-        by_trace: dict[str, dict[str, Node]] = defaultdict(dict)
+        self.not_repriced: set[tuple[str, str]] = set()
+        by_trace: dict[str, list[Node]] = defaultdict(list)
         for step in steps:
-            known = by_trace[step.trace_id]
-            if step.span_id in known:
-                continue
             if step.scope != names.SCOPE:
                 step.translate()
                 if keep_steps:
                     step.mask_secrets()
-            if step.attributes.get(names.OPERATION) == names.CHAT:
-                self.not_repriced += not price(step.attributes, anew=reprice)
-            node = known[step.span_id] = Node.of(step)
+            is_chat = step.attributes.get(names.OPERATION) == names.CHAT
+            if is_chat and not price(step.attributes, anew=reprice):
+                self.not_repriced.add((step.trace_id, step.span_id))
+            node = Node.of(step)
+            by_trace[step.trace_id].append(node)
             node.step = step if keep_steps else None
-            if with_savings and node.operation == names.CHAT:
+            if with_savings and is_chat:
                 node.savings = savings_of(step.attributes)
         self.traces: list[Trace] = []
         while by_trace:

@@ -67,8 +67,8 @@ def cache_sentences(report: Report) -> list[str]:
     if cache["savedUsd"] or cache["writePremiumUsd"]:
         net = cache["netSavedUsd"]
         sentences.append(
-            f"Reads saved {dollars(cache['savedUsd'])} and writes cost {dollars(cache['writePremiumUsd'])} "
-            f"extra: {dollars(abs(net))} {'saved' if net >= 0 else 'lost'} against no cache."
+            f"{'Saved' if net >= 0 else 'Lost'} {dollars(abs(net))} net: reads saved "
+            f"{dollars(cache['savedUsd'])}, writes cost {dollars(cache['writePremiumUsd'])} extra."
         )
     if unknown := cache["callsWithUnknownSavings"]:
         sentences.append(f"The savings of {counted(unknown, 'call')} at unknown rates are left out.")

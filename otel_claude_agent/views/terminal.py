@@ -16,11 +16,14 @@ from otel_claude_agent.views.tables import (
     miss_table,
     tool_table,
 )
-from otel_claude_agent.views.text import summary_line
+from otel_claude_agent.views.text import summary_parts
+from otel_claude_agent.views.wording import counted, joined
 
 
 def report_parts(report: Report, top: int) -> Iterator[RenderableType]:
-    yield Text.from_ansi(summary_line(report.summary, colour=True))
+    parts = summary_parts(report.summary)
+    yield Text(joined((counted(len(report.run.traces), "trace"), *parts[:3])), "bold")
+    yield Text(joined(parts[3:]), "bold")
     yield from (Text(caveat, "yellow") for caveat in caveats(report))
     for table in (*group_tables(report, top), tool_table(report.tools, top)):
         if table.rows:

@@ -50,7 +50,7 @@ _ENDINGS = {
 
 
 class TextTrace:
-    """Give it the events in order, from one thread at a time."""
+    """Give it the events in order."""
 
     def __init__(self, colour: bool = False) -> None:
         self._colour = colour
@@ -73,7 +73,10 @@ class TextTrace:
 
 
 def summary_line(summary_json: Mapping[str, Any], colour: bool = False) -> str:
-    summary = summary_json
+    return f"{paint('Trace summary:', BOLD, colour)} {joined(summary_parts(summary_json))}"
+
+
+def summary_parts(summary: Mapping[str, Any]) -> list[str]:
     partial, faults = summary["partialCalls"], summary["cacheFaults"]
     parts = (
         counted(summary["modelCalls"], "model call") + _failures(summary["modelErrors"]),
@@ -85,7 +88,7 @@ def summary_line(summary_json: Mapping[str, Any], colour: bool = False) -> str:
         total_cost(summary),
         partial and f"output of {counted(partial, 'call')} not counted",
     )
-    return f"{paint('Trace summary:', BOLD, colour)} {joined(parts)}"
+    return [part for part in parts if part]
 
 
 def _detail(event: Event) -> str:

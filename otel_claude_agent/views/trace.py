@@ -33,10 +33,14 @@ class Trace:
         return (node.start_ns - self.start_ns) / length, (node.end_ns - self.start_ns) / length
 
 
-def arrange(trace_id: str, by_id: dict[str, Node]) -> Trace:
-    """Takes the nodes out of `by_id`. One whose parent is missing, or is its own descendant, is a root."""
-    ids = {node: span_id for span_id, node in by_id.items()}
-    in_time = sorted(ids, key=attrgetter("start_ns"))
+def arrange(trace_id: str, nodes: list[Node]) -> Trace:
+    """Of nodes with one id, the first counts. One whose parent is missing, or is below it, is a root."""
+    if len(nodes) == 1:
+        return Trace(trace_id, nodes, nodes[0].start_ns, nodes[0].end_ns)
+    by_id: dict[str, Node] = {}
+    for node in nodes:
+        by_id.setdefault(node.span_id, node)
+    in_time = sorted(by_id.values(), key=attrgetter("start_ns"))
     children: dict[str | None, list[Node]] = defaultdict(list)
     for node in in_time:
         children[node.parent_id if node.parent_id in by_id else None].append(node)
@@ -46,14 +50,14 @@ def arrange(trace_id: str, by_id: dict[str, Node]) -> Trace:
         path: list[Node] = []
         while stack:
             node, height = stack.pop()
-            if by_id.pop(ids[node], None) is None:
+            if by_id.pop(node.span_id, None) is None:
                 continue
             del path[height:]
             if path:
                 _place(node, path)
             ordered.append(node)
             path.append(node)
-            if below := children.get(ids[node]):
+            if below := children.get(node.span_id):
                 stack += [(child, height + 1) for child in reversed(below)]
         if not by_id:
             break
@@ -66,12 +70,14 @@ def arrange(trace_id: str, by_id: dict[str, Node]) -> Trace:
 def _place(node: Node, ancestors: list[Node]) -> None:
     parent = ancestors[-1]
     # The first call of a hand-written loop is the parent of what follows it.
-    follows = parent.operation == names.CHAT and node.start_ns >= parent.end_ns
+    follows = parent.operation == names.CHAT and (
+        node.start_ns >= parent.end_ns or node.end_ns > parent.end_ns
+    )
     node.level = parent.level + (not follows)
     node.agent = parent if parent.operation == names.INVOKE_AGENT else parent.agent
     node.depth = parent.depth + (node.operation == names.INVOKE_AGENT and node.agent is not None)
     node.conversation = node.conversation or parent.conversation
-    if node.operation and not follows and _repeats_a_call(node, ancestors):
+    if node.operation and _repeats_a_call(node, ancestors):
         node.name = f"{node.title} (same call)"
         node.operation = node.spend = node.cache_fault = None
 

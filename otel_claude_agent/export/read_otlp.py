@@ -121,8 +121,8 @@ def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[
     """None stands for a damaged span. A damaged document raises one of `DAMAGE` at once."""
     try:
         decoded = _document(document)
-    except msgspec.DecodeError as error:
-        if "surrogate" not in str(error):
+    except msgspec.DecodeError:
+        if b"\\ud" not in document:
             raise
         # Python's own encoder, which the file exporter uses, lets half of a surrogate pair through.
         decoded = _document(json.dumps(json.loads(document), ensure_ascii=False).encode(errors="replace"))

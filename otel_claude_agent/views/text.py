@@ -166,7 +166,7 @@ def lines_below(event: Event) -> Iterator[tuple[str, int]]:
 
 
 def note_heading(event: Event) -> str:
-    return "! " + visible(event["name"], 40).replace("_", " ").capitalize()
+    return "! " + visible(event["name"], 40).replace("_", " ").replace(".", " ").capitalize()
 
 
 def arguments(given: Any) -> str:

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterator
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 
 from otel_claude_agent.genai import names
 from otel_claude_agent.views import colours
@@ -19,7 +19,8 @@ from otel_claude_agent.views.wording import duration, joined, local_time, percen
 _FIGURES = (("time", 6), ("in", 7), ("cached", 6), ("out", 6), ("cost", 8))
 _FIGURES_WIDTH = sum(width + 1 for _, width in _FIGURES)
 _NARROWEST, _WIDEST = 70, 160
-_SHORTEST_TIMELINE = 10
+_SHORTEST_TIMELINE = 12
+_SHORT_WORDS = {names.EXECUTE_TOOL: "tool", names.INVOKE_AGENT: "agent"}
 _DEEPEST = 16
 _HUES = {names.CHAT: colours.CYAN, names.EXECUTE_TOOL: colours.GREEN, names.INVOKE_AGENT: colours.MAGENTA}
 _UNREMARKABLE = ("", "final", "tool call requested")
@@ -30,8 +31,9 @@ class Tree:
         self._run, self._shown, self._colour = run, shown, colour
         self._width = min(max(width, _NARROWEST), _WIDEST)
         room = self._width - _FIGURES_WIDTH - 1
-        longest = max(2 * min(node.level, _DEEPEST) + cell_len(_title(node)) for node in run.nodes())
+        longest = max(2 * min(node.level, _DEEPEST) + cell_len(visible(node.title)) for node in run.nodes())
         self._names_width = min(max(longest, 20), room - _SHORTEST_TIMELINE)
+        self._short_words = _SHORT_WORDS if longest > self._names_width else {}
         self._timeline_width = room - self._names_width
 
     def lines(self) -> Iterator[str]:
@@ -51,7 +53,8 @@ class Tree:
     def _row(self, trace: Trace, node: Node, branch: str) -> str:
         hue = colours.RED if node.error else _HUES.get(node.operation or "", colours.DIM)
         room = max(self._names_width - len(branch), 8)
-        title = _title(node)
+        word = self._short_words.get(node.operation or "")
+        title = visible(f"{word} {node.name}" if word else node.title)
         title = (
             set_cell_size(title, room) if cell_len(title) <= room else set_cell_size(title, room - 1) + "…"
         )
@@ -81,11 +84,6 @@ class Tree:
 
     def _paint(self, text: str, hue: int) -> str:
         return colours.paint(text, hue, self._colour)
-
-
-def _title(node: Node) -> str:
-    """Shorter for a tool than its span's name, which leaves room at 80 columns."""
-    return visible(f"tool {node.name}" if node.operation == names.EXECUTE_TOOL else node.title)
 
 
 def _branches(nodes: list[Node]) -> Iterator[tuple[Node, str, str]]:
@@ -127,4 +125,5 @@ def _aligned(figures: list[str]) -> str:
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    return textwrap.wrap(text.strip(), width, subsequent_indent="  ", break_on_hyphens=False)
+    lines = textwrap.wrap(text.strip(), width, subsequent_indent="  ", break_on_hyphens=False)
+    return [piece for line in lines for piece in chop_cells(line, width)]

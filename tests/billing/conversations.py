@@ -58,7 +58,7 @@ class Bench:
         """Bill a request now. The result is what `finish` judges."""
         params = {"max_tokens": 100, "messages": messages, "model": model, **fields}
         body = json.dumps(params, ensure_ascii=False, separators=(",", ":")).encode()
-        with mock.patch.object(prompt_cache.time, "monotonic", lambda: self.seconds):
+        with mock.patch.object(prompt_cache.time, "monotonic", return_value=self.seconds):
             usage = read_usage(self.cache.bill(params, f"{scope} {betas}", takes))
         started, answered = int(self.seconds * 1e9), int((self.seconds + takes) * 1e9)
         return SentRequest(body, params, model, scope, betas, started, answered), usage

@@ -50,6 +50,14 @@ def test_a_changed_system_prompt_after_tools_that_were_read(bench):
     assert verdict.lost_usd == pytest.approx(3000 * WRITE_OVER_READ)
 
 
+def test_a_timestamp_between_the_cached_system_prompt_and_the_history(bench):
+    verdicts = [
+        bench.send(turns(*story(1, count), mark=MARK), system=[*SYSTEM, text(f"It is 12:0{count}.")])
+        for count in (1, 3, 5, 7)
+    ]
+    assert [verdict.location for verdict in verdicts] == [None, "system[1]", "system[1]", "system[1]"]
+
+
 def test_a_short_system_prompt_replaced_in_a_long_conversation(bench):
     bench.send(turns(*story(1, 5, 400), mark=MARK), system="You sell.")
     verdict = bench.send(turns(*story(1, 7, 400), mark=MARK), system="Handle complaints.")

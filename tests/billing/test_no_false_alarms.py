@@ -53,6 +53,12 @@ def test_many_users_of_one_system_prompt(bench, tokens, mark):
         )
 
 
+def test_a_block_for_each_user_after_the_shared_system_prompt(bench):
+    for user in range(4):
+        profile = text(f"User {user}. {prose('profile', 400)}", MARK)
+        assert bench.send(turns(prose(user, 50), mark=MARK), system=[*SYSTEM, profile]).cause is None
+
+
 def test_asking_something_else_in_place_of_the_last_question(bench):
     said = story(1, 5, 1500)
     for count in (1, 3, 5):

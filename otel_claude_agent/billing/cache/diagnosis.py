@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from otel_claude_agent.billing.cache.calls import CachedCall, Pair
-from otel_claude_agent.billing.cache.kinship import tokens_lost_to_change
+from otel_claude_agent.billing.cache.kinship import read_past_shared_part, tokens_lost_to_change
 from otel_claude_agent.billing.cache.overlap import common_prefix
 from otel_claude_agent.billing.cache.prompt import MESSAGES, SECTION_NAMES, Prompt
 from otel_claude_agent.billing.cache.rules import (
@@ -40,6 +40,8 @@ def explain(call: CachedCall, recent: Iterable[CachedCall]) -> Finding | None:
     for pair in sorted(pairs, key=lambda pair: -pair.old_call.started_ns):
         if finding := _unread_entry(pair):
             return finding
+    if any(map(read_past_shared_part, pairs)):
+        return None
     for pair in pairs:
         if pair.differs and (tokens := tokens_lost_to_change(pair)):
             return (_other_model(pair) or _change(pair)), tokens

@@ -32,7 +32,7 @@ class _Unread:
 def tokens_lost_to_change(pair: Pair) -> int:
     """What the new call would have read but for the change. 0 if the two prompts are unrelated."""
     missed = min(pair.old_call.cached, pair.new_call.cached) - pair.new_call.read
-    if missed <= 0 or _read_past_the_difference(pair):
+    if missed <= 0 or _wrote_too_little(pair):
         return 0
     unread = _unread_blocks(pair)
     if not _is_same_prompt(pair, unread):
@@ -43,19 +43,22 @@ def tokens_lost_to_change(pair: Pair) -> int:
     return min(missed, max(1, round((pair.old_call.cached - pair.new_call.read) * share)))
 
 
-def _read_past_the_difference(pair: Pair) -> bool:
-    """Then it continues a call that this process has not seen, such as one made by another worker."""
-    old_call, new_call = pair.old_call, pair.new_call
-    shared_breakpoints = sum(end <= pair.shared for end in pair.old.breakpoints)
-    wrote_within_shared = shared_breakpoints > (1 if old_call.read else 0)
-    if new_call.read > old_call.read and not wrote_within_shared:
-        return True  # Had so long an entry been within the shared part, the earlier call would have read it.
-    # Otherwise go by size: it wrote far less than follows the difference.
-    prompt = pair.new
+def read_past_shared_part(pair: Pair) -> bool:
+    """Then the new call continues one that this process has not seen, such as another worker's."""
+    old_call = pair.old_call
+    if pair.new_call.read <= old_call.read or old_call.model != pair.new_call.model:
+        return False
+    # Had so long an entry been within the shared part, the earlier call would have read it or written it.
+    if pair.shared == pair.old.marked:
+        return pair.new_call.read > old_call.cached
+    return sum(end <= pair.shared for end in pair.old.breakpoints) <= (1 if old_call.read else 0)
+
+
+def _wrote_too_little(pair: Pair) -> bool:
+    """Far less than follows the difference, so the read went past it."""
+    call, prompt = pair.new_call, pair.new
     text_after = sum(block.weight - FRAMING_BYTES for block in prompt.blocks[pair.shared : prompt.marked])
-    return (
-        new_call.cached - new_call.read < _HALF * new_call.cached * text_after / prompt.weights[prompt.marked]
-    )
+    return call.cached - call.read < _HALF * call.cached * text_after / prompt.weights[prompt.marked]
 
 
 def _unread_blocks(pair: Pair) -> list[_Unread]:
@@ -65,11 +68,14 @@ def _unread_blocks(pair: Pair) -> list[_Unread]:
         estimate = bisect_left(old.weights, old.weights[old.marked] * read / pair.old_call.cached)
         start = max([min(estimate, pair.shared), *(end for end in old.breakpoints if end <= pair.shared)])
     sent_again = set(new.blocks[start : new.marked])
+    varying_section = max(SYSTEM, old.blocks[pair.shared].section)
     unread = []
     for index in range(start, old.marked):
         block, weight = old.blocks[index], old.weights[index + 1] - old.weights[index]
         kept = 1.0 if block in sent_again else 0.0
-        if not kept and index < new.marked and (index == pair.shared or weight > _PARAGRAPH_BYTES):
+        # Under another system prompt, only the very same messages show that it is the same conversation.
+        may_vary = index == pair.shared or (weight > _PARAGRAPH_BYTES and block.section <= varying_section)
+        if not kept and may_vary and index < new.marked:
             kept = _share_in(block, new.blocks[index])
         unread.append(_Unread(block, old.places[index][0], weight, kept))
     return unread
@@ -92,7 +98,9 @@ def _is_same_prompt(pair: Pair, unread: list[_Unread]) -> bool:
     )
     if section == MESSAGES:
         return _is_same_conversation(pair, messages)
-    if _share(tools + system) >= _MOSTLY and (not system or _share(system) >= _MOSTLY):
+    # After a part that was read, a short block with a breakpoint of its own is likely one user's own context.
+    is_worth_sharing = not pair.new_call.read or _kept(tools + system) >= _LONG_BYTES
+    if is_worth_sharing and _share(tools + system) >= _MOSTLY and (not system or _share(system) >= _MOSTLY):
         return True
     is_substantial = _share(tools + system + messages) >= _HALF or _kept(messages) >= _LONG_BYTES
     return is_substantial and _is_same_conversation(pair, messages)
@@ -113,6 +121,8 @@ def _is_same_conversation(pair: Pair, messages: list[_Unread]) -> bool:
         ]
         return _kept(written_again) >= _LONG_BYTES and _share(written_again) >= _MOSTLY
 
+    if in_last_message and messages[-1].kept < _MOSTLY and _kept(messages) < _PARAGRAPH_BYTES:
+        return False  # No more than a greeting is the same.
     # Questions can be templates and replies canned, so both sides must match, but for the block that changed.
     for role in ("user", "assistant"):
         matches = [each.kept >= _MOSTLY for each in messages if each.block.role == role]

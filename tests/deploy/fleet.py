@@ -40,12 +40,12 @@ def running_fleet(folder):
         yield Fleet(grpc, http, ui, [each.metrics_url for each in collectors], storage, prometheus)
 
 
-def fleet_jaeger(name, storage, folder):
+def fleet_jaeger(name, storage, folder, **environment):
     overrides = {
         "extensions::jaeger_storage::backends::traces::opensearch::server_urls": f"[{storage}]",
         "processors::tail_sampling::decision_wait": f"{DECISION_WAIT_SECONDS}s",
     }
-    return Jaeger().serving(Service(FLEET, name), folder / f"{name}.log", overrides)
+    return Jaeger().serving(Service(FLEET, name), folder / f"{name}.log", overrides, **environment)
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ class Jaeger:
         self.metrics_url = f"http://{self._metrics}/metrics"
 
     @contextlib.contextmanager
-    def serving(self, service, log, overrides):
+    def serving(self, service, log, overrides, **environment):
         """Run the config files that compose mounts, moved to free ports."""
         overrides = {
             "receivers::otlp::protocols::grpc::endpoint": self.grpc,
@@ -36,7 +36,7 @@ class Jaeger:
             collector_command("jaeger", service, self._metrics, overrides),
             log=log,
             ready_url=f"http://{self._health}/status",
-            environment=service.environment,
+            environment=service.environment | environment,
             cwd=DEPLOY,
         ) as self.process:
             yield self

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
+import urllib.error
 import urllib.parse
 import urllib.request
 from pathlib import Path
@@ -65,10 +66,14 @@ def fetch_json(url, method="GET", **query):
 def eventually(read, until=bool, seconds=60):
     """The first value of `read()` that satisfies `until`."""
     deadline = time.monotonic() + seconds
-    while not until(value := read()):
+    while True:
+        try:
+            if until(value := read()):
+                return value
+        except urllib.error.HTTPError as error:  # OpenSearch answers 503 while it creates an index.
+            value = error
         assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
         time.sleep(0.2)
-    return value
 
 
 @contextlib.contextmanager

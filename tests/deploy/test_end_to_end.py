@@ -1,0 +1,70 @@
+"""An unmodified program under `otel-claude run`, read back from the Jaeger of jaeger-compose.yaml."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from otel_claude_agent.testing import Reply, tool_use
+from tests.deploy.jaeger import one_machine_jaeger
+
+APP = Path(__file__).with_name("app.py")
+ANSWER = "717,710 people."
+
+
+@pytest.fixture(params=["http/protobuf", "grpc"])
+def traced(request, shell, api, tmp_path):
+    """Runs the app with the given flags, and returns its spans in order of their start."""
+
+    def run(*flags):
+        api.script(Reply(tool_use("population", {"city": "Oslo"}, id="toolu_1")), ANSWER)
+        settings = {"OTEL_SERVICE_NAME": "census", "OTEL_EXPORTER_OTLP_PROTOCOL": request.param}
+        with one_machine_jaeger(tmp_path) as jaeger:
+            url = f"http://{jaeger.grpc if request.param == 'grpc' else jaeger.http}"
+            done = shell.otel_claude(
+                "run", "--otlp", url, *flags, "--", "python", APP, "Monday", env=settings
+            )
+            assert (done.returncode, done.stdout, done.stderr) == (0, f"{ANSWER}\n", "")
+            return jaeger.search("census")
+
+    return run
+
+
+def structure(span, key):
+    """Badger keeps a structured attribute as JSON text."""
+    value = span.attributes[key]
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def test_the_tree_and_the_billed_tokens_come_back(traced, api):
+    agent, *steps = spans = traced()
+    first, _, second = steps
+
+    assert agent.name.startswith("invoke_agent")
+    assert agent.parent_id is None
+    chat = "chat claude-sonnet-4-6"
+    assert [step.name for step in steps] == [chat, "execute_tool population", chat]
+    assert {(step.trace_id, step.parent_id) for step in steps} == {(agent.trace_id, agent.span_id)}
+
+    for span, message in zip((first, second), api.billed, strict=True):
+        usage = message["usage"]
+        cached = usage["cache_read_input_tokens"] + usage["cache_creation_input_tokens"]
+        assert span.attributes["gen_ai.usage.input_tokens"] == usage["input_tokens"] + cached
+        assert span.attributes["gen_ai.usage.output_tokens"] == usage["output_tokens"]
+    assert first.attributes["claude_agent.cache.outcome"] == "write"
+    costs = [span.attributes["claude_agent.cost.usd"] for span in (first, second)]
+    assert agent.attributes["claude_agent.cost.total_usd"] == pytest.approx(sum(costs))
+    assert not any(secret in repr(spans) for secret in ("Oslo", "717,710", "census only"))
+
+
+def test_captured_content_comes_back_in_its_structure(traced):
+    _, first, tool, last = traced("--capture-content")
+
+    question = {"type": "text", "content": "How many people live in Oslo?"}
+    assert structure(first, "gen_ai.input.messages") == [{"role": "user", "parts": [question]}]
+    call = {"type": "tool_call", "id": "toolu_1", "name": "population", "arguments": {"city": "Oslo"}}
+    assert structure(first, "gen_ai.output.messages")[0]["parts"] == [call]
+    assert structure(tool, "gen_ai.tool.call.arguments") == {"city": "Oslo"}
+    result = {"type": "tool_call_response", "id": "toolu_1", "response": "717,710"}
+    assert structure(last, "gen_ai.input.messages")[-1] == {"role": "tool", "parts": [result]}
+    assert structure(last, "gen_ai.output.messages")[0]["parts"] == [{"type": "text", "content": ANSWER}]

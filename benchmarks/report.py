@@ -76,13 +76,12 @@ def check_counted(folder: Path, spans: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("spans", nargs="*", type=int, default=[100_000, 1_000_000])
-    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         demo, big = folder / "demo.jsonl", folder / "big.jsonl"
 
-        def row(label: str, file: Path, *arguments: object, repeats: int = options.repeats) -> None:
+        def row(label: str, file: Path, *arguments: object, repeats: int = 3) -> None:
             seconds, cpu, megabytes = measure(folder, *arguments, repeats=repeats)
             size = file.stat().st_size / 1e6
             print(
@@ -101,8 +100,10 @@ def main() -> None:
         row(f"`show`, {len(run)} spans", demo, "show", demo, repeats=11)
         for spans in options.spans:
             write(copies(run, spans))
-            row(f"`report`, {spans:,} spans", big, "report", big)
-            row(f"`report --html`, {spans:,} spans", big, "report", big, "--html", folder / "report.html")
+            if spans == options.spans[0]:
+                row(f"`report`, {spans:,} spans", big, "report", big)
+                row(f"`report --html`, {spans:,} spans", big, "report", big, "--html", folder / "report.html")
+                row(f"`show`, {spans:,} spans", big, "show", big)
             row(f"`report --json`, {spans:,} spans", big, "report", big, "--json")
             check_counted(folder, spans)
         spans = options.spans[0]

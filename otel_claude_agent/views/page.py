@@ -69,7 +69,7 @@ def _tiles(report: Report) -> Iterator[str]:
     unpriced, partial, hit_rate = summary["unpricedCalls"], summary["partialCalls"], summary["cacheHitRate"]
     left_out = (
         unpriced and f"without {counted(unpriced, 'unpriced call')}",
-        partial and f"without the output of {counted(partial, 'call')}",
+        partial and f"output unknown for {counted(partial, 'call')}",
     )
     tiles = (
         ("Cost", total_cost(summary, brief=True) or NOTHING, joined(left_out)),
@@ -104,7 +104,7 @@ def _waterfalls(traces: list[Trace]) -> Iterator[str]:
             drawn.append(trace)
             steps += min(len(trace.nodes), MAX_STEPS_OF_A_TRACE)
     if len(drawn) < len(traces):
-        yield f'<p class="quiet">The {len(drawn):,} dearest of {len(traces):,} traces, in order of time.</p>'
+        yield f'<p class="quiet">The {len(drawn):,} costliest of {len(traces):,} traces, in order of time.</p>'
     steps = 0
     for trace in sorted(drawn, key=lambda trace: trace.start_ns):
         yield _waterfall(trace, is_open=steps == 0 or steps + len(trace.nodes) <= _OPEN_STEPS)
@@ -133,7 +133,8 @@ def _waterfall(trace: Trace, *, is_open: bool) -> str:
 def _step(trace: Trace, node: Node) -> str:
     figures = [duration(node.duration_ms), "", "", ""]
     if (spend := node.spend) and (cost := total_cost(spend.as_json(), brief=True)):
-        figures[1:] = f"{spend.tokens_in:,}", f"{spend.tokens_out:,}", cost
+        output = "?" if spend.partial_calls and not spend.tokens_out else f"{spend.tokens_out:,}"
+        figures[1:] = f"{spend.tokens_in:,}", output, cost
     remarks = (
         node.error and f"failed: {visible(node.error)}",
         node.cache_fault and f"cache: {cache_fault(*node.cache_fault)}",

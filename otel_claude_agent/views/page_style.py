@@ -23,7 +23,7 @@ section, figure, .tiles div { background: var(--card); border: 1px solid var(--l
   padding: 14px 16px; margin: 0 }
 section, .tiles, .charts { margin: 14px 0 }
 .tiles { display: flex; flex-wrap: wrap; gap: 14px }
-.tiles div { flex: 1 1 auto; min-width: 140px }
+.tiles div { flex: 1 1 auto; min-width: 110px }
 dd { margin: 0; font-size: 22px; font-weight: 600 }
 .charts { display: grid; gap: 14px; grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)) }
 .legend, .axis { font-size: 12px }
@@ -34,16 +34,17 @@ dd { margin: 0; font-size: 22px; font-weight: 600 }
 .columns div { flex: 1; max-width: 72px; display: flex; flex-direction: column-reverse }
 .columns div:hover, tbody tr:hover { background: var(--page) }
 .scrolls { overflow-x: auto; margin-top: 12px }
-table { width: 100%; min-width: 760px; border-collapse: collapse; font-variant-numeric: tabular-nums }
+table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: 4px 0 4px 14px; text-align: right; white-space: nowrap;
   border-bottom: 1px solid var(--line) }
 th { font-weight: 600 }
 tr > :first-child { text-align: left; white-space: normal; padding-left: 0; width: 36%;
-  unicode-bidi: plaintext }
+  min-width: 8em; unicode-bidi: plaintext }
 tr > :nth-child(2) { text-align: left; width: 22% }
 .waterfall tr > :first-child { width: 30% }
 .waterfall tr > :nth-child(2) { width: 42% }
 .track i { height: 10px; min-width: 2px; border-radius: 2px }
 details { border-top: 1px solid var(--line); padding: 8px 0 }
 summary { cursor: pointer }
+@media (max-width: 640px) { .ranking tr > :nth-child(2) { display: none } .waterfall { min-width: 560px } }
 """

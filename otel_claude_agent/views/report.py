@@ -103,7 +103,7 @@ class Report:
                     self.chats.append(node)
                     models[node.name].append(node.spend)
                     agents[_agent_name(node.agent)].append(node.spend)
-                    conversations[node.conversation or f"trace {trace.trace_id}"].append(node.spend)
+                    conversations[node.conversation or f"trace:{trace.trace_id}"].append(node.spend)
                     if fault := node.cache_fault:
                         miss = misses.setdefault(fault[:2], Miss(*fault, trace.trace_id))
                         miss.spend.add(node.spend)

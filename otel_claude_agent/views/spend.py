@@ -34,10 +34,13 @@ class Spend:
     def of(cls, chat: Step) -> Spend:
         attributes = chat.attributes
         cost = amount_of(attributes, names.COST)
+        tokens_in = count_of(attributes, names.INPUT_TOKENS) or 0
+        # With no input of its own, it is the output of calls that have their steps.
+        is_remainder = not tokens_in and attributes.get(names.USAGE_SOURCE) == "reconciled"
         return cls(
-            1,
+            int(not is_remainder),
             int(chat.failed),
-            count_of(attributes, names.INPUT_TOKENS) or 0,
+            tokens_in,
             count_of(attributes, names.OUTPUT_TOKENS) or 0,
             count_of(attributes, names.CACHE_READ_TOKENS) or 0,
             count_of(attributes, names.CACHE_WRITE_TOKENS) or 0,

@@ -64,7 +64,9 @@ def cache_sentences(report: Report) -> list[str]:
         return []
     read, written = summary["cacheReadTokens"], summary["cacheWriteTokens"]
     sentences = [f"Hit rate {percent(cache['hitRate'])} of input tokens: {read:,} read, {written:,} written."]
-    if cache["savedUsd"] or cache["writePremiumUsd"]:
+    if cache["savedUsd"] and not cache["writePremiumUsd"]:
+        sentences.append(f"Reads saved {dollars(cache['savedUsd'])}.")
+    elif cache["writePremiumUsd"]:
         net = cache["netSavedUsd"]
         sentences.append(
             f"{'Saved' if net >= 0 else 'Lost'} {dollars(abs(net))} net: reads saved "
@@ -74,7 +76,7 @@ def cache_sentences(report: Report) -> list[str]:
         sentences.append(f"The savings of {counted(unknown, 'call')} at unknown rates are left out.")
     if outcomes := cache["outcomes"]:
         sentences.append(
-            f"Calls: {joined(f'{count:,} {visible(name)}' for name, count in outcomes.items())}."
+            f"Outcomes: {joined(f'{visible(name)} {count:,}' for name, count in outcomes.items())}."
         )
     else:
         sentences.append("These spans carry no cache diagnosis, so misses are not listed.")

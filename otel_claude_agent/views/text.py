@@ -86,7 +86,7 @@ def summary_parts(summary: Mapping[str, Any]) -> list[str]:
         (summary["cacheReadTokens"] or summary["cacheWriteTokens"] or faults)
         and f"{percent(summary['cacheHitRate'] or 0)} cached",
         total_cost(summary),
-        partial and f"output of {counted(partial, 'call')} not counted",
+        partial and f"output unknown for {counted(partial, 'call')}",
     )
     return [part for part in parts if part]
 

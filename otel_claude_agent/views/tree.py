@@ -106,7 +106,7 @@ def _figures(node: Node) -> list[str]:
     if spend is None or not (spend.priced_calls or spend.unpriced_calls):
         return [time]
     cached = percent(spend.cache_read_tokens / spend.tokens_in) if spend.tokens_in else ""
-    output = "?" if spend.partial_calls == spend.calls else _tokens(spend.tokens_out)
+    output = "?" if spend.partial_calls and not spend.tokens_out else _tokens(spend.tokens_out)
     return [time, _tokens(spend.tokens_in), cached, output, total_cost(spend.as_json(), brief=True) or ""]
 
 

@@ -182,6 +182,12 @@ def test_a_total_says_what_it_leaves_out():
     assert line.endswith("$0.5000 + 1 unpriced call")
 
 
+def test_output_learned_later_is_not_another_call():
+    later = {names.INPUT_TOKENS: 0, names.OUTPUT_TOKENS: 7, names.USAGE_SOURCE: "reconciled"}
+    totals = summary_of(chat({names.INPUT_TOKENS: 10}), chat(later)).as_json()
+    assert (totals["modelCalls"], totals["tokensOut"]) == (1, 7)
+
+
 def test_tokens_come_from_chat_steps_alone():
     totals = summary_of(step(names.INVOKE_AGENT, USAGE | {names.COST: 1.0}), chat(USAGE)).as_json()
     assert (totals["tokensIn"], totals["costUsd"]) == (9245, None)

@@ -101,3 +101,57 @@ def test_a_trace_from_jaeger_reads_as_the_saved_one(shell, cli, report, tmp_path
     assert events(fetched) == events(saved)
     assert report(fetched)["cache"] == report(saved)["cache"]
     assert report(fetched, saved)["summary"]["modelCalls"] == 3
+
+
+MCP_SERVER = """
+    from mcp.server import MCPServer
+
+    server = MCPServer("weather")
+
+    @server.tool()
+    def look_up(city: str) -> str:
+        return "sunny"
+
+    server.run()
+"""
+AGENT = f"""
+    import sys
+    import anyio
+    from claude_agent_sdk import ClaudeAgentOptions, query
+
+    async def main():
+        servers = {{"weather": {{"command": sys.executable, "args": ["server.py"]}}}}
+        options = ClaudeAgentOptions(
+            model="{SONNET}", setting_sources=[], mcp_servers=servers, allowed_tools=["mcp__weather"]
+        )
+        async for _ in query(prompt="MAIN", options=options):
+            pass
+
+    anyio.run(main)
+"""
+
+
+def test_an_agent_with_parallel_subagents_and_an_mcp_server(shell, api, report):
+    pytest.importorskip("mcp.server.mcpserver")
+    support = pytest.importorskip("tests.agent_sdk.support")
+    support.script_by_prompt(
+        api,
+        MAIN=[Reply(support.delegate("OSLO"), support.delegate("ROME")), "Both are sunny."],
+        **{
+            city: [Reply(tool_use("mcp__weather__look_up", {"city": city}), delay=0.2), "Sunny."]
+            for city in ("OSLO", "ROME")
+        },
+    )
+    shell.write("server.py", MCP_SERVER)
+    done = shell.otel_claude("run", "-t", "--save", "run.jsonl", "python", shell.write("app.py", AGENT))
+    assert done.returncode == 0, done.stderr
+    found = report(shell.folder / "run.jsonl")
+    assert {tool["name"]: tool["calls"] for tool in found["tools"]} == {
+        "Agent": 2,
+        "mcp__weather__look_up": 2,
+    }
+    assert {agent["name"]: agent["modelCalls"] for agent in found["agents"]} == {
+        "(main agent)": 2,
+        "general-purpose": 4,
+    }
+    assert found["summary"]["tokensOut"] == sum(message["usage"]["output_tokens"] for message in api.billed)

@@ -159,7 +159,7 @@ def test_the_page_says_what_its_waterfall_leaves_out(cli, file, tmp_path, monkey
     saved.chat(0, 1, cost=0.0001)
     cli("report", saved.write(file), "--html", tmp_path / "page.html")
     text = Page(tmp_path / "page.html").text
-    assert "The 1 dearest of 2 traces" in text
+    assert "The 1 costliest of 2 traces" in text
     assert "5 more steps" in text
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from otel_claude_agent.core.fields import fields_of, text_of
@@ -14,6 +15,8 @@ from otel_claude_agent.genai.tool_call import ToolCall
 
 calls: dict[str, ToolCall | None] = {}
 """None for a call whose turn is not traced."""
+asked_by_agent: ContextVar[bool] = ContextVar("otel_claude_asked_by_agent", default=False)
+"""True in a task that answers a request of an agent's."""
 
 
 def call_id_in(meta: Any) -> str | None:

@@ -38,6 +38,7 @@ class ToolCall(Operation):
         start_ns: int | None = None,
         tracer: Tracer | None = None,
         conversation_id: str | None = None,
+        kind: SpanKind = SpanKind.INTERNAL,
     ) -> None:
         identity = {
             names.OPERATION: names.EXECUTE_TOOL,
@@ -45,7 +46,7 @@ class ToolCall(Operation):
             names.TOOL_TYPE: request.type,
         }
         name = f"{names.EXECUTE_TOOL} {request.name}"
-        Operation.__init__(self, name, SpanKind.INTERNAL, identity, origin, start_ns, tracer, conversation_id)
+        Operation.__init__(self, name, kind, identity, origin, start_ns, tracer, conversation_id)
         self.request = request
         self.has_function = False
         """Whether a `traced_tool` function is already running as this call."""

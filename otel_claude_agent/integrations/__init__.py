@@ -17,6 +17,7 @@ def _patches(library: str, package: str) -> Patches:
 _ALL = (
     _patches("anthropic", "anthropic_sdk"),
     _patches("claude_agent_sdk", "agent_sdk"),
+    _patches("mcp.server.lowlevel.server", "mcp_server"),
 )
 
 

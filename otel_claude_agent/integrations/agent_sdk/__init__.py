@@ -1,4 +1,4 @@
-"""Spans for `claude-agent-sdk`, rebuilt from the frames that its CLI sends and the transcripts that it saves."""
+"""Spans for `claude-agent-sdk`, rebuilt from the frames and the transcripts of its CLI."""
 
 from collections.abc import Callable
 from typing import Any

@@ -132,6 +132,9 @@ class Calls:
 
     def on_rejection(self, failure: Failure, request_id: str | None, at: int) -> None:
         call = self.latest if self.latest and not self.latest.is_final else None
+        if call and call.is_streaming and not failure.status_code:
+            # Such as a refusal: the call is whole, and its final usage follows.
+            return
         if call is None and failure.status_code:
             call = self._start(self.model or self._shared.model, self._moment_before(at))
         if call:

@@ -18,6 +18,8 @@ from otel_claude_agent.integrations.agent_sdk.transcripts import BRIEF_WAIT_NS, 
 
 
 async def answer(session: Session, handle: Callable[[Any], Awaitable[Any]], frame: Any) -> Any:
+    """Each request is answered in a task of its own."""
+    hosted_tools.asked_by_agent.set(True)
     request = fields_of(fields_of(frame).get("request"))
     message = fields_of(request.get("message"))
     params = fields_of(message.get("params"))

@@ -14,6 +14,7 @@ PERMISSION_DENIED = "permission_denied"
 STREAM_FAILED = "stream_failed"
 AGENT_ERROR = "agent_error"
 CLI_EXITED = "cli_exited"
+PROCESS_EXIT = "process_exit"
 API_ERROR = "api_error"
 
 _API_ERRORS = {

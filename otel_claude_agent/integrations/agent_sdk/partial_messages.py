@@ -1,4 +1,4 @@
-"""Ask the CLI for partial messages, which alone carry a call's final usage, and keep them from the program."""
+"""Ask the CLI for partial messages, which carry a call's final usage, and keep them from the program."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _FLAG = "--include-partial-messages"
 
 
 class Diversion:
-    """Stands in for a transport's `read_messages`. What the flag added goes to `sink`, before the SDK's queue."""
+    """Stands in for a transport's `read_messages`. What the flag added goes to `sink` alone."""
 
     def __init__(self, read: Callable[[], AsyncIterator[Any]]) -> None:
         self.read = read

@@ -10,6 +10,7 @@ from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.genai.records import ToolRequest
 from otel_claude_agent.genai.tool_call import ToolCall
 from otel_claude_agent.integrations.agent_sdk import failures
+from otel_claude_agent.integrations.agent_sdk.clock import MILLISECOND
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagent
 from otel_claude_agent.integrations.agent_sdk.turn import Turn
 
@@ -32,23 +33,25 @@ def on_task_frame(turns: Sequence[Turn], frame: Mapping[str, Any], at: int) -> N
 
 
 def on_subagent_frame(turns: Sequence[Turn], call_id: str, frame: Mapping[str, Any], at: int) -> None:
-    kind, retry = frame.get("type"), frame.get("subagent_retry")
-    if kind not in ("assistant", "user") and not retry:
-        return
+    retry = frame.get("subagent_retry")
     task_id = text_of(frame.get("agent_id") or fields_of(retry).get("agent_id"))
-    found = (
-        turn.subagents.find(task_id)
-        or turn.subagents.find(None, call_id)
-        or turn.subagents.start_unannounced(call_id, frame)
-        for turn in turns
-    )
-    if (subagent := next(filter(None, found), None)) is None or subagent.agent is None:
+    is_answer = frame.get("type") == "assistant"
+    for turn in turns:
+        subagents = turn.subagents
+        subagent = subagents.find(task_id) or subagents.find(None, call_id)
+        if subagent is None and is_answer:
+            subagent = subagents.start_unannounced(call_id, frame)
+        if subagent is None:
+            continue
+        subagent.sends_frames |= is_answer
+        # What has been saved meanwhile happened first.
+        turn.catch_up(at - MILLISECOND)
+        agent = subagents.adopt(subagent) if is_answer or retry else subagent.agent
+        if agent and retry:
+            agent.calls.on_retry(retry, at)
+        elif agent:
+            agent.on_entry(frame, at)
         return
-    if retry:
-        subagent.agent.calls.on_retry(retry, at)
-    else:
-        subagent.sends_frames |= kind == "assistant"
-        subagent.agent.on_entry(frame, at)
 
 
 def running_tool(
@@ -56,15 +59,15 @@ def running_tool(
 ) -> ToolCall | None:
     """The span of a tool that is seen to run. Unless `guess`, None while it is not clear whose tool it is."""
     now = time_ns()
-    callers: list[Subagent] = []
+    callers: list[tuple[Turn, Subagent]] = []
     for turn in turns:
         turn.catch_up(now)
         if tool := turn.shared.tools.get(asked.call_id or ""):
             return tool.queue.span_of(tool, now)
-        if agent_id:
-            callers += filter(None, [turn.subagents.find(agent_id)])
-        else:
-            callers += turn.subagents.possible_callers(asked.name)
-    if not callers or (len(callers) > 1 and not guess) or (agent := callers[-1].agent) is None:
+        found = [turn.subagents.find(agent_id)] if agent_id else turn.subagents.possible_callers(asked.name)
+        callers += ((turn, subagent) for subagent in found if subagent)
+    if not callers or (len(callers) > 1 and not guess):
         return None
-    return agent.tools.span_of(agent.tools.on_asked(asked, now), now)
+    turn, subagent = callers[-1]
+    agent = turn.subagents.adopt(subagent, anywhere=guess)
+    return agent.tools.span_of(agent.tools.on_asked(asked, now), now) if agent else None

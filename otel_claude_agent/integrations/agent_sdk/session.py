@@ -131,10 +131,13 @@ class Session:
         for turn in turns:
             turn.finish(now, reconcile=turn is turns[-1])
 
+    def _abandon(self, failure: Failure | None) -> None:
+        self.close(failure or Failure(failures.PROCESS_EXIT))
+
     def _new_turn(self, prompt: Prompt) -> Turn | None:
         if prompt.origin is None:
             return None
-        shared = Shared(self._launch.endpoint, self._ledger, self.close)
+        shared = Shared(self._launch.endpoint, self._ledger, self._abandon)
         turn = Turn(
             prompt, prompt.origin, shared, self.transcripts, self._counters, self._launch.system_prompt
         )

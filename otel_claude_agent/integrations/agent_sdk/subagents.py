@@ -73,7 +73,8 @@ class Subagents:
             self._known.add(call_id)
         subagent.task_id = subagent.task_id or task_id
         subagent.is_task = subagent.is_task or frame.get("subtype") == "task_started"
-        self._adopt(subagent, anywhere=call_id is None)
+        if call_id is None:
+            self.adopt(subagent, anywhere=True)
         return subagent
 
     def start_unannounced(self, call_id: str, frame: Mapping[str, Any]) -> Subagent | None:
@@ -91,7 +92,9 @@ class Subagents:
         self._discover(self._main)
         # The list grows meanwhile, and a parent comes before its children.
         for subagent in self.open:
-            self._adopt(subagent)
+            # A call that is still streaming is reported before the subagent that it asks for.
+            if self._main.calls.latest is None or subagent.call_id not in self._main.tools.unfinished:
+                self.adopt(subagent)
             if (agent := subagent.agent) is None:
                 continue
             if subagent.transcript is None and subagent.task_id:
@@ -108,7 +111,7 @@ class Subagents:
 
     def finish_all(self, failure: Failure | None, at: int) -> None:
         for subagent in self.open:
-            self._adopt(subagent, anywhere=True)
+            self.adopt(subagent, anywhere=True)
         self.catch_up(at)
         for subagent in self.open[::-1]:
             if subagent.agent and subagent.agent.has_answered:
@@ -121,10 +124,11 @@ class Subagents:
         unseen = [each for each in self.open if each.end_ns is None and not each.sends_frames]
         return [each for each in unseen if tool_name in each.tool_names] or unseen
 
-    def _adopt(self, subagent: Subagent, *, anywhere: bool = False) -> None:
+    def adopt(self, subagent: Subagent, *, anywhere: bool = False) -> Agent | None:
+        """Open its span under its tool call, or with `anywhere` under the turn if that call is not known."""
         tool = self._shared.tools.get(subagent.call_id or "")
         if subagent.agent or not (tool or anywhere):
-            return
+            return subagent.agent
         parent = tool.queue.span_of(tool, subagent.start_ns) if tool else self._main.run
         arguments = fields_of(tool.request.arguments if tool else None)
         name = subagent.name or text_of(arguments.get("subagent_type"))
@@ -132,6 +136,7 @@ class Subagents:
         start_ns = max(subagent.start_ns, parent.start_ns)
         run = AgentRun(parent.as_parent(), name=name, prompt=prompt, start_ns=start_ns)
         subagent.tool, subagent.agent = tool, Agent(run, self._shared, CacheCounters(), prompt)
+        return subagent.agent
 
     def _discover(self, agent: Agent) -> None:
         """Those that started when no frame was read any more."""

@@ -1,0 +1,94 @@
+"""A `tools/call` request, as a span under its caller's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any
+
+from opentelemetry import propagate, trace
+
+from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.genai import hosted_tools, names
+from otel_claude_agent.genai.origin import Origin, traced_origin
+from otel_claude_agent.genai.records import Failure, ToolRequest
+from otel_claude_agent.genai.tool_call import ToolCall, reported_failure
+
+_METHOD = "tools/call"
+
+
+class ServedCall:
+    """Keeps the call's span current for a block. `own` is None when the calling agent ends it."""
+
+    def __init__(self, inside: Origin, own: ToolCall | None) -> None:
+        self._inside = inside.entered()
+        self._own = own
+
+    def __enter__(self) -> None:
+        self._inside.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._inside.__exit__(None, None, None)
+        self._end_unanswered(error)
+
+    @guarded
+    def answer(self, response: Any) -> None:
+        if self._own is None:
+            return
+        fields = fields_of(response)
+        fields = fields_of(fields.get("root", fields))
+        content = fields.get("content")
+        failure = self._refusal(self._own, fields)
+        if fields.get("isError") or fields.get("is_error"):
+            failure = reported_failure(content)
+        self._own.finish(content, failure)
+
+    @guarded
+    def _end_unanswered(self, error: BaseException | None) -> None:
+        if self._own is None or not self._own.is_open:
+            return
+        refusal = self._refusal(self._own, fields_of(getattr(error, "error", None)))
+        self._own.finish(None, refusal or (Failure.of(error) if error else Failure("cancelled")))
+
+    @staticmethod
+    def _refusal(call: ToolCall, error: Mapping[str, Any]) -> Failure | None:
+        """A JSON-RPC error."""
+        if type(code := error.get("code")) is not int:
+            return None
+        call.attributes[names.RPC_STATUS_CODE] = str(code)
+        return Failure(str(code), text_of(error.get("message")))
+
+
+@guarded
+def begin(request: Any, envelope: Any) -> ServedCall | None:
+    """None unless it is a tool call, and one to be traced. `envelope` has the request's id."""
+    if getattr(request, "method", None) != _METHOD:
+        return None
+    params = fields_of(request.params)
+    meta = fields_of(params.get("_meta") or params.get("meta"))
+    call_id = hosted_tools.call_id_in(meta)
+    if call_id in hosted_tools.calls:
+        agents = hosted_tools.calls[call_id]
+        return ServedCall(_mark(agents, envelope).as_parent(), None) if agents else None
+    if (origin := traced_origin()) is None:
+        return None
+    asked = ToolRequest(text_of(params.get("name")) or "unknown", call_id, params.get("arguments"))
+    call = ToolCall(asked, _under_caller(origin, meta), kind=trace.SpanKind.SERVER)
+    return ServedCall(_mark(call, envelope).as_parent(), call)
+
+
+def _mark(call: ToolCall, envelope: Any) -> ToolCall:
+    call.attributes[names.MCP_METHOD] = _METHOD
+    if (request_id := getattr(envelope, "request_id", None)) is not None:
+        call.attributes[names.JSONRPC_REQUEST_ID] = str(request_id)
+    if version := text_of(getattr(envelope, "protocol_version", None)):
+        call.attributes[names.MCP_PROTOCOL_VERSION] = version
+    return call
+
+
+def _under_caller(origin: Origin, meta: Mapping[str, Any]) -> Origin:
+    remote = propagate.extract({key: value for key, value in meta.items() if isinstance(value, str)})
+    return (
+        Origin(remote, origin.scope) if trace.get_current_span(remote).get_span_context().is_valid else origin
+    )

@@ -1,0 +1,85 @@
+"""Unmodified agents under `otel-claude run`, and the demo."""
+
+import json
+import signal
+import time
+from pathlib import Path
+
+import claude_agent_sdk
+
+from otel_claude_agent.testing import Reply, tool_use
+from tests.agent_sdk.support import saved_spans, script_by_prompt, tokens_of_bill
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "agent_with_subagent.py"
+AGENT = """
+    import asyncio, sys
+    from claude_agent_sdk import ClaudeAgentOptions, query
+
+    async def main():
+        options = ClaudeAgentOptions(allowed_tools=["Bash"], cli_path=sys.argv[1] if sys.argv[1:] else None)
+        async for message in query(prompt="Hi", options=options):
+            pass
+
+    asyncio.run(main())
+"""
+
+
+def test_the_example(api, shell):
+    task = {"description": "Check", "prompt": "CHECK nuts", "subagent_type": "storekeeper"}
+    script_by_prompt(
+        api,
+        CHECK=[Reply(tool_use("mcp__warehouse__check_stock", {"item": "nuts"})), "Four."],
+        whether=[Reply(tool_use("Agent", {**task, "run_in_background": False})), "Yes: four are left."],
+    )
+    run = shell.otel_claude("run", "--trace", "--save", "run.jsonl", "python", EXAMPLE)
+    assert (run.returncode, run.stdout) == (0, "Yes: four are left.\n")
+    assert 'mcp__warehouse__check_stock(item="nuts")' in run.stderr
+    summary = json.loads(shell.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
+    bills = list(map(tokens_of_bill, api.billed))
+    assert summary["toolCalls"] == 2
+    assert (summary["tokensIn"], summary["tokensOut"]) == tuple(
+        sum(bill[n] for bill in bills) for n in (0, 3)
+    )
+    spans = saved_spans(shell.folder / "run.jsonl")
+    assert len(spans) == 8
+    assert len({span["traceId"] for span in spans}) == 1
+
+
+def test_the_demo_ignores_the_settings_around_it(api, shell):
+    around = {"ANTHROPIC_AUTH_TOKEN": "mine", "CLAUDE_CONFIG_DIR": str(shell.folder / "mine")}
+    run = shell.otel_claude("demo", "--via", "agent", env=around)
+    assert (run.returncode, run.stdout) == (0, "12 of the 84 orders are late.\n")
+    assert "4 model calls · 2 tool calls" in run.stderr
+    assert "analyst" in run.stderr
+    assert api.requests == []
+    assert not (shell.folder / "mine").exists()
+
+
+def test_our_settings_do_not_switch_on_the_clis_telemetry(api, shell):
+    bundled = Path(claude_agent_sdk.__file__).with_name("_bundled") / "claude"
+    cli = shell.write("cli", f'#!/bin/sh\nenv > cli.env\nexec "{bundled}" "$@"\n')
+    cli.chmod(0o755)
+    api.script("Hello.")
+    flags = ("--otlp", "http://127.0.0.1:1", "--metrics", "--capture-content")
+    assert shell.otel_claude("run", *flags, "python", shell.write("a.py", AGENT), cli).returncode == 0
+    variables = [line.partition("=")[0] for line in (shell.folder / "cli.env").read_text().splitlines()]
+    about_telemetry = [name for name in variables if "OTEL" in name or "TELEMETRY" in name]
+    assert about_telemetry
+    assert all(name.startswith("OTEL_CLAUDE_") for name in about_telemetry)
+
+
+def test_sigterm_ends_the_spans_with_the_usage_so_far(api, shell):
+    api.script(Reply(tool_use("Bash", {"command": "sleep 0.5; touch started; sleep 2"})))
+    with shell.start(
+        "otel-claude", "run", "--save", "run.jsonl", "python", shell.write("a.py", AGENT)
+    ) as run:
+        while not (shell.folder / "started").exists():
+            assert run.poll() is None
+            time.sleep(0.02)
+        run.terminate()
+        run.communicate(timeout=60)
+    assert run.returncode in (-signal.SIGTERM, 128 + signal.SIGTERM)
+    summary = json.loads(shell.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
+    assert (summary["toolCalls"], summary["tokensOut"]) == (1, api.billed[0]["usage"]["output_tokens"])
+    failed = {span["name"] for span in saved_spans(shell.folder / "run.jsonl") if span["status"].get("code")}
+    assert failed == {"invoke_agent", "execute_tool Bash"}

@@ -85,9 +85,12 @@ def unrelated_write(turn):
     return request(conversation(1), system=system(prose(turn, 80_000))), Usage(80, 5, 0, 20_000 + turn)
 
 
-def new_conversation(turn):
-    sent = request(marked(conversation(1, 2000, seed=turn)), system=system(HANDBOOK), tools=TOOLS)
-    return sent, Usage(3, 5, 5000, 500)
+def new_conversation(tokens):
+    def call(turn):
+        sent = request(marked(conversation(1, tokens * 4, seed=turn)), system=system(HANDBOOK), tools=TOOLS)
+        return sent, Usage(3, 5, 5000, tokens)
+
+    return call
 
 
 def timestamp(messages):
@@ -152,7 +155,8 @@ def main():
     measure("growing unmarked conversation", growing_unmarked, "no_breakpoint")
     measure("unmarked system prompt, new questions", new_question_unmarked, "no_breakpoint")
     measure("marked but too short", too_short, "too_short")
-    measure("long first message after a cached system", new_conversation, None)
+    for tokens in (500, 5000):
+        measure(f"hit that writes a {tokens:,}-token first message", new_conversation(tokens), None)
     measure("first write of unrelated prompts", unrelated_write, None)
     measure("miss on every call, 199 messages", timestamp(LONG[:199]), "system_changed")
     for megabytes in (1, 10):

@@ -190,6 +190,12 @@ def test_the_history_expires_while_the_system_prompt_lives_on(bench):
     assert (verdict.cause, verdict.lost_usd) == ("expired", pytest.approx(300 * WRITE_OVER_READ))
 
 
+def test_a_repeated_question_expires_while_the_system_prompt_lives_on(bench):
+    bench.send(turns(prose(1, 200), mark=MARK), system=[text(HANDBOOK, MARK_1H)])
+    bench.seconds += 400
+    assert bench.send(turns(prose(1, 200), mark=MARK), system=[text(HANDBOOK, MARK_1H)]).cause == "expired"
+
+
 def test_a_shared_system_prompt_expires_between_conversations(bench):
     bench.send(turns(*story(1, 3), mark=MARK), system=SYSTEM)
     bench.seconds += 400

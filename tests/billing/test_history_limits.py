@@ -1,7 +1,6 @@
 """The history stays bounded, and takes any input from any thread."""
 
 import json
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -38,7 +37,9 @@ def test_a_shelf_keeps_its_newest_item_and_its_bounds(puts):
 @given(st.binary(max_size=40), st.binary(max_size=4), st.binary(max_size=4))
 def test_common_prefix(shared, one, other):
     old, new = shared + one, shared + other
-    assert common_prefix(old, b"xy" + new, 2) == len(os.path.commonprefix([old, new]))
+    assert common_prefix(old, b"xy" + new, 2) == max(
+        n for n in range(len(old) + 1) if new.startswith(old[:n])
+    )
 
 
 def test_what_was_sent_counts_and_not_what_the_app_made_of_it_since(bench):

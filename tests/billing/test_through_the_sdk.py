@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import anthropic
 import pytest
 
 from otel_claude_agent.genai import names
@@ -158,3 +159,17 @@ def test_no_false_alarm_on_growing_interleaved_conversations(send, spans, seed):
         reply = send(messages, system=[text(prose(user % 2, 1500), MARK)], tools=[tool("shared", 2000)])
         messages.append({"role": "assistant", "content": reply.content})
     assert sorted(map(diagnosis, spans.chats)) == [("hit",)] * 28 + [("write",)] * 2
+
+
+def test_no_false_alarm_on_the_tool_runner_s_turns(api, client, spans):
+    @anthropic.beta_tool
+    def read() -> str:
+        """Read the next page."""
+        return prose(len(api.requests), 400)
+
+    api.script(*(Reply({"type": "tool_use", "id": f"t{n}", "name": "read", "input": {}}) for n in range(3)))
+    runner = client.beta.messages.tool_runner(
+        model=MODEL, max_tokens=100, system=SYSTEM, tools=[read], messages=turns("Go"), extra_body=MARK
+    )
+    runner.until_done()
+    assert [span.attributes.get(names.CACHE_CAUSE) for span in spans.chats] == [None] * 4

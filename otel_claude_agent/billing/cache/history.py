@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from otel_claude_agent.billing.cache.calls import CachedCall
 from otel_claude_agent.billing.cache.diagnosis import explain
-from otel_claude_agent.billing.cache.prompt import continues_thread
+from otel_claude_agent.billing.cache.prompt import previous_turn_of
 from otel_claude_agent.billing.cache.request import MAX_BODY_BYTES, SentRequest
+from otel_claude_agent.billing.cache.rules import LONG_TOKENS
 from otel_claude_agent.billing.cache.shelf import Shelf
+from otel_claude_agent.billing.cache.threads import ThreadTurns
 from otel_claude_agent.billing.cache.uncached import UncachedCalls
 from otel_claude_agent.billing.cache.verdict import HIT, Verdict, outcome_of
 from otel_claude_agent.billing.iterations import first_pass
@@ -20,9 +22,6 @@ from otel_claude_agent.core.fields import fields_of, list_of
 
 __all__ = ["RequestHistory", "SentRequest"]
 
-_QUESTION_TOKENS = 256
-"""A first message that wrote less than this after a read is not worth a diagnosis."""
-
 
 class RequestHistory:
     """Safe to use from any thread, from a finalizer and after a fork: it holds no lock."""
@@ -30,15 +29,21 @@ class RequestHistory:
     def __init__(self) -> None:
         self._cached: Shelf[CachedCall] = Shelf(512, 2 * MAX_BODY_BYTES)
         self._uncached = UncachedCalls()
+        self._threads = ThreadTurns()
 
     def judge(self, request: SentRequest, usage: Usage, tariff: Tariff | None) -> Verdict:
         """Call this once for each request, when its usage is known."""
+        body, params = request.body, request.params
+        if type(params.get("thread")) is dict:
+            previous_id = previous_turn_of(params)
+            verdict = self._threads.judge(request, previous_id, usage, tariff)
+            if previous_id is not None:
+                return verdict
         if usage.iterations:
             if usage.iterations[0].kind == "compaction":
                 return outcome_of(usage)
             usage = first_pass(usage)
-        body, params = request.body, request.params
-        if len(body) > MAX_BODY_BYTES or ("thread" in params and continues_thread(params)):
+        if len(body) > MAX_BODY_BYTES:
             return outcome_of(usage)
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
         if not (read or written):
@@ -60,7 +65,7 @@ class RequestHistory:
             return HIT
         messages = list_of(params.get("messages"))
         call.opening = _opening(messages)
-        if read and (self._take_previous_turn(call) or (written < _QUESTION_TOKENS and len(messages) == 1)):
+        if read and (self._take_previous_turn(call) or (len(messages) == 1 and self._is_new_question(call))):
             self._keep_write(call)
             return HIT
         finding = explain(call, self._cached.newest_first())
@@ -71,9 +76,13 @@ class RequestHistory:
         verdict, tokens = finding
         return replace(verdict, lost_usd=tariff.lost(usage, tokens) if tariff else None)
 
+    def _is_new_question(self, call: CachedCall) -> bool:
+        is_repeat = self._cached.get(_key(call, call.cached)) is not None
+        return call.cached - call.read < LONG_TOKENS and not is_repeat
+
     def _keep_write(self, call: CachedCall) -> None:
         """File it where its next turn will look: under the count that the turn should read."""
-        key = (call.scope, call.model, call.cached, call.opening)
+        key = _key(call, call.cached)
         if (twin := self._cached.get(key)) is None:
             self._cached.put(key, call)
         else:
@@ -82,9 +91,13 @@ class RequestHistory:
 
     def _take_previous_turn(self, call: CachedCall) -> bool:
         """Did the call read exactly what its conversation last cached? It then replaces that turn."""
-        key = (call.scope, call.model, call.read, call.opening)
+        key = _key(call, call.read)
         previous = self._cached.get(key)
         return previous is not None and not previous.has_twin and self._cached.take(key) is previous
+
+
+def _key(call: CachedCall, tokens: int) -> Hashable:
+    return call.scope, call.model, tokens, call.opening
 
 
 def _opening(messages: Sequence[Any]) -> int:

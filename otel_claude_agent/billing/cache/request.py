@@ -20,3 +20,5 @@ class SentRequest:
     started_ns: int
     answered_ns: int
     """When the response began."""
+    response_id: str | None = None
+    """The id of the message that answered it, by which the next turn of a thread refers to it."""

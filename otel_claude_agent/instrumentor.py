@@ -75,7 +75,7 @@ def configure(
 ) -> None:
     """Instrument, and set up destinations as the flags of `otel-claude run` do.
 
-    A keyword that is left out is read from its variable, and is otherwise off. A later call adds destinations.
+    A keyword that is left out is read from its variable, or else off. A later call adds destinations.
     """
     open_session(settings.resolve(locals()))
 
@@ -85,7 +85,7 @@ def open_session(chosen: settings.Settings) -> Session:
     from otel_claude_agent.export.checks import check_settings
 
     check_settings(chosen)
-    instrument(capture_content=chosen.capture_content)
+    instrument(capture_content=chosen.capture_content, prices=chosen.prices)
     if session.current is None or session.current.is_closed:
         session.current = session.Session(chosen, None, lambda: None)
     session.current.open(chosen)

@@ -79,7 +79,7 @@ def _count(holder: Any, name: str) -> int:
 
 
 def _sum_iterations(usage: Usage, reported: Any) -> None:
-    """The top level leaves out compactions, advisors and refused attempts; the list has all that is billed."""
+    """The top level leaves out compactions, advisors and refused attempts; the list has them all."""
     iterations = tuple(
         Iteration(text_of(entry.get("type")) or "message", text_of(entry.get("model")), read_usage(entry))
         for entry in map(fields_of, list_of(reported))

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ Closer = Callable[[bool], object]
 """Told whether the end is abrupt, so that no `finally` block or exit handler of the program will run."""
 
 _closers: list[Closer] = []
+_is_closing = _is_terminated = False
 
 
 def on_ending(closer: Closer) -> None:
@@ -39,23 +41,47 @@ def within(seconds: float, work: Callable[[], object]) -> bool:
 
 
 def _close(abrupt: bool) -> None:
-    while _closers:
-        guarded(_closers.pop())(abrupt)
+    global _is_closing
+    _is_closing = True
+    try:
+        while _closers:
+            guarded(_closers.pop())(abrupt)
+    finally:
+        _is_closing = False
+
+
+def _at_exit() -> None:
+    _close(False)
+    _obey_sigterm()
+    if getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1"):
+        # Python forgets that it is to die of Ctrl-C whenever it evaluates a string, as an import may.
+        with contextlib.suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
 
 
 def _on_sigterm(number: int, frame: object) -> None:
-    try:
-        # In another thread, because the interrupted code may hold a lock that closing needs.
-        within(EXIT_SECONDS + 0.4, lambda: _close(True))
-    finally:
-        _set_handler(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
+    global _is_terminated
+    # A pool terminates workers that are already on their way out. They finish closing, and then obey.
+    already_ending, _is_terminated = _is_closing or _is_terminated, True
+    if not already_ending:
+        try:
+            # In another thread, because the interrupted code may hold a lock that closing needs.
+            within(EXIT_SECONDS + 0.4, lambda: _close(True))
+        finally:
+            _obey_sigterm()
+
+
+def _obey_sigterm() -> None:
+    if _is_terminated:
+        _set_handler(signal.SIGTERM, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _exit(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A forked worker of `multiprocessing` leaves this way."""
     try:
         _close(True)
+        _obey_sigterm()
     finally:
         wrapped(*args, **kwargs)
 
@@ -73,7 +99,7 @@ def _hide_our_handler(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[
 
 
 def _apply(patches: Patches) -> None:
-    atexit.register(_close, False)
+    atexit.register(_at_exit)
     patches.wrap("os", "_exit", _exit)
     patches.wrap("signal", "signal", _signal)
     patches.wrap("signal", "getsignal", _hide_our_handler)

@@ -74,10 +74,11 @@ class _Tee(SpanProcessor):
                 record_fault()
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        destinations = tuple(self._providers.destinations.values())
-        return within(
-            min(timeout_millis / 1000, EXIT_SECONDS), lambda: [each.flush() for each in destinations]
-        )
+        return within(min(timeout_millis / 1000, EXIT_SECONDS), self._flush)
+
+    def _flush(self) -> None:
+        for destination in tuple(self._providers.destinations.values()):
+            destination.flush()
 
 
 def _processors_of(provider: TracerProvider | None) -> tuple[SpanProcessor, ...]:

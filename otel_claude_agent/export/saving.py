@@ -34,7 +34,7 @@ class SavedFile:
         self._reason: str | None = None
 
     def send(self, span: ReadableSpan) -> None:
-        # An exporter of its own for each span: a shared one has a lock, which a fork or a signal can leave held.
+        # One exporter for each span: a shared one has a lock, which a fork or a signal can leave held.
         line = io.StringIO()
         self._exporter_class(stream=line).export((span,))
         try:

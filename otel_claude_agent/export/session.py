@@ -1,4 +1,4 @@
-"""The tracing of one process under `run` or `configure`. It imports OpenTelemetry only when that is needed."""
+"""The tracing of one process under `run` or `configure`. OpenTelemetry is imported only on need."""
 
 from __future__ import annotations
 

@@ -19,6 +19,7 @@ from otel_claude_agent.genai.origin import OPERATION_KEY, Origin
 from otel_claude_agent.genai.records import Failure
 from otel_claude_agent.genai.runtime import runtime
 from otel_claude_agent.genai.scrubbing import Scrubber
+from otel_claude_agent.genai.span_writer import write_attributes
 from otel_claude_agent.genai.step import LocalDetails, Step, StepEvent
 
 if TYPE_CHECKING:
@@ -42,12 +43,13 @@ class Operation:
     """
 
     __slots__ = (
+        "_logger",
+        "_meters",
         "_origin",
         "_step",
         "agent",
         "attributes",
         "listeners",
-        "meters",
         "observed",
         "on_abandon",
         "recording",
@@ -84,9 +86,9 @@ class Operation:
         if scope := origin.scope:
             self.watchers += scope.watchers
             self.listeners += tuple(each for each in scope.listeners if each not in runtime.listeners)
-        self.meters = signals.meters()
+        self._meters, self._logger = signals.receivers()
         self.observed = bool(
-            self.recording or self.watchers or self.listeners or self.meters or signals.logger()
+            self.recording or self.watchers or self.listeners or self._meters or self._logger
         )
         self.attributes: dict[str, Any] = dict(identity)
         self.on_abandon: Callable[[Failure | None], object] | None = None
@@ -155,7 +157,10 @@ class Operation:
             if failure is not None:
                 error_text = self._describe_failure(failure)
             if self.recording:
-                self.span.set_attributes(signals.for_span(self.attributes))
+                only_on_events = runtime.content_on_events and not runtime.content_on_spans
+                write_attributes(
+                    self.span, signals.without_content(self.attributes) if only_on_events else self.attributes
+                )
         except Exception:
             record_fault()
         try:
@@ -163,10 +168,10 @@ class Operation:
         except Exception:
             record_fault()
         try:
-            if self.meters:
-                self.meters.record(self, (end_ns - self.start_ns) / 1e9)
-            if logger := signals.logger():
-                signals.emit_events(logger, self, error_text, end_ns)
+            if self._meters:
+                self._meters.record(self, (end_ns - self.start_ns) / 1e9)
+            if self._logger:
+                signals.emit_events(self._logger, self, error_text, end_ns)
         except Exception:
             record_fault()
         if step := self._step:

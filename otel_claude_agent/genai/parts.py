@@ -77,7 +77,8 @@ def _part(block: Mapping[str, Any], scrubber: Scrubber) -> Part:
             "id": label("tool_use_id"),
             "server_tool_call_response": outcome,
         }
-    return {**scrubber.value(block, _NESTING_OF_A_PART), "type": f"anthropic.{label('type') or kind}"}
+    given = {key: value for key, value in block.items() if value is not None}
+    return {**scrubber.value(given, _NESTING_OF_A_PART), "type": f"anthropic.{label('type') or kind}"}
 
 
 def _media(modality: str, source: Mapping[str, Any], scrubber: Scrubber) -> Part:

@@ -22,7 +22,8 @@ _TOKEN = "[A-Za-z0-9_-]"
 
 def _prefixed(prefix: str, rest: str) -> tuple[str, re.Pattern[str], str]:
     # The prefix leads and the word boundary looks back, which lets the engine skip to each candidate.
-    return prefix, re.compile(f"{prefix}(?<![A-Za-z0-9]{prefix}){rest}"), MASK
+    starts_word = rf"(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[nrt]{prefix})|(?<=%..{prefix}))"
+    return prefix, re.compile(prefix + starts_word + rest), MASK
 
 
 # Each pattern runs only on text that holds its cue. None can fail after a long match, so none is quadratic.
@@ -40,11 +41,12 @@ _SHAPES = (
     ("IA", re.compile(r"A[KS]IA[A-Z0-9]{16}"), MASK),
     (
         "_",
-        re.compile(r"\b(?:gh[oprsu]|github_pat|[rs]k_(?:live|test)|whsec|hf|npm)_[A-Za-z0-9]{16}\w*"),
+        re.compile(r"(?:gh[oprsu]|github_pat|[rs]k_(?:live|test)|whsec|hf|npm)_[A-Za-z0-9]{16}\w*"),
         MASK,
     ),
     ("earer ", re.compile(r"earer (?<=[Bb]earer )(?![a-z]{1,19}\b)[\w.~+/=-]{8,}"), f"earer {MASK}"),
     ("@", re.compile(r"(://[^\s/:@]{0,256}+:)[^\s/]{1,256}@"), rf"\1{MASK}@"),
+    ("--", re.compile(rf"(--[a-z-]{{0,20}}?(?:{_SECRET_WORDS}) )(?!-)\S+"), rf"\1{MASK}"),
     (";", re.compile(r";base64,[A-Za-z0-9+/=]{64,}"), ";base64,…"),
 )
 

@@ -26,47 +26,35 @@ _CONTENT = frozenset(
 )
 
 _modules = sys.modules
-_meters: tuple[object, Meters] | None = None
-_logger: tuple[object, Logger] | None = None
+_NEITHER = None, None
+_providers: tuple[object, object] = _NEITHER
+_receivers: tuple[Meters | None, Logger | None] = _NEITHER
 
 
-def meters() -> Meters | None:
-    # The public getter would import the metrics API and read the environment on every call.
-    api = _modules.get("opentelemetry.metrics._internal")
-    provider = runtime.meter_provider or getattr(api, "_METER_PROVIDER", None)
-    if provider is None:
-        return None
-    global _meters
-    if _meters is None or _meters[0] is not provider:
-        from otel_claude_agent.genai.metrics import Meters
+def receivers() -> tuple[Meters | None, Logger | None]:
+    global _providers, _receivers
+    # The public getters would import both APIs, and read the environment on every call.
+    metrics = _modules.get("opentelemetry.metrics._internal")
+    logs = _modules.get("opentelemetry._logs._internal") or _modules.get("opentelemetry.logs._internal")
+    meter_provider = runtime.meter_provider or (metrics and getattr(metrics, "_METER_PROVIDER", None))
+    logger_provider = runtime.logger_provider or (logs and getattr(logs, "_LOGGER_PROVIDER", None))
+    if (meter_provider, logger_provider) != _providers:
+        meters = logger = None
+        if meter_provider:
+            from otel_claude_agent.genai.metrics import Meters
 
-        _meters = provider, Meters(provider.get_meter(names.SCOPE, __version__, names.SCHEMA_URL))
-    return _meters[1]
-
-
-def logger() -> Logger | None:
-    api = _modules.get("opentelemetry._logs._internal")
-    provider = runtime.logger_provider or getattr(api, "_LOGGER_PROVIDER", None)
-    if provider is None:
-        return None
-    global _logger
-    if _logger is None or _logger[0] is not provider:
-        _logger = provider, provider.get_logger(names.SCOPE, __version__, names.SCHEMA_URL)
-    return _logger[1]
-
-
-def for_span(attributes: dict[str, Any]) -> dict[str, Any]:
-    return (
-        _without_content(attributes)
-        if runtime.content_on_events and not runtime.content_on_spans
-        else attributes
-    )
+            meters = Meters(meter_provider.get_meter(names.SCOPE, __version__, names.SCHEMA_URL))
+        if logger_provider:
+            logger = logger_provider.get_logger(names.SCOPE, __version__, names.SCHEMA_URL)
+        _receivers, _providers = (meters, logger), (meter_provider, logger_provider)
+    return _receivers
 
 
 def emit_events(target: Logger, operation: Operation, error_text: str | None, time: int) -> None:
-    from opentelemetry._logs import SeverityNumber
+    # OpenTelemetry 1.46 renames the package, and warns of the old name.
+    severities = (_modules.get("opentelemetry.logs") or _modules["opentelemetry._logs"]).SeverityNumber
 
-    def emit(name: str, severity: SeverityNumber, attributes: dict[str, Any]) -> None:
+    def emit(name: str, severity: Any, attributes: dict[str, Any]) -> None:
         context = operation.context()
         target.emit(
             event_name=name, timestamp=time, context=context, severity_number=severity, attributes=attributes
@@ -76,11 +64,11 @@ def emit_events(target: Logger, operation: Operation, error_text: str | None, ti
     if error_type := attributes.get(names.ERROR_TYPE):
         message = {names.EXCEPTION_MESSAGE: error_text} if error_text and runtime.content_on_events else {}
         event = names.EXCEPTION_EVENTS[attributes[names.OPERATION]]
-        emit(event, SeverityNumber.WARN, {names.EXCEPTION_TYPE: error_type, **message})
+        emit(event, severities.WARN, {names.EXCEPTION_TYPE: error_type, **message})
     if attributes[names.OPERATION] == names.CHAT:
-        details = attributes if runtime.content_on_events else _without_content(attributes)
-        emit(names.DETAILS_EVENT, SeverityNumber.DEBUG, details)
+        details = attributes if runtime.content_on_events else without_content(attributes)
+        emit(names.DETAILS_EVENT, severities.DEBUG, details)
 
 
-def _without_content(attributes: dict[str, Any]) -> dict[str, Any]:
+def without_content(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if name not in _CONTENT}

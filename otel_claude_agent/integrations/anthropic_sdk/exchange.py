@@ -6,6 +6,7 @@ import contextlib
 import json
 from collections.abc import Mapping
 from time import time_ns
+from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -21,21 +22,22 @@ from otel_claude_agent.genai import awaited_tools, names
 from otel_claude_agent.genai.model_call import ModelCall
 from otel_claude_agent.genai.origin import Origin
 from otel_claude_agent.genai.records import Failure, ModelRequest, read_message
-from otel_claude_agent.integrations.anthropic_sdk import trace_headers
 from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile
+from otel_claude_agent.integrations.anthropic_sdk.headers import header, write_trace_headers
 
 MESSAGES_URLS = frozenset(("/v1/messages", "/v1/messages?beta=true"))
 
 _EXCHANGE_KEY = otel_context.create_key("otel-claude-exchange")
 _history = RequestHistory()
 _header_writer: Any = None
+_NO_RESULT = SimpleNamespace(response=None)
 
 
 def learn_call_class(native_call: type | None) -> None:
     """The SDK shows each attempt to its `call` object after signing, when a trace header is safe to add."""
     global _header_writer
     if native_call is not None:
-        members = {"sending": lambda self, request, options: trace_headers.write(request.headers)}
+        members = {"sending": write_trace_headers, "result": lambda *args, **kwargs: _NO_RESULT}
         _header_writer = type("HeaderWriter", (native_call,), members)(
             trace.INVALID_SPAN, 0, propagation=False
         )
@@ -75,7 +77,9 @@ class Exchange:
             keywords["call"] = _header_writer
 
     def received(self, response: Any) -> None:
-        self.request_id = response.headers.get("request-id") or response.headers.get("x-amzn-requestid")
+        self.request_id = header(response.headers, b"request-id") or header(
+            response.headers, b"x-amzn-requestid"
+        )
         if response.status_code >= 300:
             return
         if self.response is not None:
@@ -87,7 +91,7 @@ class Exchange:
             request.params,
             request.model or "",
             self.profile.cache_scope,
-            sent.headers.get("anthropic-beta"),
+            header(sent.headers, b"anthropic-beta"),
             self.call.start_ns,
             time_ns(),
         )
@@ -102,13 +106,14 @@ class Exchange:
         message: Mapping[str, Any],
         failure: Failure | None = None,
         first_chunk_ns: int | None = None,
-        end_ns: int | None = None,
     ) -> None:
         call = self.call
         try:
             if self.earlier_hops:
                 message = _with_earlier_hops(message, self.earlier_hops)
             response = read_message(message)
+            if self._sent:
+                self._sent.response_id = response.id
             if response.stop_reason == "tool_use" and not call.request.stream:
                 for block in response.content:
                     awaited_tools.expect(call, block, self.profile.tracer)
@@ -121,7 +126,7 @@ class Exchange:
             first_chunk_ns,
         )
         self.let_go()
-        call.finish(response, failure, end_ns, self._judge)
+        call.finish(response, failure, None, self._judge)
 
     @guarded
     def fail(self, error: BaseException) -> None:

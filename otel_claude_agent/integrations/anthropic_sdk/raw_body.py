@@ -6,7 +6,6 @@ import contextlib
 import json
 import weakref
 from collections.abc import AsyncIterator, Iterator
-from time import time_ns
 from typing import Any
 
 from otel_claude_agent.core.fields import fields_of
@@ -75,13 +74,12 @@ class RawBody:
 
     @guarded
     def _feed(self, chunk: bytes) -> None:
-        self._message.last_ns = time_ns()
         self._unread += chunk
         if self._is_stream and b"\n" in chunk:
             *lines, self._unread = self._unread.split(b"\n")
             for line in lines:
                 if line.startswith(b"data:"):
-                    self._message.read(_parse(line[5:]))
+                    self._message.read(_parse(line[5:]), 0)
 
 
 def _parse(content: bytearray) -> Any:

@@ -98,7 +98,7 @@ def _conclude(exchange: Exchange, result: Any) -> None:
     try:
         fields = result.__dict__
         if "usage" in fields:
-            exchange.finish(fields)
+            exchange.finish(fields_of(result))
         elif "http_response" in fields:
             streams.watch_raw(exchange, result.http_response)
         elif hasattr(result, "_iterator"):

@@ -27,8 +27,17 @@ _OUTPUT_FIELDS = {
 }
 
 
+_NO_TYPE = object()
+
+Shortcut = tuple[object, list[Any] | None, int]
+
+
 class StreamedMessage:
-    """The reader's loop counts deltas and, while `kept` is a list, appends them. The rest go to `read`."""
+    """Nearly all events are deltas, so `shortcut` lets the reader's loop pass them with no call.
+
+    It holds the type of event that the loop may just count, the list for their text if that is wanted,
+    and a fresh count. Every other event goes to `read`, with the count so far.
+    """
 
     __slots__ = (
         "_awaited",
@@ -37,12 +46,10 @@ class StreamedMessage:
         "_first_chunk_ns",
         "_keeps_text",
         "_message",
+        "_pieces",
         "_usage",
-        "chunks",
         "is_open",
-        "kept",
-        "last_ns",
-        "quick_type",
+        "shortcut",
     )
 
     def __init__(self, exchange: Exchange) -> None:
@@ -50,22 +57,21 @@ class StreamedMessage:
         self._keeps_text = runtime.captures_content or bool(exchange.call.listeners)
         self._message: dict[str, Any] = {}
         self._usage: dict[str, Any] = {}
-        self._blocks: dict[Any, dict[str, Any]] = {}
+        self._blocks: dict[int, dict[str, Any]] = {}
+        self._pieces: dict[int, dict[str, list[Any]]] = {}
+        """For each block that is kept, what has arrived for each of its fields."""
         self._awaited: list[awaited_tools.AwaitedTool] = []
         self._first_chunk_ns: int | None = None
-        self.quick_type: object = _NOTHING_YET
-        """The type of event that needs no `read`: the delta, once the first output has been timed."""
-        self.kept: list[Any] | None = [] if self._keeps_text else None
-        self.chunks = 0
-        self.last_ns = time_ns()
+        self.shortcut: Shortcut = _NO_TYPE, None, 0
         self.is_open = True
 
-    def read(self, event: Any) -> None:
+    def read(self, event: Any, deltas_passed: int) -> Shortcut:
         try:
+            self._exchange.call.chunks += deltas_passed
             fields = fields_of(event)
             kind = fields.get("type")
             if kind == DELTA:
-                self._read_delta(event, fields_of(fields.get("delta")))
+                self._add_delta(fields.get("index"), fields_of(fields.get("delta")))
             elif kind == "content_block_start":
                 self._start_block(fields.get("index"), fields_of(fields.get("content_block")))
             elif kind == "content_block_stop":
@@ -76,8 +82,9 @@ class StreamedMessage:
                 self._usage = {**fields_of(self._message.get("usage")), "output_tokens": None}
             elif kind == "message_delta":
                 self._message["stop_reason"] = fields_of(fields.get("delta")).get("stop_reason")
-                revised = fields_of(fields.get("usage"))
-                self._usage.update({key: value for key, value in revised.items() if value is not None})
+                for counter, revised in fields_of(fields.get("usage")).items():
+                    if revised is not None:
+                        self._usage[counter] = revised
             elif kind == "message_stop":
                 self.end()
             elif kind == "error":
@@ -85,97 +92,71 @@ class StreamedMessage:
                 self.end(Failure(text_of(error.get("type")) or CUT_SHORT, text_of(error.get("message"))))
         except Exception:
             record_fault()
+        return self.shortcut
 
     def exhausted(self) -> None:
         if self.is_open:
             self.end(Failure(CUT_SHORT, "The stream ended before message_stop."))
 
     def failed(self, error: BaseException) -> None:
-        if isinstance(error, GeneratorExit):
-            self.dropped()
-        elif self.is_open:
-            self.end(Failure.of(error))
+        if self.is_open:
+            self.end(None if isinstance(error, GeneratorExit) else Failure.of(error))
 
-    def dropped(self, failure: Failure | None = None) -> None:
-        """Noticed at some later time, so it ends where the program last read."""
-        self.end(failure, None if failure else self.last_ns)
-
-    def end(self, failure: Failure | None = None, end_ns: int | None = None) -> None:
+    def end(self, failure: Failure | None = None) -> None:
         if not self.is_open:
             return
         self.is_open = False
         message = self._message
-        try:
-            self._add_kept()
-        except Exception:
-            record_fault()
-        self.kept = None
+        while self._pieces:
+            self._join(*self._pieces.popitem())
         message["usage"] = self._usage or None
         message["content"] = list(self._blocks.values())
         if failure is None and not message.get("stop_reason"):
             message["stop_reason"] = INTERRUPTED
         for tool in self._awaited:
-            tool.asked_ns = end_ns or time_ns()
-        self._exchange.call.chunks = self.chunks
-        self._exchange.finish(message, failure, self._first_chunk_ns, end_ns)
-
-    def _note_output(self) -> None:
-        if self._first_chunk_ns is None:
-            self._first_chunk_ns = time_ns()
-            self.quick_type = DELTA
-
-    def _read_delta(self, event: Any, delta: Mapping[str, Any]) -> None:
-        if any(delta.get(field) for field in _OUTPUT_FIELDS.values()):
-            self.chunks += 1
-            self._note_output()
-        if self.kept is not None:
-            self.kept.append(event)
+            tool.asked_ns = time_ns()
+        self._exchange.finish(message, failure, self._first_chunk_ns)
 
     def _start_block(self, index: Any, block: Mapping[str, Any]) -> None:
-        if block.get("name") or block.get("text"):
-            self._note_output()
+        self.shortcut = _NO_TYPE, None, 0
+        if self._first_chunk_ns is None and (block.get("name") or block.get("text")):
+            self._first_chunk_ns = time_ns()
         if type(index) is int and (self._keeps_text or block.get("type") == "tool_use"):
-            self._blocks[index] = dict(block)
-            if self.kept is None:
-                self.kept = []
+            self._blocks[index], self._pieces[index] = dict(block), {}
+
+    def _add_delta(self, index: Any, delta: Mapping[str, Any]) -> None:
+        field = _OUTPUT_FIELDS.get(text_of(delta.get("type")) or "")
+        if field is None or not (piece := delta.get(field)):
+            return
+        self._exchange.call.chunks += 1
+        self._first_chunk_ns = self._first_chunk_ns or time_ns()
+        if not self._pieces:
+            self.shortcut = DELTA, None, 0
+        elif type(index) is int and index in self._pieces:
+            pieces = self._pieces[index].setdefault(field, [])
+            pieces.append(piece)
+            if field == "text" and len(self._pieces) == 1:
+                self.shortcut = DELTA, pieces, 0
 
     def _stop_block(self, index: Any) -> None:
-        self._add_kept()
-        block = self._blocks.get(index) if type(index) is int else None
-        if block is None:
-            return
+        self.shortcut = _NO_TYPE, None, 0
+        if type(index) is int and index in self._pieces:
+            block = self._join(index, self._pieces.pop(index))
+            # A program may run the tool now, while the stream is still open.
+            if tool := awaited_tools.expect(self._exchange.call, block, self._exchange.profile.tracer):
+                self._awaited.append(tool)
+
+    def _join(self, index: int, fields: dict[str, list[Any]]) -> dict[str, Any]:
+        block = self._blocks[index]
+        for field, pieces in fields.items():
+            try:
+                joined = "".join(pieces)
+            except TypeError:
+                joined = "".join(filter(None, map(text_of, pieces)))
+            block[field] = (text_of(block.get(field)) or "") + joined
         if arguments := block.pop("partial_json", None):
             try:
                 block["input"] = json.loads(arguments)
-            except (ValueError, RecursionError):
+            except (TypeError, ValueError, RecursionError):
                 block["input"] = arguments
-        # A program may run the tool now, while the stream is still open.
-        if tool := awaited_tools.expect(self._exchange.call, block, self._exchange.profile.tracer):
-            self._awaited.append(tool)
-
-    def _add_kept(self) -> None:
-        if not self.kept:
-            return
-        for (index, field), pieces in _grouped_output(self.kept).items():
-            if (block := self._blocks.get(index)) is not None:
-                block[field] = (text_of(block.get(field)) or "") + "".join(pieces)
-        self.kept.clear()
-
-
-_NOTHING_YET = object()
-
-
-def _grouped_output(events: list[Any]) -> dict[tuple[int, str], list[str]]:
-    try:
-        # Nearly always these are the SDK's models, all text for one block.
-        if events[0].index == events[-1].index:
-            return {(events[0].index, "text"): ["".join([event.delta.text for event in events])]}
-    except (AttributeError, TypeError):
-        pass
-    grouped: dict[tuple[int, str], list[str]] = {}
-    for event in map(fields_of, events):
-        delta, index = fields_of(event.get("delta")), event.get("index")
-        field = _OUTPUT_FIELDS.get(text_of(delta.get("type")) or "")
-        if field and type(index) is int and (piece := text_of(delta.get(field))):
-            grouped.setdefault((index, field), []).append(piece)
-    return grouped
+        return block

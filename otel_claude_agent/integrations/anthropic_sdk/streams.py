@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import AsyncIterator, Iterator
-from time import time_ns
 from typing import Any
 
 from otel_claude_agent.core.guard import guarded
@@ -56,12 +55,12 @@ def _end_closed(holder: Any) -> None:
 def _follow(exchange: Exchange, response: Any) -> StreamedMessage:
     exchange.let_go()
     message = StreamedMessage(exchange)
-    exchange.call.on_abandon = message.dropped
+    exchange.call.on_abandon = message.end
     key, followed = id(response), _followed
 
     def collected(_: object) -> None:
         followed.pop(key, None)
-        message.dropped()
+        message.end()
 
     followed[key] = message, weakref.ref(response, collected)
     return message
@@ -72,19 +71,22 @@ def _tap_events(stream: Any, message: StreamedMessage) -> None:
     stream._iterator = (_read_async if hasattr(events, "__anext__") else _read)(events, message)
 
 
-# These two loops are the whole cost of a stream. A function call for each event would double it.
+# These two loops are the whole cost of a stream. A function call for each delta would double it.
 
 
 def _read(events: Iterator[Any], message: StreamedMessage) -> Iterator[Any]:
+    quick_type, pieces, count = message.shortcut
     try:
         for event in events:
-            message.last_ns = time_ns()
-            if getattr(event, "type", None) != message.quick_type:
-                message.read(event)
-            else:
-                message.chunks += 1
-                if message.kept is not None:
-                    message.kept.append(event)
+            try:
+                if event.type == quick_type:
+                    if pieces is not None:
+                        pieces.append(event.delta.text)
+                    count += 1
+                else:
+                    quick_type, pieces, count = message.read(event, count)
+            except AttributeError:
+                quick_type, pieces, count = message.read(event, count)
             yield event
     except BaseException as error:
         message.failed(error)
@@ -93,15 +95,18 @@ def _read(events: Iterator[Any], message: StreamedMessage) -> Iterator[Any]:
 
 
 async def _read_async(events: AsyncIterator[Any], message: StreamedMessage) -> AsyncIterator[Any]:
+    quick_type, pieces, count = message.shortcut
     try:
         async for event in events:
-            message.last_ns = time_ns()
-            if getattr(event, "type", None) != message.quick_type:
-                message.read(event)
-            else:
-                message.chunks += 1
-                if message.kept is not None:
-                    message.kept.append(event)
+            try:
+                if event.type == quick_type:
+                    if pieces is not None:
+                        pieces.append(event.delta.text)
+                    count += 1
+                else:
+                    quick_type, pieces, count = message.read(event, count)
+            except AttributeError:
+                quick_type, pieces, count = message.read(event, count)
             yield event
     except BaseException as error:
         message.failed(error)

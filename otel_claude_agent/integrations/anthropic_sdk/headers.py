@@ -1,0 +1,51 @@
+"""The few HTTP headers that we read and write. httpx's own accessors decode every header to find one."""
+
+from typing import Any
+
+from opentelemetry import propagate
+from opentelemetry.baggage import _BAGGAGE_KEY
+from opentelemetry.context import get_current
+from opentelemetry.trace import INVALID_SPAN, Span
+from opentelemetry.trace.propagation import _SPAN_KEY
+
+from otel_claude_agent.core.guard import record_fault
+
+_TRACEPARENT = b"traceparent"
+_DEFAULT_PROPAGATORS = ["TraceContextTextMapPropagator", "W3CBaggagePropagator"]
+
+_default_propagator: object = None
+
+
+def header(headers: Any, wanted: bytes) -> str | None:
+    for _, name, value in headers._list:
+        if name == wanted:
+            return value.decode("latin-1")  # type: ignore[no-any-return]
+    return None
+
+
+def write_trace_headers(call: object, request: Any, options: object) -> None:
+    """Takes the place of `sending` on the SDK's call object, and sends what the SDK's own span would."""
+    try:
+        context = get_current()
+        span: Span = context.get(_SPAN_KEY, INVALID_SPAN)  # type: ignore[assignment]
+        trace_id, span_id, _, flags, state, is_valid = span.get_span_context()
+        headers = request.headers
+        is_plain = _BAGGAGE_KEY not in context and not state
+        if is_plain and is_valid and _uses_default_propagator() and header(headers, _TRACEPARENT) is None:
+            headers._list.append(
+                (_TRACEPARENT, _TRACEPARENT, b"00-%032x-%016x-%02x" % (trace_id, span_id, flags))
+            )
+        else:
+            propagate.inject(headers)
+    except Exception:
+        record_fault()
+
+
+def _uses_default_propagator() -> bool:
+    global _default_propagator
+    propagator = propagate._HTTP_TEXT_FORMAT
+    if propagator is not _default_propagator:
+        if [type(each).__name__ for each in getattr(propagator, "_propagators", ())] != _DEFAULT_PROPAGATORS:
+            return False
+        _default_propagator = propagator
+    return True

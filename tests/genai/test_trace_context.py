@@ -1,0 +1,55 @@
+import asyncio
+import json
+import threading
+
+import pytest
+
+import otel_claude_agent as oca
+from otel_claude_agent.testing import Reply, tool_use
+from tests.anthropic_sdk.calls import QUESTION, USAGE
+from tests.anthropic_sdk.test_tools import loop
+
+
+def test_it_needs_no_provider_and_traces_only_its_block(api):
+    api.script(
+        Reply(tool_use("log_in", {"user": "u", "password": "p"}), usage=USAGE),
+        Reply("Hi", usage=USAGE),
+        "After",
+    )
+    with oca.TraceContext(include_results=True) as trace:
+        loop(api.client(), lambda call: {"content": "welcome"})
+    api.client().messages.create(**QUESTION)
+
+    assert [event["type"] for event in trace.events] == [
+        *("llm_request", "llm_response", "tool_call", "tool_result", "llm_request", "llm_response")
+    ]
+    assert trace.events[2]["args"] == {"user": "u", "password": "***"}
+    assert (trace.summary["toolCalls"], trace.summary["tokensIn"], trace.summary["tokensOut"]) == (1, 260, 14)
+    assert json.loads(trace.format("json")) == {"trace": {"events": trace.events, "summary": trace.summary}}
+    assert 'log_in(user="u", password="***")' in trace.format("text")
+    assert "welcome" in trace.format("text")
+    assert trace.format("spans").count('"gen_ai.operation.name"') == 3
+    with pytest.raises(ValueError, match="text, json or spans"):
+        trace.format("yaml")
+
+
+def test_each_task_and_thread_has_its_own(api, spans):
+    api.responder = lambda request: Reply("Hi", delay=0.01)
+
+    async def ask(client, times):
+        async with oca.TraceContext() as trace:
+            for _ in range(times):
+                await client.messages.create(**QUESTION)
+        return trace.summary["modelCalls"]
+
+    async def main():
+        async with api.async_client() as client:
+            return await asyncio.gather(*(ask(client, times) for times in (1, 2, 3)))
+
+    with oca.TraceContext() as outer:
+        other = threading.Thread(target=api.client().messages.create, kwargs=QUESTION)
+        other.start()
+        assert asyncio.run(main()) == [1, 2, 3]
+        other.join()
+
+    assert (outer.summary["modelCalls"], len(spans.all)) == (6, 7)

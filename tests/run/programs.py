@@ -1,0 +1,44 @@
+"""Unmodified programs, and ways to read what a run of one left behind."""
+
+import json
+import textwrap
+
+from otel_claude_agent.testing import Reply, tool_use
+
+PRELUDE = """
+import os, sys
+import anthropic
+
+def ask(**options):
+    messages = options.pop("messages", [{"role": "user", "content": "Hello"}])
+    client = anthropic.Anthropic()
+    return client.messages.create(model="claude-sonnet-4-6", max_tokens=9, messages=messages, **options)
+
+def tool_loop():
+    call = ask().content[0]
+    result = {"type": "tool_result", "tool_use_id": call.id, "content": "ROWS"}
+    return ask(messages=[{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}])
+"""
+ARGUMENTS = {"sql": "SELECT 1", "password": "hunter2"}
+
+
+def write_app(shell, body, name="app.py"):
+    return shell.write(name, PRELUDE + textwrap.dedent(body))
+
+
+def script_tool_loop(api, arguments=ARGUMENTS):
+    api.script(Reply(tool_use("run_query", arguments)), "The answer")
+
+
+def saved_spans(shell, name="run.jsonl"):
+    lines = (shell.folder / name).read_text().splitlines()
+    return [json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"][0] for line in lines if line]
+
+
+def saved_chats(shell):
+    return [span for span in saved_spans(shell) if span["name"].startswith("chat")]
+
+
+def attribute(span, name):
+    values = [next(iter(each["value"].values())) for each in span["attributes"] if each["key"] == name]
+    return values[0] if values else None

@@ -15,6 +15,7 @@ DECISION_WAIT_SECONDS = 5
 class Fleet:
     grpc: str
     http: str
+    gateway_metrics: str
     jaeger: Jaeger
     collector_metrics: list[str]
     opensearch: str
@@ -36,8 +37,8 @@ def running_fleet(folder):
             for name in ("collector-1", "collector-2", "collector-3", "jaeger-ui")
         )
         prometheus = stack.enter_context(_prometheus(folder))
-        grpc, http = stack.enter_context(_gateway(collectors, prometheus, folder))
-        yield Fleet(grpc, http, ui, [each.metrics_url for each in collectors], storage, prometheus)
+        gateway = stack.enter_context(_gateway(collectors, prometheus, folder))
+        yield Fleet(*gateway, ui, [each.metrics_url for each in collectors], storage, prometheus)
 
 
 def fleet_jaeger(name, storage, folder, **environment):
@@ -72,4 +73,4 @@ def _gateway(collectors, prometheus, folder):
     command = collector_command("otelcol-contrib", Service(FLEET, "gateway"), metrics, overrides)
     with serving(command, log=folder / "gateway.log", ready_url=f"http://{metrics}/metrics"):
         eventually(lambda: "Everything is ready" in (folder / "gateway.log").read_text())
-        yield grpc, http
+        yield grpc, http, f"http://{metrics}/metrics"

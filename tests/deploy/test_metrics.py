@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from otel_claude_agent.testing import Rejection, Reply, tool_use
-from tests.deploy.programs import DEPLOY, eventually
+from tests.deploy.programs import DEPLOY, eventually, fetch
 
 pytestmark = pytest.mark.xdist_group("fleet")
 
@@ -48,7 +48,9 @@ def test_processes_that_report_once_give_exact_totals_and_fill_every_panel(fleet
         api.script(Rejection())
         done = shell.otel_claude("run", "--otlp", url, "--metrics", "--", "python", APP, *days, env=settings)
         assert done.stdout == "Done.\n" * 3 + "refused\n"
-        assert "otel-claude" not in done.stderr
+        assert "could not deliver" not in done.stderr
+    accepted_events = rf'otelcol_receiver_accepted_log_records.*transport="{protocol[:4]}".* [1-9]'
+    assert re.search(accepted_events, fetch(fleet.gateway_metrics).decode())
 
     def value(title):
         (values,) = panel_values(fleet, title, service)

@@ -104,7 +104,7 @@ def _waterfalls(traces: list[Trace]) -> Iterator[str]:
             drawn.append(trace)
             steps += min(len(trace.nodes), MAX_STEPS_OF_A_TRACE)
     if len(drawn) < len(traces):
-        yield f'<p class="quiet">The {len(drawn):,} costliest of {len(traces):,} traces, in order of time.</p>'
+        yield f'<p class="quiet">The {len(drawn):,} costliest of {len(traces):,} traces, oldest first.</p>'
     steps = 0
     for trace in sorted(drawn, key=lambda trace: trace.start_ns):
         yield _waterfall(trace, is_open=steps == 0 or steps + len(trace.nodes) <= _OPEN_STEPS)

@@ -6,9 +6,9 @@ import textwrap
 import pytest
 from hypothesis import HealthCheck, settings
 
-from otel_claude_agent.billing.cache.history import RequestHistory
 from otel_claude_agent.core import guard
 from otel_claude_agent.instrumentor import uninstrument
+from otel_claude_agent.integrations.anthropic_sdk.exchange import request_history
 from otel_claude_agent.testing import ScriptedAPI, capture_spans, clean_environment
 
 settings.register_profile(
@@ -37,7 +37,7 @@ def home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     for name, value in clean_environment(home, UNSERVED_URL).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("otel_claude_agent.integrations.anthropic_sdk.exchange._history", RequestHistory())
+    request_history.cache_clear()
     yield home
     uninstrument()
 

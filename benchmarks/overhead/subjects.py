@@ -30,7 +30,7 @@ class Subject:
         if self.module is None:
             return
         module = import_module(self.module)
-        (module if self is OURS else module.AnthropicInstrumentor()).instrument()
+        (module.AnthropicInstrumentor() if self in PEERS else module).instrument()
 
 
 OURS = Subject(
@@ -79,7 +79,8 @@ PEERS = (
         content_off={"OPENINFERENCE_HIDE_INPUTS": "true", "OPENINFERENCE_HIDE_OUTPUTS": "true"},
     ),
 )
+FLOOR = Subject("floor", "Bare span", ("wrapt==2.5.2",), "benchmarks.overhead.bare_span")
 # The baseline against itself: whatever it shows is noise.
 CONTROL = Subject("control", "A/A")
 
-SUBJECTS = {subject.name: subject for subject in (OURS, *PEERS, CONTROL)}
+SUBJECTS = {subject.name: subject for subject in (OURS, *PEERS, FLOOR, CONTROL)}

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from otel_claude_agent.billing.iterations import part_of
-from otel_claude_agent.billing.price_file import read_price_file
-from otel_claude_agent.billing.price_list import listed_card
-from otel_claude_agent.billing.rates import RateCard
 from otel_claude_agent.billing.releases import Release, release_of
 from otel_claude_agent.billing.usage import Usage
+
+if TYPE_CHECKING:
+    from otel_claude_agent.billing.rates import RateCard
 
 _BATCH_FACTOR = 0.5
 _US_ONLY_FACTOR, _US_ONLY_SINCE = 1.1, (4, 6)
 _REGIONAL_FACTOR, _REGIONAL_SINCE = 1.1, (4, 5)
 _CACHED_TARIFFS = 512
+_GLOBAL_VERTEX_HOST = "aiplatform.googleapis.com"
 
 _own_cards: dict[str, RateCard] = {}
 
@@ -121,16 +123,34 @@ def tariff_for(model: str, provider: str = "anthropic") -> Tariff | None:
     return tariff.regional()
 
 
+@lru_cache(_CACHED_TARIFFS)
+def tariff_of_call(
+    provider: str, host: str | None, requested: str | None, served: str | None
+) -> Tariff | None:
+    """From the model that was asked for and the one that answered."""
+    if provider == "anthropic":
+        return tariff_for(served or requested or "", provider)
+    # On a cloud, the requested id tells a regional price from a global one.
+    tariff = tariff_for(requested or "", provider) or tariff_for(served or "", provider)
+    is_regional = provider == "gcp.vertex_ai" and host != _GLOBAL_VERTEX_HOST and "aiplatform" in (host or "")
+    return tariff.regional() if tariff and is_regional else tariff
+
+
 def use_price_file(path: str | None) -> None:
     """Put the rates in this file before the list prices. None goes back to the list prices alone."""
+    from otel_claude_agent.billing.price_file import read_price_file
+
     global _own_cards
     _own_cards = {} if path is None else read_price_file(path)
     _global_tariff.cache_clear()
     tariff_for.cache_clear()
+    tariff_of_call.cache_clear()
 
 
 @lru_cache(_CACHED_TARIFFS)
 def _global_tariff(model: str, provider: str) -> Tariff | None:
+    from otel_claude_agent.billing.price_list import listed_card
+
     release = release_of(model)
     card = _own_cards.get(model.lower())
     if card is None and release:

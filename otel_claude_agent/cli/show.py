@@ -32,7 +32,6 @@ def show(
 
     A FILE is from --save, the OpenTelemetry Collector or Jaeger's v3 API; - is standard input.
     """
-    import json
     import shutil
 
     from otel_claude_agent.views import replay
@@ -45,7 +44,7 @@ def show(
     run, _ = load(files, prices, () if trace_format == "spans" else replay.not_shown(shown), keep_steps=True)
     colour, summary = _wants_colour(), run.summary.as_json()
     if trace_format == "spans":
-        print_lines(json.dumps(span, indent=4) for span in replay.spans_of(run))
+        print_lines(replay.spans_of(run))
         return
     if trace_format == "json":
         print_json({"trace": {"events": replay.events_of(run, shown), "summary": summary}})

@@ -1,7 +1,5 @@
 """Errors that are the user's to fix. Each message is one line that names the cause."""
 
-import importlib.util
-
 
 class InputError(ValueError):
     """A setting or a file cannot be used."""
@@ -12,5 +10,7 @@ class MissingExtraError(ImportError):
 
 
 def require_extra(module: str, extra: str) -> None:
+    import importlib.util
+
     if importlib.util.find_spec(module) is None:
         raise MissingExtraError(f"{module} is not installed: install the extra otel-claude-agent[{extra}]")

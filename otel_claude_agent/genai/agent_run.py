@@ -51,7 +51,8 @@ class AgentRun(Operation):
         if self.observed and prompt and runtime.captures_content:
             messages = {"messages": [{"role": "user", "content": prompt}]}
             self.attributes.update(guarded(content.request_content)(messages) or {})
-        self._announce()
+        if self.watched:
+            self.watched.started()
 
     def agent_of_children(self) -> AgentRun:
         return self

@@ -49,7 +49,7 @@ def expect(call: ModelCall, block: Any, tracer: trace.Tracer | None) -> AwaitedT
     if fields.get("type") != "tool_use" or not (call_id := text_of(fields.get("id"))):
         return None
     beside = call.as_sibling()
-    loop = beside if _has_parent(beside) else call.as_parent()
+    loop = beside if _has_parent(beside) else call.as_head_of_loop()
     request = ToolRequest(text_of(fields.get("name")) or "unknown", call_id, fields.get("input"))
     tool = awaited[call_id] = AwaitedTool(request, loop, time_ns(), tracer, call.conversation_id)
     started_ns, ids = _latest.get()

@@ -1,12 +1,16 @@
 """The records of a model call as attributes. Each function adds to the dict that it is given."""
 
-from typing import Any
+from __future__ import annotations
 
-from otel_claude_agent.billing.cache.verdict import Verdict
+from typing import TYPE_CHECKING, Any
+
 from otel_claude_agent.billing.usage import Usage
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.genai import names
 from otel_claude_agent.genai.records import Failure, ModelRequest, ModelResponse
+
+if TYPE_CHECKING:
+    from otel_claude_agent.billing.cache.verdict import Verdict
 
 INTERRUPTED = "interrupted"
 """In place of a stop reason, for a stream that the program left before its end."""

@@ -1,9 +1,14 @@
 """The few characters around the change behind a cache miss."""
 
-import os
+from __future__ import annotations
 
-from otel_claude_agent.billing.cache.verdict import Verdict
+import os
+from typing import TYPE_CHECKING
+
 from otel_claude_agent.genai.scrubbing import CUT, Scrubber
+
+if TYPE_CHECKING:
+    from otel_claude_agent.billing.cache.verdict import Verdict
 
 _SHOWN_EACH_SIDE = 24
 _MASKED_EACH_SIDE = 8192

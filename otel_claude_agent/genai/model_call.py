@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from time import time_ns
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from opentelemetry import trace
 from opentelemetry.trace import SpanKind, Tracer
 
-from otel_claude_agent.billing.cache.verdict import Verdict
-from otel_claude_agent.billing.prices import Tariff, tariff_for
+from otel_claude_agent.billing.prices import Tariff, tariff_of_call
 from otel_claude_agent.billing.usage import Usage
 from otel_claude_agent.core.guard import record_fault
-from otel_claude_agent.genai import chat_attributes, content, names
+from otel_claude_agent.genai import chat_attributes, content, names, signals
 from otel_claude_agent.genai.excerpt import excerpt_of_change
 from otel_claude_agent.genai.listeners import notify
 from otel_claude_agent.genai.operation import Operation
@@ -21,13 +21,14 @@ from otel_claude_agent.genai.origin import Origin
 from otel_claude_agent.genai.records import Endpoint, Failure, ModelRequest, ModelResponse
 from otel_claude_agent.genai.runtime import runtime
 
-CacheJudge = Callable[[Usage, Tariff | None], Verdict | None]
+if TYPE_CHECKING:
+    from otel_claude_agent.billing.cache.verdict import Verdict
 
-_GLOBAL_VERTEX_HOST = "aiplatform.googleapis.com"
+CacheJudge = Callable[[Usage, Tariff | None], "Verdict | None"]
 
 
 class ModelCall(Operation):
-    __slots__ = ("chunks", "request")
+    __slots__ = ("_heads_loop", "chunks", "request")
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class ModelCall(Operation):
         name, identity = _identity(request.model, request.endpoint)
         Operation.__init__(self, name, SpanKind.CLIENT, identity, origin, start_ns, tracer, conversation_id)
         self.request = request
+        self._heads_loop = False
         self.chunks = 0
         """How many pieces of output a stream brought."""
         if not self.observed:
@@ -50,8 +52,8 @@ class ModelCall(Operation):
                 self.attributes.update(content.request_content(request.params))
         except Exception:
             record_fault()
-        if self.watchers:
-            self._announce()
+        if self.watched:
+            self.watched.started()
         if self.listeners:
             notify(self.listeners, "on_request", request)
 
@@ -75,8 +77,23 @@ class ModelCall(Operation):
         self._end(failure, end_ns)
         if self.listeners:
             notify(self.listeners, "on_error" if failure else "on_response", failure or response)
-        # A finished call lives on as the parent of its loop; its prompt need not.
-        self.request = ModelRequest(self.request.model, {}, self.request.endpoint)
+        if self._heads_loop:
+            self._shed()
+
+    def as_head_of_loop(self) -> Origin:
+        """The parent for a loop that has no other. It may be kept for long, so it will hold no content."""
+        self._heads_loop = True
+        context = trace.set_span_in_context(
+            trace.NonRecordingSpan(self.span.get_span_context()), self.context()
+        )
+        return Origin(context, self._origin.scope)
+
+    def _shed(self) -> None:
+        self.request = ModelRequest(self.request.model, {})
+        self.span = trace.NonRecordingSpan(self.span.get_span_context())
+        self.attributes = signals.without_content(self.attributes)
+        if self.watched:
+            self.watched.shed()
 
     def _describe(
         self, response: ModelResponse, failure: Failure | None, judge_cache: CacheJudge | None
@@ -89,7 +106,8 @@ class ModelCall(Operation):
         if usage is None:
             return
         chat_attributes.describe_usage(usage, attributes)
-        tariff = self._tariff(response)
+        provider, host, _ = self.request.endpoint
+        tariff = tariff_of_call(provider, host, self.request.model, response.model)
         if tariff is not None and (cost := tariff.cost(usage)) is not None:
             attributes[names.COST] = response.cost_usd = cost
         if judge_cache is not None and (verdict := judge_cache(usage, tariff)) is not None:
@@ -97,20 +115,8 @@ class ModelCall(Operation):
             attributes[names.CACHE_OUTCOME] = verdict.outcome
             if verdict.cause:
                 chat_attributes.describe_cache_fault(verdict, attributes)
-                if self.watchers and runtime.captures_content:
-                    self._local().changed_text = excerpt_of_change(verdict)
-
-    def _tariff(self, response: ModelResponse) -> Tariff | None:
-        provider, address, _ = self.request.endpoint
-        requested, served = self.request.model, response.model
-        if provider == names.ANTHROPIC:
-            return tariff_for(served or requested or "", provider)
-        # On a cloud, the requested id tells a regional price from a global one.
-        tariff = tariff_for(requested or "", provider) or tariff_for(served or "", provider)
-        on_regional_vertex = (
-            provider == names.VERTEX and address != _GLOBAL_VERTEX_HOST and "aiplatform" in (address or "")
-        )
-        return tariff.regional() if tariff and on_regional_vertex else tariff
+                if self.watched and runtime.content_on_spans:
+                    self.watched.local.changed_text = excerpt_of_change(verdict)
 
 
 @functools.lru_cache(maxsize=256)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import itertools
 import os
 from collections.abc import Callable, Mapping
 from time import time_ns
@@ -20,15 +19,15 @@ from otel_claude_agent.genai.records import Failure
 from otel_claude_agent.genai.runtime import runtime
 from otel_claude_agent.genai.scrubbing import Scrubber
 from otel_claude_agent.genai.span_writer import write_attributes
-from otel_claude_agent.genai.step import LocalDetails, Step, StepEvent
 
 if TYPE_CHECKING:
     from otel_claude_agent.genai.agent_run import AgentRun
+    from otel_claude_agent.genai.step import Watcher
+    from otel_claude_agent.genai.watched import Watched
 
 _ERROR_TEXT_BUDGET = 4000
 
 _open: dict[Operation, bool] = {}
-_local_ids = itertools.count(1)
 _any_started = False
 
 if hasattr(os, "register_at_fork"):
@@ -46,7 +45,6 @@ class Operation:
         "_logger",
         "_meters",
         "_origin",
-        "_step",
         "agent",
         "attributes",
         "listeners",
@@ -55,7 +53,7 @@ class Operation:
         "recording",
         "span",
         "start_ns",
-        "watchers",
+        "watched",
     )
 
     def __init__(
@@ -82,18 +80,16 @@ class Operation:
             name, origin.context, kind, identity, None, start_ns
         )
         self.recording = self.span.is_recording()
-        self.watchers, self.listeners = runtime.watchers, runtime.listeners
+        watchers, self.listeners = runtime.watchers, runtime.listeners
         if scope := origin.scope:
-            self.watchers += scope.watchers
+            watchers += scope.watchers
             self.listeners += tuple(each for each in scope.listeners if each not in runtime.listeners)
         self._meters, self._logger = signals.receivers()
-        self.observed = bool(
-            self.recording or self.watchers or self.listeners or self._meters or self._logger
-        )
+        self.observed = bool(self.recording or watchers or self.listeners or self._meters or self._logger)
         self.attributes: dict[str, Any] = dict(identity)
         self.on_abandon: Callable[[Failure | None], object] | None = None
         """Ends it with what is known so far, should the process end first."""
-        self._step = self._new_step(name, parent) if self.watchers else None
+        self.watched: Watched | None = self._watch(watchers, name, parent) if watchers else None
         if self.observed:
             _open[self] = True
         if not _any_started:
@@ -124,12 +120,10 @@ class Operation:
         """Note something that happened meanwhile. The attributes must hold no content."""
         if not self.is_open:
             return
-        event = StepEvent(name, time or time_ns(), attributes)
-        self.span.add_event(name, attributes, event.time_ns)
-        if self._step:
-            self._step.events = (*self._step.events, event)
-            for watcher in self.watchers:
-                guarded(watcher.step_event)(self._step, event)
+        time = time or time_ns()
+        self.span.add_event(name, attributes, time)
+        if self.watched:
+            self.watched.happened(name, time, attributes)
 
     def abandon(self, failure: Failure | None) -> None:
         if self.on_abandon:
@@ -137,11 +131,17 @@ class Operation:
         if self._claim_end():
             self._end(failure or Failure("process_exit"), None)
 
-    def _announce(self, local: LocalDetails | None = None) -> None:
-        if self._step:
-            self._step.local = local
-            for watcher in self.watchers:
-                guarded(watcher.step_started)(self._step)
+    def _watch(self, watchers: tuple[Watcher, ...], name: str, parent: Operation | None) -> Watched:
+        from otel_claude_agent.genai.watched import Watched
+
+        own, span_above = (
+            self.span.get_span_context(),
+            trace.get_current_span(self._origin.context).get_span_context(),
+        )
+        above = parent.watched if parent else None
+        return Watched(
+            watchers, name, self.attributes, self.start_ns, own, span_above, above, self.agent is not None
+        )
 
     def _claim_end(self) -> bool:
         """True for the first caller alone, in whichever thread."""
@@ -174,12 +174,8 @@ class Operation:
                 signals.emit_events(self._logger, self, error_text, end_ns)
         except Exception:
             record_fault()
-        if step := self._step:
-            step.end_ns, step.failed = end_ns, failure is not None
-            if error_text:
-                self._local().error = error_text
-            for watcher in self.watchers:
-                guarded(watcher.step_ended)(step)
+        if self.watched:
+            self.watched.ended(end_ns, failure is not None, error_text)
 
     def _describe_failure(self, failure: Failure) -> str | None:
         self.attributes[names.ERROR_TYPE] = failure.type
@@ -189,29 +185,6 @@ class Operation:
         # Error messages quote prompts and arguments, so they count as content.
         self.span.set_status(trace.StatusCode.ERROR, text if runtime.content_on_spans else None)
         return text
-
-    def _local(self) -> LocalDetails:
-        if self._step is None:
-            return LocalDetails()
-        self._step.local = self._step.local or LocalDetails()
-        return self._step.local
-
-    def _new_step(self, name: str, parent: Operation | None) -> Step:
-        above = parent._step if parent else None
-        span_above = trace.get_current_span(self._origin.context).get_span_context()
-        parent_id = f"{span_above.span_id:016x}" if span_above.is_valid else None
-        own = self.span.get_span_context()
-        if own.is_valid and own.span_id != span_above.span_id:
-            trace_id, span_id = f"{own.trace_id:032x}", f"{own.span_id:016x}"
-        else:
-            # There is no provider, and so there are no ids.
-            span_id = f"{os.getpid():08x}{next(_local_ids):08x}"
-            trace_id = above.trace_id if above else span_id * 2
-        depth = above.depth if above else 0
-        if self.agent and self.attributes[names.OPERATION] == names.INVOKE_AGENT:
-            depth += 1
-        parent_id = above.span_id if above else parent_id
-        return Step(name, trace_id, span_id, parent_id, self.start_ns, None, self.attributes, depth=depth)
 
 
 def abandon_open_operations(failure: Failure | None = None) -> None:

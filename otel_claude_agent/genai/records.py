@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from otel_claude_agent.billing.cache.verdict import Verdict
 from otel_claude_agent.billing.usage import Usage, read_usage
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.genai import names
+
+if TYPE_CHECKING:
+    from otel_claude_agent.billing.cache.verdict import Verdict
 
 
 class Endpoint(NamedTuple):

@@ -17,7 +17,6 @@ from otel_claude_agent.genai.parts import tool_output
 from otel_claude_agent.genai.records import Failure, ToolRequest, ToolResult
 from otel_claude_agent.genai.runtime import runtime
 from otel_claude_agent.genai.scrubbing import Scrubber
-from otel_claude_agent.genai.step import LocalDetails
 
 TOOL_ERROR = "tool_error"
 
@@ -62,18 +61,21 @@ class ToolCall(Operation):
                 self.attributes[names.AGENT_NAME] = self.agent.name
         if runtime.content_on_spans and request.description:
             self._scrub(names.TOOL_DESCRIPTION, request.description, _as_given)
-        if self.watchers or runtime.content_on_spans:
-            self._announce(LocalDetails(self._scrub(names.TOOL_ARGUMENTS, request.arguments, _as_given)))
+        if self.watched or runtime.content_on_spans:
+            arguments = self._scrub(names.TOOL_ARGUMENTS, request.arguments, _as_given)
+            if self.watched:
+                self.watched.local.arguments = arguments
+                self.watched.started()
         if self.listeners:
             notify(self.listeners, "on_tool_call", request)
 
     def finish(self, result: Any = None, failure: Failure | None = None, end_ns: int | None = None) -> None:
         if not self._claim_end():
             return
-        if failure is None and (
-            runtime.content_on_spans or any(each.wants_results for each in self.watchers)
-        ):
-            self._local().result = self._scrub(names.TOOL_RESULT, result, tool_output)
+        if failure is None and (runtime.content_on_spans or (self.watched and self.watched.wants_results)):
+            safe_result = self._scrub(names.TOOL_RESULT, result, tool_output)
+            if self.watched:
+                self.watched.local.result = safe_result
         self._end(failure, end_ns)
         if self.listeners:
             notify(self.listeners, "on_tool_result", ToolResult(self.request, result, failure))

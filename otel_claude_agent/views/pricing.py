@@ -2,12 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from otel_claude_agent.billing.prices import Tariff, tariff_for
+from otel_claude_agent.billing.prices import Tariff, tariff_of_call
 from otel_claude_agent.billing.usage import Usage
 from otel_claude_agent.genai import names
 from otel_claude_agent.views.attributes import Attributes, amount_of, count_of, has_usage, label_of
-
-_GLOBAL_VERTEX_HOST = "aiplatform.googleapis.com"
 
 
 class Savings(NamedTuple):
@@ -70,9 +68,4 @@ def _usage(attributes: Attributes) -> Usage:
 def _tariff(attributes: Attributes) -> Tariff | None:
     provider = label_of(attributes, names.PROVIDER) or names.ANTHROPIC
     requested, served = label_of(attributes, names.REQUEST_MODEL), label_of(attributes, names.RESPONSE_MODEL)
-    if provider == names.ANTHROPIC:
-        return tariff_for(served or requested or "", provider)
-    tariff = tariff_for(requested or "", provider) or tariff_for(served or "", provider)
-    address = label_of(attributes, names.SERVER_ADDRESS) or ""
-    is_regional = provider == names.VERTEX and address != _GLOBAL_VERTEX_HOST and "aiplatform" in address
-    return tariff.regional() if tariff and is_regional else tariff
+    return tariff_of_call(provider, label_of(attributes, names.SERVER_ADDRESS), requested, served)

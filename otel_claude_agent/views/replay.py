@@ -1,17 +1,14 @@
 """A saved run in the formats of the live trace."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from operator import itemgetter
-from typing import Any
 
 from otel_claude_agent.genai import names
 from otel_claude_agent.views.events import Event, Shown, end_event, note_event, start_event
 from otel_claude_agent.views.node import Node
 from otel_claude_agent.views.run import Run
-from otel_claude_agent.views.saved_step import CONTENT, MESSAGES, RESULTS, SavedStep
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
+from otel_claude_agent.views.saved_step import CONTENT, MESSAGES, RESULTS
+from otel_claude_agent.views.span_dump import dump_step
 
 
 def not_shown(shown: Shown) -> frozenset[str]:
@@ -70,34 +67,5 @@ def events_of(run: Run, shown: Shown) -> list[Event]:
     return [event for _, event in sorted(timed, key=itemgetter(0)) if event]
 
 
-def spans_of(run: Run) -> Iterator[dict[str, Any]]:
-    """Whole spans, with the keys of OpenTelemetry's console exporter."""
-    return (_span(node.step) for node in run.nodes() if node.step)
-
-
-def _span(step: SavedStep) -> dict[str, Any]:
-    description = {"description": step.status_message} if step.status_message else {}
-    return {
-        "name": step.name,
-        "context": _context(step.trace_id, step.span_id),
-        "kind": f"SpanKind.{step.kind}",
-        "parent_id": step.parent_id and f"0x{step.parent_id}",
-        "start_time": _time(step.start_ns),
-        "end_time": _time(step.end_ns or step.start_ns),
-        "status": {"status_code": step.status, **description},
-        "attributes": step.attributes,
-        "events": [
-            {"name": event.name, "timestamp": _time(event.time_ns), "attributes": event.attributes}
-            for event in step.events
-        ],
-        "links": [{"context": _context(*link[:2]), "attributes": link[2]} for link in step.links],
-        "resource": {"attributes": step.resource},
-    }
-
-
-def _context(trace_id: str, span_id: str) -> dict[str, str]:
-    return {"trace_id": f"0x{trace_id}", "span_id": f"0x{span_id}"}
-
-
-def _time(time_ns: int) -> str:
-    return (_EPOCH + timedelta(microseconds=time_ns // 1000)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+def spans_of(run: Run) -> Iterator[str]:
+    return (dump_step(node.step) for node in run.nodes() if node.step)

@@ -1,5 +1,7 @@
 """The diagnosis where requests cannot be seen: only what the counters and the clock prove."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 from otel_claude_agent.billing.cache.rules import FIVE_MINUTES_NS, NOISE_TOKENS, ONE_HOUR_NS
@@ -22,8 +24,9 @@ class _Entry:
 class CacheCounters:
     """Follows one conversation, in which each call should read all that the one before it cached."""
 
-    def __init__(self) -> None:
-        self._entry: _Entry | None = None
+    def __init__(self, earlier: CacheCounters | None = None) -> None:
+        """With `earlier`, it goes on from where that one is now."""
+        self._entry: _Entry | None = earlier._entry if earlier else None
 
     def judge(self, model: str, usage: Usage, tariff: Tariff | None, started_ns: int) -> Verdict:
         if not usage.input_tokens:

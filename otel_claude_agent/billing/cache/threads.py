@@ -1,6 +1,5 @@
 """Conversations that the server holds. A request has only the new messages, so the counters must do."""
 
-from copy import copy
 from dataclasses import dataclass
 
 from otel_claude_agent.billing.cache.counters import CacheCounters
@@ -30,7 +29,7 @@ class ThreadTurns:
     ) -> Verdict:
         previous = self._by_response.get(previous_id)
         # A copy, since a fork continues from the same turn again.
-        counters = copy(previous.counters) if previous else CacheCounters()
+        counters = CacheCounters(previous.counters if previous else None)
         verdict = counters.judge(request.model, usage, tariff, request.started_ns)
         uncached = usage.fresh_tokens if usage.fresh_tokens == usage.input_tokens else 0
         if request.response_id:

@@ -36,6 +36,12 @@ def apply(patches: Patches) -> None:
     for flavour in ("", "Async"):
         late = "the span of a closed stream ends late"
         wrap("anthropic._streaming", f"{flavour}Stream.__init__", streams.note_parsed)
+        wrap("anthropic.lib.streaming._messages", f"{flavour}MessageStream.__init__", streams.note_helper)
+        wrap(
+            "anthropic.lib.streaming._beta_messages",
+            f"Beta{flavour}MessageStream.__init__",
+            streams.note_helper,
+        )
         wrap("anthropic._streaming", f"{flavour}Stream.close", streams.note_closed, without_it=late)
         wrap("anthropic._response", f"{flavour}APIResponse.close", streams.note_closed, without_it=late)
 

@@ -2,35 +2,44 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
+import functools
 from collections.abc import Mapping
 from time import time_ns
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 
-from otel_claude_agent.billing.cache.history import RequestHistory, SentRequest
-from otel_claude_agent.billing.cache.verdict import Verdict
-from otel_claude_agent.billing.prices import Tariff
-from otel_claude_agent.billing.usage import Usage
-from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.billing.cache.request import SentRequest
+from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.genai import awaited_tools, names
 from otel_claude_agent.genai.model_call import ModelCall
 from otel_claude_agent.genai.origin import Origin
 from otel_claude_agent.genai.records import Failure, ModelRequest, read_message
+from otel_claude_agent.integrations.anthropic_sdk.bodies import read_body, with_earlier_hops
 from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile
 from otel_claude_agent.integrations.anthropic_sdk.headers import header, write_trace_headers
+
+if TYPE_CHECKING:
+    from otel_claude_agent.billing.cache.history import RequestHistory
+    from otel_claude_agent.billing.cache.verdict import Verdict
+    from otel_claude_agent.billing.prices import Tariff
+    from otel_claude_agent.billing.usage import Usage
 
 MESSAGES_URLS = frozenset(("/v1/messages", "/v1/messages?beta=true"))
 
 _EXCHANGE_KEY = otel_context.create_key("otel-claude-exchange")
-_history = RequestHistory()
 _header_writer: Any = None
 _NO_RESULT = SimpleNamespace(response=None)
+
+
+@functools.cache
+def request_history() -> RequestHistory:
+    from otel_claude_agent.billing.cache.history import RequestHistory
+
+    return RequestHistory()
 
 
 def learn_call_class(native_call: type | None) -> None:
@@ -77,9 +86,8 @@ class Exchange:
             keywords["call"] = _header_writer
 
     def received(self, response: Any) -> None:
-        self.request_id = header(response.headers, b"request-id") or header(
-            response.headers, b"x-amzn-requestid"
-        )
+        headers = response.headers
+        self.request_id = header(headers, b"request-id") or header(headers, b"x-amzn-requestid")
         if response.status_code >= 300:
             return
         if self.response is not None:
@@ -110,7 +118,7 @@ class Exchange:
         call = self.call
         try:
             if self.earlier_hops:
-                message = _with_earlier_hops(message, self.earlier_hops)
+                message = with_earlier_hops(message, self.earlier_hops)
             response = read_message(message)
             if self._sent:
                 self._sent.response_id = response.id
@@ -120,11 +128,8 @@ class Exchange:
         except Exception:
             record_fault()
             response = read_message({})
-        response.request_id, response.retries, response.first_chunk_ns = (
-            self.request_id,
-            self.retries,
-            first_chunk_ns,
-        )
+        response.request_id, response.retries = self.request_id, self.retries
+        response.first_chunk_ns = first_chunk_ns
         self.let_go()
         call.finish(response, failure, None, self._judge)
 
@@ -138,35 +143,7 @@ class Exchange:
 
     def _judge(self, usage: Usage, tariff: Tariff | None) -> Verdict | None:
         sent, self._sent = self._sent, None
-        return _history.judge(sent, usage, tariff) if sent else None
-
-
-def read_body(response: Any) -> Mapping[str, Any]:
-    """The JSON of a response that has been read. Nothing is read from the network."""
-    with contextlib.suppress(AttributeError, ValueError, RuntimeError):
-        return fields_of(json.loads(response.content))
-    return {}
-
-
-def _with_earlier_hops(message: Mapping[str, Any], hops: tuple[Any, ...]) -> Mapping[str, Any]:
-    """Add requests that were billed, such as one that a model refused, unless the middleware already did."""
-    usage = fields_of(message.get("usage"))
-    earlier = [_iterations(body) for body in map(read_body, hops) if body.get("usage")]
-    listed = list_of(usage.get("iterations"))
-    if not earlier or (
-        listed
-        and fields_of(listed[0]).get("output_tokens") == earlier[0][0].get("output_tokens")
-        and len(listed) > len(earlier)
-    ):
-        return message
-    iterations = [iteration for hop in (*earlier, _iterations(message)) for iteration in hop]
-    return {**message, "usage": {**usage, "iterations": iterations}}
-
-
-def _iterations(message: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    usage = fields_of(message.get("usage"))
-    entries = map(fields_of, list_of(usage.get("iterations")) or [usage])
-    return [{**entry, "model": entry.get("model") or message.get("model")} for entry in entries]
+        return request_history().judge(sent, usage, tariff) if sent else None
 
 
 def _current(options: Any) -> Exchange | None:

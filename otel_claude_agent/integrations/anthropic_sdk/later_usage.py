@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from otel_claude_agent.billing.cache.verdict import HIT, UNCACHED, WRITE, Verdict
-from otel_claude_agent.billing.usage import Usage, read_usage
+from otel_claude_agent.billing.cache.verdict import outcome_of
+from otel_claude_agent.billing.usage import read_usage
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.recent import Recent
@@ -29,7 +29,6 @@ _models: Recent[str, str] = Recent(10_000)
 _started_ns: Recent[str, int | None] = Recent(10_000)
 
 
-@guarded
 def watch(client: Any, options: Any, result: Any) -> None:
     route = _BATCH_RESULTS.search(options.url) or _SESSIONS.search(options.url)
     if route is None or (origin := traced_origin()) is None or (profile := profile_of(client)).opted_out:
@@ -100,11 +99,7 @@ class _Recorder:
         call = ModelCall(
             request, self._origin, start_ns, profile.tracer, profile.conversation_id or self._conversation
         )
-        call.finish(response, failure, end_ns, _outcome)
-
-
-def _outcome(usage: Usage, _: object) -> Verdict:
-    return HIT if usage.cache_read_tokens else WRITE if usage.cache_write_tokens else UNCACHED
+        call.finish(response, failure, end_ns, lambda usage, _: outcome_of(usage))
 
 
 def _is_new(item_id: str | None) -> bool:

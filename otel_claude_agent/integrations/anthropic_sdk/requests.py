@@ -6,10 +6,10 @@ from typing import Any
 from opentelemetry.context import attach, detach
 
 from otel_claude_agent.core.fields import fields_of
-from otel_claude_agent.core.guard import record_fault
+from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.patching import Wrapper
 from otel_claude_agent.genai.origin import is_tracing, traced_origin
-from otel_claude_agent.integrations.anthropic_sdk import later_usage, streams
+from otel_claude_agent.integrations.anthropic_sdk import streams
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
 from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, Exchange
 
@@ -21,7 +21,7 @@ def send(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
     exchange = _begin(client, args, kwargs)
     if exchange is None:
         result = wrapped(*args, **kwargs)
-        later_usage.watch(client, _options(args, kwargs), result)
+        _watch_other_endpoint(client, _options(args, kwargs), result)
         return result
     token = attach(exchange.context)
     try:
@@ -40,7 +40,7 @@ async def send_async(wrapped: Any, client: Any, args: Arguments, kwargs: Keyword
     exchange = _begin(client, args, kwargs)
     if exchange is None:
         result = await wrapped(*args, **kwargs)
-        later_usage.watch(client, _options(args, kwargs), result)
+        _watch_other_endpoint(client, _options(args, kwargs), result)
         return result
     token = attach(exchange.context)
     try:
@@ -92,6 +92,14 @@ def _begin(client: Any, args: Arguments, kwargs: Keywords) -> Exchange | None:
     except Exception:
         record_fault()
         return None
+
+
+@guarded
+def _watch_other_endpoint(client: Any, options: Any, result: Any) -> None:
+    if options.url not in MESSAGES_URLS:
+        from otel_claude_agent.integrations.anthropic_sdk import later_usage
+
+        later_usage.watch(client, options, result)
 
 
 def _conclude(exchange: Exchange, result: Any) -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import weakref
 from collections.abc import Mapping
 from time import time_ns
 from typing import Any
@@ -42,12 +44,14 @@ class StreamedMessage:
     __slots__ = (
         "_awaited",
         "_blocks",
+        "_built_by_helper",
         "_exchange",
         "_first_chunk_ns",
         "_keeps_text",
         "_message",
         "_pieces",
         "_usage",
+        "helper",
         "is_open",
         "shortcut",
     )
@@ -64,6 +68,9 @@ class StreamedMessage:
         self._first_chunk_ns: int | None = None
         self.shortcut: Shortcut = _NO_TYPE, None, 0
         self.is_open = True
+        self.helper: weakref.ref[Any] | None = None
+        """The `messages.stream()` that reads these events. It joins the text itself, so we need not."""
+        self._built_by_helper: dict[int, Any] = {}
 
     def read(self, event: Any, deltas_passed: int) -> Shortcut:
         try:
@@ -136,7 +143,14 @@ class StreamedMessage:
             pieces = self._pieces[index].setdefault(field, [])
             pieces.append(piece)
             if field == "text" and len(self._pieces) == 1:
-                self.shortcut = DELTA, pieces, 0
+                self.shortcut = DELTA, None if self._leave_to_helper(index) else pieces, 0
+
+    def _leave_to_helper(self, index: int) -> bool:
+        with contextlib.suppress(AssertionError, AttributeError, LookupError, TypeError):
+            block = self.helper().current_message_snapshot.content[index]  # type: ignore[misc, union-attr]
+            if isinstance(block.text, str):
+                self._built_by_helper[index] = block
+        return index in self._built_by_helper
 
     def _stop_block(self, index: Any) -> None:
         self.shortcut = _NO_TYPE, None, 0
@@ -154,6 +168,8 @@ class StreamedMessage:
             except TypeError:
                 joined = "".join(filter(None, map(text_of, pieces)))
             block[field] = (text_of(block.get(field)) or "") + joined
+        if index in self._built_by_helper:
+            block["text"] = self._built_by_helper.pop(index).text
         if arguments := block.pop("partial_json", None):
             try:
                 block["input"] = json.loads(arguments)

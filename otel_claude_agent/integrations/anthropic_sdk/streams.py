@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange, read_body
+from otel_claude_agent.integrations.anthropic_sdk.bodies import read_body
+from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
 from otel_claude_agent.integrations.anthropic_sdk.raw_body import RawBody
 from otel_claude_agent.integrations.anthropic_sdk.streamed_message import StreamedMessage
 
@@ -33,6 +34,12 @@ def note_parsed(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[s
         _tap_parsed(stream)
 
 
+def note_helper(wrapped: Any, helper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    wrapped(*args, **kwargs)
+    if _followed:
+        _share_helper(helper)
+
+
 def note_closed(wrapped: Any, holder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _followed:
         _end_closed(holder)
@@ -43,6 +50,12 @@ def note_closed(wrapped: Any, holder: Any, args: tuple[Any, ...], kwargs: dict[s
 def _tap_parsed(stream: Any) -> None:
     if (followed := _followed.get(id(stream.response))) and RawBody.untap(stream.response):
         _tap_events(stream, followed[0])
+
+
+@guarded
+def _share_helper(helper: Any) -> None:
+    if followed := _followed.get(id(helper.response)):
+        followed[0].helper = weakref.ref(helper)
 
 
 @guarded

@@ -1,16 +1,26 @@
 """Runs the real SDK and CLI against the scripted API, and compares spans with the bill."""
 
 import json
+import textwrap
 from collections import Counter
 
 import anyio
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, create_sdk_mcp_server, query, tool
+from claude_agent_sdk import (
+    ClaudeAgentOptions,
+    ClaudeSDKClient,
+    Transport,
+    create_sdk_mcp_server,
+    query,
+    tool,
+)
+from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
 from otel_claude_agent.genai import names
 from otel_claude_agent.testing import tool_use
 
 MODEL = "claude-sonnet-4-6"
 CHAT = f"chat {MODEL}"
+SUBAGENT = "invoke_agent general-purpose"
 NAP = "mcp__app__nap"
 
 
@@ -53,6 +63,34 @@ def script_by_prompt(api, **scripts):
         return script.pop(0) if len(script) > 1 else script[0]
 
     api.responder = respond
+
+
+class Relay(Transport):
+    """A transport of the program's own, which keeps what it reads."""
+
+    def __init__(self, settings):
+        self.inner = SubprocessCLITransport("", settings)
+        self.frames = []
+
+    async def connect(self):
+        await self.inner.connect()
+
+    async def write(self, data):
+        await self.inner.write(data)
+
+    async def read_messages(self):
+        async for frame in self.inner.read_messages():
+            self.frames.append(frame)
+            yield frame
+
+    async def close(self):
+        await self.inner.close()
+
+    def is_ready(self):
+        return self.inner.is_ready()
+
+    async def end_input(self):
+        await self.inner.end_input()
 
 
 def run_query(prompt="MAIN", settings=None, backend="asyncio"):
@@ -103,6 +141,10 @@ def assert_same_sums(spans, billed):
         return [sum(count or 0 for count in column) for column in zip(*rows, strict=True)]
 
     assert sums(map(tokens_of_span, spans.chats)) == sums(map(tokens_of_bill, billed))
+
+
+def assert_tree(spans, expected):
+    assert spans.tree() == textwrap.dedent(expected).strip()
 
 
 def errors(spans):

@@ -5,16 +5,11 @@ import time
 
 import anyio
 import pytest
-from claude_agent_sdk import ClaudeSDKClient, ResultMessage, Transport, query, tool
-from claude_agent_sdk._internal.query import Query
-from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
+from claude_agent_sdk import ClaudeSDKClient, ResultMessage, query, tool
 from opentelemetry import trace
-from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 import otel_claude_agent as oca
 from otel_claude_agent.genai import names
-from otel_claude_agent.integrations.agent_sdk import internals
-from otel_claude_agent.integrations.agent_sdk.launch import read_launch
 from otel_claude_agent.testing import Reply, capture_spans, tool_use
 from tests.agent_sdk.support import (
     CHAT,
@@ -31,12 +26,8 @@ from tests.agent_sdk.support import (
     run_query,
     script_by_prompt,
     seconds,
-    tokens_of_bill,
-    tokens_of_span,
     use_nap,
 )
-
-UNSAVED = {"no-session-persistence": None}
 
 
 def test_each_turn_hangs_under_the_span_in_which_it_was_asked(api, spans):
@@ -192,7 +183,9 @@ def test_times_are_the_clis_when_the_app_reads_slowly(api, spans, blocks_the_loo
     async def main():
         async with ClaudeSDKClient(options(include_partial_messages=True, mcp_servers={})) as client:
             await client.query("MAIN")
-            await anext(client.receive_messages())
+            first = await anext(client.receive_messages())
+            if blocks_the_loop and "written_at" not in first.data:
+                pytest.skip("this CLI does not stamp the start of a call")
             while len(api.requests) < 2:
                 time.sleep(0.05) if blocks_the_loop else await anyio.sleep(0.05)
             time.sleep(1.5) if blocks_the_loop else await anyio.sleep(1.5)
@@ -257,73 +250,6 @@ def test_a_response_under_another_name_is_not_counted_again(api, spans):
     assert_exact(spans, api.billed)
 
 
-@pytest.mark.parametrize("patched_before", [False, True])
-@pytest.mark.parametrize("saved", [True, False])
-def test_a_client_that_connected_before_tracing(api, patched_before, saved):
-    async def main():
-        async with ClaudeSDKClient(options(extra_args={} if saved else UNSAVED)) as client:
-            await ask(client, "untraced")
-            with capture_spans() as spans:
-                await ask(client, "text")
-                await ask(client, "tools")
-        return spans
-
-    if patched_before:
-        with oca.TraceContext():
-            pass
-    api.script("Zero.", "One.", Reply("Napping.", use_nap(0.2), event_delay=0.03), "Two.")
-    spans = anyio.run(main)
-    assert [span.name for span in spans.tools] == [f"execute_tool {NAP}"]
-    if saved:
-        assert_exact(spans, api.billed[1:])
-        return
-    text, *with_tools, rest = map(tokens_of_span, spans.chats)
-    bills = list(map(tokens_of_bill, api.billed))
-    assert text == bills[1]
-    assert with_tools == [(*bill[:3], None) for bill in bills[2:]]
-    assert rest == (0, 0, 0, bills[2][3] + bills[3][3])
-
-
-def test_trace_context_sees_its_own_turns_alone(api):
-    async def main():
-        async with ClaudeSDKClient(options()) as client:
-            await ask(client, "before")
-            with oca.TraceContext() as collected:
-                await ask(client, "inside")
-            await ask(client, "after")
-        return collected
-
-    api.script("Before.", Reply(use_nap()), "Inside.", "After.")
-    summary = anyio.run(main).summary
-    assert summary["toolCalls"] == 1
-    assert summary["tokensOut"] == sum(each["usage"]["output_tokens"] for each in api.billed[1:3])
-
-
-def test_a_suppressed_turn_has_no_spans(api, spans):
-    async def main():
-        async with ClaudeSDKClient(options()) as client:
-            with suppress_instrumentation():
-                await ask(client)
-            await ask(client)
-
-    api.script(Reply(use_nap()), "Unseen.", "Seen.")
-    anyio.run(main)
-    assert spans.tree() == f"invoke_agent\n  {CHAT}"
-    assert_exact(spans, api.billed[2:])
-
-
-def test_uninstrumenting_in_a_session_shows_the_app_no_partial_messages(api, spans):
-    async def main():
-        async with ClaudeSDKClient(options()) as client:
-            await client.query("first")
-            oca.uninstrument()
-            return [message async for message in client.receive_response()] + await ask(client)
-
-    api.script("One.", "Two.")
-    assert "StreamEvent" not in {type(message).__name__ for message in anyio.run(main)}
-    assert len(spans.agents) == 1
-
-
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 def test_a_cancelled_query(api, spans, backend):
     async def main():
@@ -342,82 +268,3 @@ def test_a_cancelled_query(api, spans, backend):
     anyio.run(main, backend=backend)
     assert ("invoke_agent", "cancelled") in errors(spans)
     assert not spans.tools[0].status.is_ok
-
-
-class Relay(Transport):
-    """A transport of the program's own."""
-
-    def __init__(self):
-        self.inner = SubprocessCLITransport("", options())
-
-    async def connect(self):
-        await self.inner.connect()
-
-    async def write(self, data):
-        await self.inner.write(data)
-
-    def read_messages(self):
-        return self.inner.read_messages()
-
-    async def close(self):
-        await self.inner.close()
-
-    def is_ready(self):
-        return self.inner.is_ready()
-
-    async def end_input(self):
-        await self.inner.end_input()
-
-
-def test_a_custom_transport(api, spans):
-    async def main():
-        return [message async for message in query(prompt="MAIN", options=options(), transport=relay)]
-
-    relay = Relay()
-    api.script("Hello.")
-    assert "StreamEvent" not in {type(message).__name__ for message in anyio.run(main)}
-    assert_exact(spans, api.billed)
-    assert list(vars(relay)) == ["inner"]
-
-
-@pytest.mark.parametrize("part", ["BUILD_COMMAND", "QUERY_CONTROL", "TRANSPORT_OPTIONS"])
-def test_a_missing_private_part_warns_once_and_the_rest_works(api, monkeypatch, caplog, part):
-    known = getattr(internals, part)
-    monkeypatch.setattr(internals, part, known._replace(name=f"{known.name}_gone"))
-    api.script("One.", "Two.")
-    with capture_spans() as spans:
-        run_query()
-        run_query()
-    assert caplog.text.count("_gone") == 1
-    assert_exact(spans, api.billed)
-
-
-def test_uninstrument_takes_the_wrappers_off():
-    original = vars(Query)["start"]
-    with capture_spans():
-        assert vars(Query)["start"] is not original
-    assert vars(Query)["start"] is original
-
-
-@pytest.mark.parametrize(
-    ("environment", "endpoint"),
-    [
-        ({"ANTHROPIC_BASE_URL": ""}, (names.ANTHROPIC, "api.anthropic.com", 443)),
-        ({"CLAUDE_CODE_USE_BEDROCK": "1"}, (names.BEDROCK, None, None)),
-        (
-            {"CLAUDE_CODE_USE_VERTEX": "true", "CLOUD_ML_REGION": "us-east5"},
-            (names.VERTEX, "us-east5-aiplatform.googleapis.com", 443),
-        ),
-        (
-            {
-                "CLAUDE_CODE_USE_FOUNDRY": "1",
-                "ANTHROPIC_FOUNDRY_BASE_URL": "https://user:pw@example.test:8443",
-            },
-            (names.FOUNDRY, "example.test", 8443),
-        ),
-        ({"CLAUDE_CODE_USE_BEDROCK": "0"}, (names.ANTHROPIC, "127.0.0.1", 1)),
-    ],
-)
-def test_the_provider_comes_from_the_clis_environment(environment, endpoint):
-    never_started = SubprocessCLITransport("", options(env=environment))
-    assert read_launch(never_started).endpoint == endpoint

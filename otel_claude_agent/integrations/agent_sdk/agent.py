@@ -11,6 +11,7 @@ from otel_claude_agent.genai import names
 from otel_claude_agent.genai.agent_run import AgentRun
 from otel_claude_agent.genai.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import events, failures
+from otel_claude_agent.integrations.agent_sdk.call import request_id_of
 from otel_claude_agent.integrations.agent_sdk.calls import Calls
 from otel_claude_agent.integrations.agent_sdk.shared import Shared
 from otel_claude_agent.integrations.agent_sdk.tools import Tools
@@ -88,9 +89,7 @@ class Agent:
         if failure := failures.of_notice(entry):
             self.noticed_failure = failure
             if self._is_new(fields_of(entry.get("message")).get("id")):
-                self.calls.on_rejection(
-                    failure, text_of(entry.get("request_id") or entry.get("requestId")), at
-                )
+                self.calls.on_rejection(failure, request_id_of(entry), at)
 
     def _is_new(self, identifier: Any) -> bool:
         if not isinstance(identifier, str):

@@ -10,47 +10,19 @@ from typing import Any
 from otel_claude_agent.billing.cache.counters import CacheCounters
 from otel_claude_agent.billing.cache.verdict import Verdict
 from otel_claude_agent.billing.prices import Tariff
-from otel_claude_agent.billing.usage import Usage, read_usage
-from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.billing.usage import Usage
+from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.genai import names
 from otel_claude_agent.genai.agent_run import AgentRun
 from otel_claude_agent.genai.chat_attributes import INTERRUPTED
 from otel_claude_agent.genai.model_call import ModelCall
 from otel_claude_agent.genai.records import Failure, ModelRequest, ModelResponse
 from otel_claude_agent.integrations.agent_sdk import events, failures
-from otel_claude_agent.integrations.agent_sdk.clock import LATE_NS
+from otel_claude_agent.integrations.agent_sdk.call import Call
 from otel_claude_agent.integrations.agent_sdk.ledger import same_model
 from otel_claude_agent.integrations.agent_sdk.shared import Shared
 
 _REMEMBERED_MOMENTS = 64
-
-
-class Call:
-    def __init__(self, span: ModelCall, retries: int) -> None:
-        self.span = span
-        self.response = ModelResponse(retries=retries)
-        self.end_ns: int | None = None
-        """When its last block was complete."""
-        self.opening_usage: Mapping[str, Any] = {}
-        self.is_streaming = False
-        self.sent_blocks: list[Any] = []
-        self.saved_blocks: list[Any] = []
-
-    @property
-    def is_final(self) -> bool:
-        return self.response.stop_reason is not None
-
-    def update(self, usage: Any, stop_reason: Any) -> None:
-        """Until there is a stop reason, the output count is a placeholder."""
-        if self.is_final:
-            return
-        self.response.stop_reason = text_of(stop_reason)
-        if known := {key: value for key, value in fields_of(usage).items() if value is not None}:
-            self.response.usage = read_usage({**self.opening_usage, **known})
-            known.pop("output_tokens", None)
-            self.opening_usage = self.opening_usage or known
-            if not self.is_final:
-                self.response.usage.output_tokens = None
 
 
 class Calls:
@@ -78,6 +50,13 @@ class Calls:
         self._drop_broken_stream(at)
         self.latest = self.latest or self._start(self.model, at)
 
+    def take_announced(self) -> ModelCall | None:
+        """Give up the span of a call that was announced and has not begun to answer."""
+        if (call := self.latest) is None or call.response.id:
+            return None
+        self.latest = None
+        return call.span
+
     def on_retry(self, notice: Any, at: int) -> None:
         self._drop_broken_stream(at)
         if self.latest is None and self.model:
@@ -98,7 +77,7 @@ class Calls:
         kind, call = event.get("type"), self.latest
         if kind == "message_start":
             message = fields_of(event.get("message"))
-            if call := self._call_for(message, at):
+            if (call := self._call_for(message, at)) and self.latest is None:
                 call.is_streaming, self.latest = True, call
                 call.update(message.get("usage"), None)
         elif call is None or not call.is_streaming:
@@ -113,16 +92,8 @@ class Calls:
         message = fields_of(entry.get("message"))
         if (call := self._call_for(message, at)) is None:
             return
-        response = call.response
-        if call.end_ns is None and (response.first_chunk_ns or 0) > at:
-            was_read_late = (response.first_chunk_ns or 0) > at + LATE_NS
-            response.first_chunk_ns = None if was_read_late else at
-        call.end_ns = max(call.end_ns or 0, at)
+        call.add_blocks(entry, at, saved=saved)
         self.note_moment(at)
-        (call.saved_blocks if saved else call.sent_blocks).extend(list_of(message.get("content")))
-        response.request_id = response.request_id or text_of(
-            entry.get("request_id") or entry.get("requestId")
-        )
         if entry.get("aborted") or entry.get("isAbortedMidStream"):
             call.update(message.get("usage"), None)
             self._interrupt(call)
@@ -202,10 +173,11 @@ class Calls:
         if call is self.latest:
             self.latest = None
         response.content = max(call.sent_blocks, call.saved_blocks, key=len)
+        if call.drop_made_up_ending():
+            failure = failure or Failure(failures.STREAM_FAILED)
         model = response.model or self.model or ""
-        # The CLI leaves a failed attempt out of its totals.
-        if response.usage and failure is None:
-            self._shared.ledger.add_traced(model, response.usage)
+        if response.usage:
+            self._shared.ledger.add_traced(model, response.usage, failed=failure is not None)
 
         def judge(usage: Usage, tariff: Tariff | None) -> Verdict:
             return self.counters.judge(model, usage, tariff, call.span.start_ns)

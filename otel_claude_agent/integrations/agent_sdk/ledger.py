@@ -41,6 +41,7 @@ class Ledger:
         self._running: dict[str, Counts] | None = {} if starts_at_zero else None
         self._billed: defaultdict[str, Counts] = defaultdict(Counter)
         self._traced: defaultdict[str, Counts] = defaultdict(Counter)
+        self._failed: list[tuple[str, Counts]] = []
         self.doubts_output = False
         """Set once a call was cut short: for that, the CLI makes an output count up."""
 
@@ -63,8 +64,11 @@ class Ledger:
     def add_billed_to_main_agent(self, model: str, result: Mapping[str, Any]) -> None:
         self.add_billed({model: _counts(read_usage(result.get("usage")))})
 
-    def add_traced(self, model: str, usage: Usage) -> None:
-        self._traced[model].update(_counts(usage))
+    def add_traced(self, model: str, usage: Usage, *, failed: bool) -> None:
+        if failed:
+            self._failed.append((model, _counts(usage)))
+        else:
+            self._traced[model].update(_counts(usage))
 
     def output_of_only_gap(self, usage: Usage) -> int | None:
         """The output count of a call, if its input shows that it is all that is unaccounted for."""
@@ -74,6 +78,13 @@ class Ledger:
 
     def settle(self) -> list[tuple[str, Usage]]:
         """The usage that no span has, by model. The ledger starts anew."""
+        # Whether the totals hold a stream that broke depends on the CLI, and on how far the stream came.
+        while self._failed:
+            model, counts = self._failed.pop()
+            left = self._left()
+            if all(counts[field] <= left[field] for field in _INPUTS):
+                self._traced[model].update(counts)
+                self.doubts_output = True
         unseen = list(self._unseen()) if self._left() else []
         self._billed.clear()
         self._traced.clear()

@@ -125,9 +125,10 @@ class Session:
         last = self._turns.at_work or next(reversed(self._turns.open), None)
         if last:
             last.read_main_transcript(now)
+        for turn in self._turns.open:
+            if turn is self._turns.at_work or turn.subagents.running:
+                turn.cut_short(failure, now)
         turns = self._turns.take_all()
-        for turn in turns:
-            turn.cut_short(failure, now)
         for turn in turns:
             turn.finish(now, reconcile=turn is turns[-1])
 
@@ -156,9 +157,12 @@ class Session:
         elif status == "requesting" and (turn := self._working_turn(at)):
             turn.main.calls.on_requesting(at)
         elif status == "compacting" and (turn := self._working_turn(at)):
-            turn.compaction = turn.compaction or (at, at)
+            turn.unseen_calls.on_compacting(turn.main.calls.take_announced(), at)
+        elif "compact_result" in frame and (turn := self._turns.at_work):
+            turn.unseen_calls.on_compacted(at)
+            turn.main.calls.note_moment(at)
         elif subtype == "compact_boundary" and (turn := self._working_turn(at)):
-            turn.compaction = (turn.compaction[0] if turn.compaction else at, at)
+            turn.unseen_calls.on_compacted(at)
             turn.main.on_entry(frame, at)
 
     def _on_init(self, frame: Mapping[str, Any]) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from time import time_ns
 from typing import Any
 
 from otel_claude_agent.billing.cache.counters import CacheCounters
@@ -16,10 +17,10 @@ from otel_claude_agent.genai.agent_run import AgentRun
 from otel_claude_agent.genai.records import Failure
 from otel_claude_agent.integrations.agent_sdk import failures
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
-from otel_claude_agent.integrations.agent_sdk.clock import MILLISECOND
+from otel_claude_agent.integrations.agent_sdk.clock import LATE_NS, MILLISECOND
 from otel_claude_agent.integrations.agent_sdk.shared import Shared
 from otel_claude_agent.integrations.agent_sdk.tools import Tool
-from otel_claude_agent.integrations.agent_sdk.transcripts import Transcript, Transcripts
+from otel_claude_agent.integrations.agent_sdk.transcripts import BRIEF_WAIT_NS, Transcript, Transcripts
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +43,11 @@ class Subagent:
 
     @property
     def is_accounted_for(self) -> bool:
-        return self.agent is not None and self.agent.has_answered and not self.agent.calls.open
+        agent = self.agent
+        if self.end_ns is None or agent is None or agent.calls.open or not agent.has_answered:
+            return False
+        # An answer long before its end may not be its last: a hook, for one, can make it go on.
+        return self.end_ns - agent.last_ns < LATE_NS or time_ns() > self.end_ns + BRIEF_WAIT_NS
 
 
 class Subagents:

@@ -10,16 +10,16 @@ from otel_claude_agent.billing.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import text_of
 from otel_claude_agent.genai import names
 from otel_claude_agent.genai.agent_run import AgentRun
-from otel_claude_agent.genai.model_call import ModelCall
 from otel_claude_agent.genai.origin import Origin
-from otel_claude_agent.genai.records import Failure, ModelRequest, ModelResponse
+from otel_claude_agent.genai.records import Failure
 from otel_claude_agent.integrations.agent_sdk import failures
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
-from otel_claude_agent.integrations.agent_sdk.calls import Call
+from otel_claude_agent.integrations.agent_sdk.call import Call
 from otel_claude_agent.integrations.agent_sdk.clock import MILLISECOND
 from otel_claude_agent.integrations.agent_sdk.shared import Shared
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagents
 from otel_claude_agent.integrations.agent_sdk.transcripts import Transcripts
+from otel_claude_agent.integrations.agent_sdk.unseen_calls import UnseenCalls
 
 
 @dataclass(slots=True, eq=False)
@@ -45,12 +45,10 @@ class Turn:
         self.run = AgentRun(
             origin, prompt=prompt.content, start_ns=prompt.asked_ns, conversation_id=prompt.conversation_id
         )
-        self.prompt = prompt
         self.shared = shared
         self.main = Agent(self.run, shared, counters, prompt.content, system)
         self.subagents = Subagents(self.main, shared, transcripts)
-        self.compaction: tuple[int, int] | None = None
-        self.working_since_ns = prompt.asked_ns
+        self.unseen_calls = UnseenCalls(self.run, shared.endpoint)
         self._transcripts = transcripts
         self._failure: Failure | None = None
         self._answer: str | None = None
@@ -77,7 +75,7 @@ class Turn:
 
     def read_main_transcript(self, until_ns: int) -> None:
         if transcript := self._transcripts.main():
-            self.main.read(transcript, self.working_since_ns - MILLISECOND, until_ns)
+            self.main.read(transcript, self.run.start_ns - MILLISECOND, until_ns)
 
     def on_result(self, result: Mapping[str, Any], at: int) -> None:
         self._failure = failures.of_result(result, self.main.noticed_failure) or self._failure
@@ -110,12 +108,5 @@ class Turn:
     def finish(self, at: int, *, reconcile: bool) -> None:
         self.subagents.finish_all(None, at)
         end_ns = max(self.main.last_ns, self.subagents.last_ns)
-        if reconcile:
-            self._add_unseen_calls(self.compaction or (end_ns, end_ns))
+        self.unseen_calls.finish(self.shared.ledger.settle() if reconcile else (), end_ns)
         self.run.finish(self._failure, end_ns, self._answer)
-
-    def _add_unseen_calls(self, during: tuple[int, int]) -> None:
-        for model, usage in self.shared.ledger.settle():
-            request = ModelRequest(model, {}, self.shared.endpoint, source="reconciled")
-            call = ModelCall(request, self.run.as_parent(), max(during[0], self.run.start_ns))
-            call.finish(ModelResponse(usage=usage), None, during[1])

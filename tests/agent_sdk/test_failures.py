@@ -1,10 +1,8 @@
-"""Each scenario runs twice on the real CLI: untraced, then traced."""
+"""Failures, retries and interruptions, on the real CLI."""
 
 import asyncio
 import os
 import signal
-import textwrap
-from collections import Counter
 
 import anyio
 import pytest
@@ -12,72 +10,31 @@ from claude_agent_sdk import (
     ClaudeSDKClient,
     HookMatcher,
     PermissionResultDeny,
-    ResultMessage,
-    ToolAnnotations,
     query,
     tool,
 )
 from opentelemetry import context as otel_context
 
 from otel_claude_agent.genai import names
-from otel_claude_agent.testing import Rejection, Reply, capture_spans, thinking, tool_use
+from otel_claude_agent.testing import Rejection, Reply, tool_use
 from tests.agent_sdk.support import (
     CHAT,
     NAP,
+    SUBAGENT,
     answer,
     ask,
     assert_exact,
-    assert_same_sums,
+    assert_tree,
     delegate,
     errors,
-    nap,
     options,
     run_client,
     run_query,
     script_by_prompt,
-    seconds,
     tokens_of_bill,
     tokens_of_span,
     use_nap,
 )
-
-SUBAGENT = "invoke_agent general-purpose"
-
-
-def outline(message):
-    """What stays the same from run to run."""
-    if isinstance(message, Exception):
-        return (type(message).__name__,)
-    content = getattr(message, "content", ())
-    blocks = [
-        (type(block).__name__, getattr(block, "name", None))
-        for block in content
-        if not isinstance(block, str)
-    ]
-    nested = getattr(message, "parent_tool_use_id", None) is not None
-    return (type(message).__name__, getattr(message, "subtype", None), nested, *blocks)
-
-
-@pytest.fixture
-def compare(api):
-    """Returns the spans of the traced run, once the app is known to have seen the same in both."""
-
-    def compare(scenario, *, in_order=True):
-        untraced = list(map(outline, scenario()))
-        api.requests.clear()
-        api.advance(7200)
-        with capture_spans() as spans:
-            traced = list(map(outline, scenario()))
-        assert traced
-        assert traced == untraced if in_order else Counter(traced) == Counter(untraced)
-        assert not any("synthetic" in f"{span.name}{dict(span.attributes)}" for span in spans.all)
-        return spans
-
-    return compare
-
-
-def assert_tree(spans, expected):
-    assert spans.tree() == textwrap.dedent(expected).strip()
 
 
 def query_to_the_error(**settings):
@@ -91,72 +48,6 @@ def query_to_the_error(**settings):
         return seen
 
     return anyio.run(main)
-
-
-@pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_text(api, compare, backend):
-    def scenario():
-        api.script(Reply(thinking("Let me see."), "One.", "Two."))
-        return run_query(backend=backend)
-
-    spans = compare(scenario)
-    assert_tree(spans, f"invoke_agent\n  {CHAT}")
-    assert_exact(spans, api.billed)
-    assert errors(spans) == []
-    [chat], [turn] = spans.chats, spans.agents
-    assert chat.attributes[names.FINISH_REASONS] == ("stop",)
-    assert chat.attributes[names.REASONING_TOKENS] > 0
-    assert 0 < chat.attributes[names.TIME_TO_FIRST_CHUNK] <= seconds(chat)
-    assert turn.attributes[names.TOTAL_COST] == chat.attributes[names.COST] > 0
-
-
-@pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_built_in_and_in_process_tools(api, compare, backend):
-    def scenario():
-        api.script(Reply("Looking.", tool_use("Bash", {"command": "echo hi"})), Reply(use_nap()), "Done.")
-        return run_query(backend=backend)
-
-    spans = compare(scenario)
-    assert_tree(
-        spans,
-        f"""
-        invoke_agent
-          {CHAT}
-          execute_tool Bash
-          {CHAT}
-          execute_tool {NAP}
-          {CHAT}
-        """,
-    )
-    assert_exact(spans, api.billed)
-    assert errors(spans) == []
-    assert [span.attributes[names.CACHE_OUTCOME] for span in spans.chats] == ["write", "hit", "hit"]
-
-
-def test_tools_that_queue_start_when_the_one_before_ends(api, compare):
-    def scenario():
-        api.script(Reply(use_nap(0.3), tool_use("Bash", {"command": "sleep 0.2"}), use_nap(0.1)), "Done.")
-        return run_query()
-
-    spans = compare(scenario)
-    first, second, third = spans.tools
-    assert first.end_time <= second.start_time < second.end_time <= third.start_time
-    assert all(seconds(span) >= least for span, least in zip(spans.tools, (0.3, 0.2, 0.1), strict=True))
-    assert_exact(spans, api.billed)
-
-
-def test_read_only_tools_overlap(api, compare):
-    look = tool("look", "Looks", {"seconds": float}, ToolAnnotations(readOnlyHint=True))(nap.handler)
-
-    def scenario():
-        api.script(Reply(*(tool_use("mcp__app__look", {"seconds": each}) for each in (0.8, 0.3))), "Done.")
-        return run_query(settings=options(look))
-
-    spans = compare(scenario)
-    slow, quick = spans.tools
-    assert slow.start_time <= quick.start_time < quick.end_time < slow.end_time
-    assert seconds(quick) >= 0.3
-    assert_exact(spans, api.billed)
 
 
 def test_failed_unknown_and_denied_tools(api, compare, tmp_path):
@@ -194,109 +85,6 @@ def test_failed_unknown_and_denied_tools(api, compare, tmp_path):
         names.PERMISSION_ANSWERED_EVENT,
     )
     assert answered.attributes[names.PERMISSION_WAIT_MS] >= 100
-
-
-@pytest.mark.parametrize("forward", [False, True])
-def test_foreground_and_nested_subagents(api, compare, forward):
-    def scenario():
-        script_by_prompt(
-            api,
-            MAIN=[Reply(delegate("CHILD")), "All done."],
-            CHILD=[Reply("Passing it on.", delegate("NESTED"), event_delay=0.02), "The child is done."],
-            NESTED=[Reply(use_nap(0.1), tool_use("Missing")), Reply("The nested one is done.", delay=0.2)],
-        )
-        return run_query(settings=options(forward_subagent_text=True) if forward else None)
-
-    spans = compare(scenario, in_order=False)
-    assert_tree(
-        spans,
-        f"""
-        invoke_agent
-          {CHAT}
-          execute_tool Agent
-            {SUBAGENT}
-              {CHAT}
-              execute_tool Agent
-                {SUBAGENT}
-                  {CHAT}
-                  execute_tool {NAP}
-                  execute_tool Missing
-                  {CHAT}
-              {CHAT}
-          {CHAT}
-        """,
-    )
-    assert_exact(spans, api.billed)
-    assert errors(spans) == [("execute_tool Missing", "unknown_tool")]
-    assert seconds(spans.chats[3]) >= 0.2
-    total = sum(span.attributes[names.COST] for span in spans.chats)
-    assert spans.agents[0].attributes[names.TOTAL_COST] == pytest.approx(total)
-
-
-def test_background_subagent(api, compare):
-    def scenario():
-        script_by_prompt(
-            api,
-            MAIN=[Reply(delegate("CHILD", background=True)), "It has started.", "It has reported."],
-            CHILD=[Reply(use_nap(), delay=1), "The child is done."],
-        )
-        return run_query()
-
-    spans = compare(scenario, in_order=False)
-    assert_tree(
-        spans,
-        f"""
-        invoke_agent
-          {CHAT}
-          execute_tool Agent
-            {SUBAGENT}
-              {CHAT}
-              execute_tool {NAP}
-              {CHAT}
-          {CHAT}
-          {CHAT}
-        """,
-    )
-    assert_exact(spans, api.billed)
-    assert errors(spans) == []
-    turn, subagent = spans.agents
-    assert spans.tools[0].end_time < subagent.end_time < turn.end_time
-
-
-def test_many_turns_with_compaction_and_clear(api, compare):
-    def scenario():
-        api.script("One.", "Two.", "<summary>A summary.</summary>", "Three.", "Four.")
-        return run_client("first", "second", "/compact", "third", "/clear", "fourth")
-
-    spans = compare(scenario)
-    assert list(map(tokens_of_span, spans.chats)) == list(map(tokens_of_bill, api.billed))
-    assert [span.attributes.get(names.USAGE_SOURCE) for span in spans.chats] == [
-        None,
-        None,
-        "reconciled",
-        None,
-        None,
-    ]
-    assert [span.parent.span_id for span in spans.chats] == [
-        spans.agents[n].context.span_id for n in (0, 1, 2, 3, 5)
-    ]
-    [event] = spans.agents[2].events
-    assert (event.name, event.attributes[names.COMPACTION_TRIGGER]) == (names.COMPACTION_EVENT, "manual")
-    ids = [span.attributes[names.CONVERSATION_ID] for span in spans.chats]
-    assert len(set(ids[:4])) == 1 != len(set(ids))
-    assert not any(names.CACHE_CAUSE in span.attributes for span in spans.chats)
-    assert errors(spans) == []
-
-
-def test_resume(api, compare):
-    def scenario():
-        api.script("One.", Reply(use_nap()), "Two.")
-        first = run_query()
-        return first + run_query("again", options(resume=first[-1].session_id))
-
-    spans = compare(scenario)
-    assert_exact(spans, api.billed)
-    assert len({span.attributes[names.CONVERSATION_ID] for span in spans.agents + spans.chats}) == 1
 
 
 def interrupt_then_ask_again(api, reply, *, requests_first=1):
@@ -372,6 +160,18 @@ def test_overload_in_the_middle_of_a_stream(api, compare, events):
     broken, whole = spans.chats
     assert tokens_of_span(broken) == (*tokens_of_bill(api.billed[0])[:3], None)
     assert tokens_of_span(whole) == tokens_of_bill(api.billed[1])
+
+
+def test_a_stream_that_breaks_in_a_subagent_has_no_placeholder(api, compare):
+    def scenario():
+        broken = Reply("word " * 6, use_nap(), break_after=5, break_with="overloaded_error")
+        script_by_prompt(api, MAIN=[Reply(delegate("CHILD")), "Done."], CHILD=[broken, "Whole."])
+        return run_query()
+
+    spans = compare(scenario)
+    assert errors(spans) == [(CHAT, "stream_failed")]
+    bills = list(map(tokens_of_bill, api.billed))
+    assert list(map(tokens_of_span, spans.chats)) == [bills[0], (*bills[1][:3], None), *bills[2:]]
 
 
 def test_rejection(api, compare):
@@ -456,28 +256,3 @@ def test_breaking_out_early(api, compare, caplog):
     assert_exact(spans, api.billed)
     assert errors(spans) == []
     assert "Failed to detach" not in caplog.text
-
-
-def test_without_transcripts_the_sums_are_still_exact(api, compare):
-    def scenario():
-        script_by_prompt(
-            api, MAIN=[Reply(delegate("CHILD")), "Done."], CHILD=[Reply(use_nap()), "Child done."]
-        )
-        return run_query(settings=options(extra_args={"no-session-persistence": None}))
-
-    spans = compare(scenario)
-    assert_same_sums(spans, api.billed)
-    [seen] = [span for span in spans.chats if span.attributes.get(names.USAGE_PARTIAL)]
-    assert tokens_of_span(seen) == (*tokens_of_bill(api.billed[1])[:3], None)
-    assert [span.attributes.get(names.USAGE_SOURCE) for span in spans.chats].count("reconciled") == 1
-
-
-def test_an_app_that_wants_partial_messages_gets_them(api, compare):
-    def scenario():
-        api.script("Hello there, and a good day to you.")
-        messages = run_query(settings=options(include_partial_messages=True))
-        assert any(type(message).__name__ == "StreamEvent" for message in messages)
-        assert isinstance(messages[-1], ResultMessage)
-        return messages
-
-    assert_exact(compare(scenario), api.billed)

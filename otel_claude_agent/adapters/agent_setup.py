@@ -7,9 +7,9 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from otel_claude_agent.adapters import defaults
+from otel_claude_agent.adapters import background, defaults
 from otel_claude_agent.adapters.call import Call
-from otel_claude_agent.adapters.errors import UnsupportedFeatureError
+from otel_claude_agent.adapters.errors import McpServerError, UnsupportedFeatureError
 from otel_claude_agent.adapters.lazy_sdk import sdk
 from otel_claude_agent.adapters.messages import Json, blocks_of
 from otel_claude_agent.adapters.toolbox import Toolbox
@@ -22,6 +22,7 @@ PARAMETERS = ("model", "system", "cache_ttl", "max_turns", "effort", *_SENT_IN_T
 
 _MAX_LINE_BYTES = 64 * 2**20
 _SECOND_SYSTEM_BLOCK = "\n__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__\n"
+_WITHDRAWN = {"content": [{"type": "text", "text": "The question was withdrawn."}], "is_error": True}
 _MERGED_OPTIONS = ("env", "extra_args", "mcp_servers")
 
 
@@ -116,8 +117,14 @@ def _served(tool: Tool, current_call: Callable[[], Call | None]) -> sdk.SdkMcpTo
     async def handle(arguments: Json) -> Json:
         call = current_call()
         if call is None:
-            return {"content": [{"type": "text", "text": "The question was withdrawn."}], "is_error": True}
-        output = await tool.run(arguments, call)
+            return _WITHDRAWN
+        try:
+            output = await tool.run(arguments, call)
+        except (McpServerError, KeyboardInterrupt, SystemExit) as error:
+            # Told of it now, the agent would go on to ask the model.
+            call.stop(error)
+            await background.finished(call.outcome)
+            return _WITHDRAWN
         return {"content": list(map(_mcp_content, blocks_of(output.content))), "is_error": output.failed}
 
     schema = {"properties": {}, **tool.definition["input_schema"]}

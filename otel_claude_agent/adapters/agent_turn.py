@@ -28,19 +28,16 @@ class AgentTurn:
         self._model: str | None = None
         self._error: str | None = None
         self._streamed_id: str | None = None
-        self._is_anothers = False
+        self._has_begun = False
 
     def read(self, message: sdk.Message) -> bool:
         """True for the result that ends the turn."""
-        if prompt_ids := getattr(message, "user_message_uuids", None):
-            self._is_anothers = self.prompt_id not in prompt_ids
+        # What comes before is left of an earlier prompt, or of a turn that a background task began.
+        prompt_ids = getattr(message, "user_message_uuids", None) or ()
+        self._has_begun = self._has_begun or self.prompt_id in prompt_ids
         if isinstance(message, sdk.ResultMessage):
-            # What is left of an earlier prompt, or a turn that a background task began, is no answer.
-            if self._is_anothers or (message.origin and not prompt_ids):
-                self._messages, self._is_anothers = [], False
-                return False
-            return True
-        if self._is_anothers or getattr(message, "parent_tool_use_id", None):
+            return self._has_begun or (message.is_error and not prompt_ids)
+        if not self._has_begun or getattr(message, "parent_tool_use_id", None):
             return False
         if isinstance(message, sdk.StreamEvent):
             self._read_event(message.event)

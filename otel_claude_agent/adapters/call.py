@@ -15,7 +15,7 @@ from otel_claude_agent.adapters.errors import ChatModelError, ChatTimeoutError
 from otel_claude_agent.adapters.relay import Relay
 from otel_claude_agent.adapters.reply import Charge, ChatReply, total
 from otel_claude_agent.genai.listeners import ChatModelListener
-from otel_claude_agent.genai.origin import here
+from otel_claude_agent.genai.origin import Origin, here
 from otel_claude_agent.genai.records import Failure
 
 T = TypeVar("T")
@@ -49,12 +49,15 @@ class Call:
     def start(self, work: Work) -> None:
         self._job = background.Job(lambda: self._run(work))
         self._job.done.add_done_callback(self._end_if_never_begun)
+        if self._stopped_by:  # A short timeout can pass before this thread has got here.
+            self._job.cancel()
 
     def stop(self, error: BaseException | None = None) -> None:
         """End the call with this error, or as cancelled. Never blocks, and works from any thread."""
-        if self._job and not self.outcome.done():
+        if not self.outcome.done():
             self._stopped_by = self._stopped_by or error or asyncio.CancelledError()
-            self._job.cancel()
+            if self._job:
+                self._job.cancel()
 
     def release(self) -> None:
         """The caller has the outcome, or wants no more of it."""
@@ -87,7 +90,7 @@ class Call:
 
     async def run_function(self, function: Callable[[], T]) -> T:
         """A sync function of the caller's runs in the caller's thread, unless that thread serves a loop."""
-        origin = here().with_listeners(())
+        origin = self._origin_of_tool()
 
         def traced() -> T:
             with origin.entered():
@@ -98,7 +101,7 @@ class Call:
 
     async def run_coroutine(self, function: Callable[[], Awaitable[T]]) -> T:
         """An async function of the caller's runs on the caller's loop, to which its resources may be tied."""
-        origin = here().with_listeners(())
+        origin = self._origin_of_tool()
 
         async def traced() -> T:
             with origin.entered():
@@ -106,6 +109,10 @@ class Call:
 
         loop = self.caller_loop or background.background_loop("tools")
         return await background.Job(traced, loop, self._context.copy()).outcome()
+
+    def _origin_of_tool(self) -> Origin:
+        """Under the tool's span. A model call that the tool makes is traced, but is no part of this reply."""
+        return Origin(here().context, self._origin.scope).with_listeners(())
 
     async def _run(self, work: Work) -> None:
         timer = None

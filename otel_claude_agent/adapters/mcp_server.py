@@ -7,6 +7,7 @@ import contextlib
 import functools
 import json
 import os
+import secrets
 import tempfile
 from typing import IO, Any, TextIO, cast
 
@@ -15,7 +16,7 @@ import mcp
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
-from opentelemetry import propagate
+from opentelemetry import propagate, trace
 
 from otel_claude_agent.adapters.call import Call
 from otel_claude_agent.adapters.errors import McpServerError
@@ -24,6 +25,7 @@ from otel_claude_agent.adapters.messages import Json
 from otel_claude_agent.adapters.tools import Tool, ToolOutput
 
 START_SECONDS = 60
+_PROBE_SECONDS = 5
 _QUOTED_BYTES = 300
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
@@ -58,12 +60,7 @@ class McpServer:
         return connection
 
     async def _run(self, name: str, arguments: Json, call: Call) -> ToolOutput:
-        try:
-            return await (await self._connected()).call_tool(name, arguments)
-        except McpServerError as error:
-            # An agent would only tell the model, which would answer without the tool.
-            call.stop(error)
-            raise
+        return await (await self._connected()).call_tool(name, arguments)
 
 
 class _Connection:
@@ -89,16 +86,18 @@ class _Connection:
         request = asyncio.create_task(
             self.ready.result().call_tool(name, arguments, meta=trace_context or None)
         )
+        watch = asyncio.create_task(self._keep_pinging())
         try:
             await asyncio.wait([request, self.task], return_when=asyncio.FIRST_COMPLETED)
             if request.done():
                 return _output_of(_wire_form(request.result()))
         except Exception as error:
-            if not _is_disconnection(error):
+            if await self._still_answers():
                 return ToolOutput(str(error), failed=True)
             self._cause = error
         finally:
             request.cancel()
+            watch.cancel()
         await self.close()
         raise self.error("stopped")
 
@@ -118,8 +117,24 @@ class _Connection:
         error.__cause__ = cause
         return error
 
+    async def _keep_pinging(self) -> None:
+        """mcp 1 learns that an HTTP server has gone only when it next sends it something."""
+        with contextlib.suppress(Exception):
+            while self._config.transport == "http":
+                await asyncio.sleep(_PROBE_SECONDS)
+                await self.ready.result().send_ping()
+
+    async def _still_answers(self) -> bool:
+        """A lost connection and a server's own refusal come as the same kind of error."""
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await self.ready.result().list_tools()
+        except Exception:
+            return False
+        return True
+
     async def _hold(self) -> None:
-        with tempfile.TemporaryFile() as log:
+        with tempfile.TemporaryFile() as log, _no_traces_of_its_own():
             try:
                 async with contextlib.AsyncExitStack() as stack:
                     await self._serve(stack, log)
@@ -188,11 +203,12 @@ def _block_of(item: Json) -> Json:
     return {"type": "text", "text": held.get("text") or json.dumps(described)}
 
 
-def _is_disconnection(error: Exception) -> bool:
-    reported = getattr(error, "error", None)
-    # Servers use this code for faults of their own too.
-    closed = getattr(reported, "code", None) == mcp.types.CONNECTION_CLOSED and "closed" in str(error).lower()
-    return closed or isinstance(error, (anyio.ClosedResourceError, anyio.BrokenResourceError))
+def _no_traces_of_its_own() -> contextlib.AbstractContextManager[object]:
+    """With no parent, each request of the handshake would be a trace. An unsampled parent drops them."""
+    if trace.get_current_span().get_span_context().is_valid:
+        return contextlib.nullcontext()
+    unsampled = trace.SpanContext(secrets.randbits(128), secrets.randbits(64), is_remote=False)
+    return trace.use_span(trace.NonRecordingSpan(unsampled))
 
 
 def _last_line(log: IO[bytes]) -> str:

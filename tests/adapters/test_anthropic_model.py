@@ -1,0 +1,205 @@
+import asyncio
+import copy
+import json
+
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import otel_claude_agent as oca
+from otel_claude_agent.adapters.breakpoints import with_breakpoints
+from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.genai import names
+from otel_claude_agent.testing import Reply, text, thinking, tool_use
+from otel_claude_agent.testing.prompt_cache import PromptCache
+from tests.adapters.support import FORMS, MODEL, endless, handbook, uses_tool, wait_for
+
+pytestmark = pytest.mark.parametrize("kind", ["api"])
+
+SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+LOOKUP = {"name": "lookup", "description": "Look it up.", "input_schema": SCHEMA}
+
+
+class City(pydantic.BaseModel):
+    name: str
+
+
+def now() -> str:
+    return "noon"
+
+
+@pytest.mark.parametrize(
+    ("response_format", "parsed"),
+    [
+        (City, City(name="Oslo")),
+        (SCHEMA, {"name": "Oslo"}),
+        ({"type": "json_schema", "schema": SCHEMA}, {"name": "Oslo"}),
+        ({"type": "json_schema", "json_schema": {"name": "city", "schema": SCHEMA}}, {"name": "Oslo"}),
+    ],
+)
+def test_json_output(make, api, response_format, parsed):
+    api.script('{"name": "Oslo"}')
+    reply = make(output_config={"effort": "low"}).chat("A city?", response_format=response_format)
+    assert reply.parsed == parsed
+    sent = api.requests[0].body["output_config"]
+    assert (sent["effort"], sent["format"]["type"]) == ("low", "json_schema")
+    assert sent["format"]["schema"].items() >= {"required": ["name"], "additionalProperties": False}.items()
+
+
+def test_json_that_was_cut_keeps_its_bill(make, api):
+    api.script(Reply('{"name": "Os', stop_reason="max_tokens"))
+    reply = make().chat("A city?", response_format=City)
+    assert (reply.stop_reason, reply.usage.output_tokens) == ("max_tokens", 3)
+    with pytest.raises(pydantic.ValidationError):
+        _ = reply.parsed
+
+
+def test_json_needs_a_schema(make):
+    with pytest.raises(oca.UnsupportedFeatureError, match="schema"):
+        make().stream("A city?", response_format={"type": "json_object"})
+    for unusable in ({"type": "json_schema"}, {"title": "City"}, 3, "xml"):
+        with pytest.raises(InputError, match="response_format"):
+            make().stream("A city?", response_format=unusable)
+
+
+def test_the_calls_of_a_defined_tool_go_back_to_the_caller(make, api):
+    api.script(Reply(thinking("Hm."), "Wait.", asked := tool_use("lookup", {"name": "Oslo"})), "Found.")
+    model = make(tools=[LOOKUP])
+    history = [{"role": "user", "content": "Find Oslo"}]
+    reply = model.chat(history)
+    assert (reply.stop_reason, reply.content) == ("tool_use", [thinking("Hm."), text("Wait."), asked])
+    result = {"type": "tool_result", "tool_use_id": asked["id"], "content": "Norway"}
+    history += [*reply.messages, {"role": "user", "content": [result]}]
+    untouched = copy.deepcopy(history)
+    assert model.chat(history).text == "Found."
+    assert history == untouched
+    with pytest.raises(oca.UnsupportedFeatureError, match="mixed"):
+        model.chat("Find Oslo", tools=[now])
+
+
+def test_the_sdks_own_objects_as_history(make, api):
+    api.script("Hello.", "Yes.")
+    question = {"role": "user", "content": "Hi"}
+    with api.client().messages.stream(model=MODEL, max_tokens=9, messages=[question]) as stream:
+        answer = stream.get_final_message()
+    make().chat(iter([question, answer, {"role": "user", "content": "Still there?"}]))
+    assert api.requests[1].body["messages"][1] == {"role": "assistant", "content": [text("Hello.")]}
+
+
+def test_a_conversation_stays_cached_across_a_turn_of_many_blocks(make, api):
+    api.script(Reply(*(f"Point {number}." for number in range(30))), "Yes.")
+    model = make()
+    history = [{"role": "user", "content": handbook(5000)}]
+    history += model.chat(history).messages
+    assert model.chat([*history, {"role": "user", "content": "Sure?"}]).usage.cache_read_tokens == 5000
+
+
+def test_a_paused_turn_goes_on(make, api):
+    api.script(Reply("Searching, ", stop_reason="pause_turn"), "found.")
+    assert make().chat("Search").text == "Searching, found."
+    assert api.requests[1].body["messages"][-1]["role"] == "assistant"
+
+
+def test_a_tool_is_forced_only_once(make, api):
+    api.responder = uses_tool("now", {})
+    make(tools=[now]).chat("When?", tool_choice={"type": "tool", "name": "now"})
+    assert [request.body["tool_choice"]["type"] for request in api.requests] == ["tool", "auto"]
+
+
+def test_one_unpriced_call_leaves_the_cost_unknown(make, api):
+    api.script(Reply(tool_use("now")), Reply("Noon.", fields={"model": "claude-unheard-of"}))
+    assert make(tools=[now]).chat("When?").cost_usd is None
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("client_of", ["client", "async_client"])
+def test_the_callers_client_is_used_and_left_open(make, api, spans, client_of, form):
+    api.script("Yes.")
+    client = getattr(api, client_of)(default_headers={"x-team": "docs"})
+    with make(client=client) as model:
+        reply = FORMS[form](model, "May I?")
+    assert (reply.text, api.requests[0].headers["x-team"], client.is_closed()) == ("Yes.", "docs", False)
+    assert reply.cost_usd == spans.chats[0].attributes[names.COST]
+
+
+def test_an_async_client_that_the_caller_also_uses(make, api):
+    api.script("one", "two", "three")
+
+    async def share():
+        async with api.async_client(max_retries=0) as client:
+            direct = {"model": MODEL, "max_tokens": 9, "messages": [{"role": "user", "content": "?"}]}
+            await client.messages.create(**direct)
+            reply = await make(client=client).achat("?")
+            return reply.text, (await client.messages.create(**direct)).content[0].text
+
+    assert asyncio.run(share()) == ("two", "three")
+
+
+def test_a_timeout_ends_the_span_of_a_sync_client(make, api, spans, listener):
+    api.script(endless())
+    with pytest.raises(oca.ChatTimeoutError):
+        make([listener], client=api.client(), timeout=0.5).chat("Go on")
+    wait_for(lambda: spans.chats)
+    assert listener.kinds == ["request", "error"]
+
+
+def test_a_client_that_is_not_traced_still_gives_usage(make, api, spans):
+    try:
+        client = api.async_client(open_telemetry=False)
+    except TypeError:
+        pytest.skip("this anthropic has no tracing to turn off")
+    api.script("Yes.")
+    reply = make(client=client).chat("May I?")
+    assert (spans.chats, reply.usage.output_tokens) == ([], 1)
+    assert reply.cost_usd > 0
+
+
+def test_calls_at_once_keep_their_own_answers(make, api):
+    api.responder = lambda request: request.body["messages"][0]["content"][0]["text"] * 20
+    model = make()
+
+    async def many():
+        return await asyncio.gather(*(model.achat(f"<{number}>") for number in range(40)))
+
+    assert [reply.text for reply in asyncio.run(many())] == [f"<{number}>" * 20 for number in range(40)]
+
+
+@st.composite
+def valid_requests(draw):
+    def some(block, least):
+        return [dict(draw(block)) for _ in range(draw(st.integers(least, 3)))]
+
+    roles = ["user", "assistant"] * draw(st.integers(0, 2)) + ["user"]
+    either = st.sampled_from([text("word"), thinking("Hm.")])
+    request = {
+        "tools": some(st.just(LOOKUP), 0),
+        "system": some(st.just(text("rule")), 0),
+        "messages": [
+            {"role": role, "content": some(either if role == "assistant" else st.just(text("word")), 1)}
+            for role in roles
+        ],
+    }
+    markable = [block for block in every_block(request) if block.get("type") != "thinking"]
+    places = sorted(draw(st.sets(st.integers(0, len(markable) - 1), max_size=4)))
+    for_an_hour = draw(st.integers(0, 4))
+    for count, place in enumerate(places):
+        markable[place]["cache_control"] = {"type": "ephemeral", "ttl": "1h" if count < for_an_hour else "5m"}
+    return request
+
+
+def every_block(request):
+    said = (block for message in request["messages"] for block in message["content"])
+    return [*request["tools"], *request["system"], *said]
+
+
+@given(valid=valid_requests(), ttl=st.sampled_from(["5m", "1h"]))
+def test_breakpoints_keep_the_callers_and_break_no_rule(kind, valid, ttl):
+    before = json.dumps(valid)
+    marked = with_breakpoints(valid, ttl)
+    usage = PromptCache(minimum_tokens=1).bill(marked, "workspace", 0)
+    assert json.dumps(valid) == before
+    assert usage["cache_creation_input_tokens"] > 0
+    for theirs, ours in zip(every_block(valid), every_block(marked), strict=True):
+        assert ours == {**ours, **theirs}
+        assert ours.keys() - theirs.keys() <= (set() if ours.get("type") == "thinking" else {"cache_control"})

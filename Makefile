@@ -8,7 +8,7 @@ demo: $(VENV)/.product
 	@$(BIN)/otel-claude demo
 
 test: $(VENV)/.development
-	$(BIN)/pytest --numprocesses auto
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check

@@ -18,6 +18,7 @@ _VALUE = (
     r"""|(?:(?:Bearer|Basic|Token)[ ])?([^\s"'&{\[\\][^\s"'&]*+))"""
 )
 _TOKEN = "[A-Za-z0-9_-]"
+_UNDERSCORED = ("gh[oprsu]", "github_pat", "[rs]k_live", "[rs]k_test", "whsec", "hf", "npm")
 
 _compiled = functools.cache(re.compile)
 
@@ -37,7 +38,11 @@ _SHAPES = (
     _prefixed("AIza", f"{_TOKEN}{{30,}}"),
     _prefixed("eyJ", rf"{_TOKEN}{{8,}}(?:\.{_TOKEN}+){{0,4}}"),
     ("IA", r"A[KS]IA[A-Z0-9]{16}", MASK),
-    ("_", r"(?:gh[oprsu]|github_pat|[rs]k_(?:live|test)|whsec|hf|npm)_[A-Za-z0-9]{16}\w*", MASK),
+    (
+        "_",
+        rf"_(?=[A-Za-z0-9]{{16}})(?:{'|'.join(f'(?<={prefix}_)' for prefix in _UNDERSCORED)})\w+",
+        f"_{MASK}",
+    ),
     ("Bearer ", r"Bearer (?![a-z]{1,19}\b)[\w.~+/=-]{8,}", f"Bearer {MASK}"),
     ("@", r"(://[^\s/:@]{0,256}+:)[^\s/]{1,256}@", rf"\1{MASK}@"),
     ("--", rf"(--[a-z-]{{0,20}}?(?:{'|'.join(_SECRET_WORDS)}) )(?!-)\S+", rf"\1{MASK}"),

@@ -17,6 +17,7 @@ from otel_claude_agent.testing.environment import DUMMY_KEY
 from otel_claude_agent.testing.http import LoopbackServer, Response
 from otel_claude_agent.testing.prompt_cache import InvalidMarkersError, PromptCache, count_tokens
 from otel_claude_agent.testing.script import Json, Rejection, Reply, Request
+from otel_claude_agent.testing.threads import Threads
 
 if TYPE_CHECKING:
     import anthropic
@@ -48,6 +49,7 @@ class ScriptedAPI:
         self.requests: list[Request] = []
         """Every request for a message, in order of arrival."""
         self.cache = PromptCache(minimum_cached_tokens)
+        self._threads = Threads()
         self._answers = deque(answers)
         self._pages: dict[str, Response] = {}
         self._server = LoopbackServer(self._respond)
@@ -124,11 +126,12 @@ class ScriptedAPI:
         return Reply(answer) if isinstance(answer, str) else answer
 
     def _bill(self, request: Request, reply: Reply) -> Json:
-        usage = self.cache.bill(request.body, request.headers.get("x-api-key", ""), reply.delay)
+        prompt = self._threads.whole_prompt(request.body)
+        usage = self.cache.bill(prompt, request.headers.get("x-api-key", ""), reply.delay)
         usage["output_tokens"] = sum(map(count_tokens, reply.content))
         if thoughts := [block for block in reply.content if block["type"] == "thinking"]:
             usage["output_tokens_details"] = {"thinking_tokens": sum(map(count_tokens, thoughts))}
-        return {
+        message = {
             "id": f"msg_{secrets.token_hex(12)}",
             "type": "message",
             "role": "assistant",
@@ -139,6 +142,8 @@ class ScriptedAPI:
             "usage": {**usage, "service_tier": "standard", **reply.usage},
             **reply.fields,
         }
+        self._threads.keep(prompt, message)
+        return message
 
 
 def _paced_events(message: Json, reply: Reply) -> Iterator[Json]:

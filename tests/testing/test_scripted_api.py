@@ -1,7 +1,7 @@
 import anthropic
 import pytest
 
-from tests.anthropic_sdk.calls import QUESTION
+from tests.anthropic_sdk.calls import QUESTION, needs_current_sdk
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 
@@ -50,3 +50,31 @@ def test_five_breakpoints_are_refused(bill):
 def test_a_request_past_the_end_of_the_script_is_refused(api):
     with pytest.raises(anthropic.BadRequestError, match="script has ended"):
         api.client().messages.create(**QUESTION)
+
+
+@needs_current_sdk
+def test_a_thread_is_billed_for_its_whole_history(api, spans):
+    api.script("One", "Two", "Three")
+    thread = api.client().beta.messages.thread(**QUESTION, system="x" * 8000, **MARK)
+    for pause in (0, 0, 400):
+        api.advance(pause)
+        thread.send()
+        thread.append({"role": "user", "content": "More"})
+
+    assert [len(request.body["messages"]) for request in api.requests] == [1, 1, 1]
+    assert [message["usage"]["cache_read_input_tokens"] for message in api.billed] == [0, 2002, 0]
+    assert [span.attributes["gen_ai.usage.input_tokens"] for span in spans.chats] == [2002, 2004, 2006]
+    assert spans.chats[1].attributes["gen_ai.request.previous_response.id"] == api.billed[0]["id"]
+
+
+@needs_current_sdk
+def test_an_unmarked_thread_is_diagnosed(api, spans):
+    api.script("One", "Two")
+    thread = api.client().beta.messages.thread(**QUESTION, system="x" * 8000)
+    thread.send()
+    thread.append({"role": "user", "content": "More"})
+    thread.send()
+    assert [span.attributes.get("claude_agent.cache.cause") for span in spans.chats] == [
+        None,
+        "no_breakpoint",
+    ]

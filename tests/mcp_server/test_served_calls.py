@@ -1,10 +1,15 @@
 """An unmodified MCP server under `otel-claude run`, spoken to over its stdin and stdout."""
 
 import json
+import os
+import sys
 
+import anyio
 import pytest
+from claude_agent_sdk import ClaudeSDKClient
 
-from tests.agent_sdk.support import saved_spans
+from otel_claude_agent.testing import Reply, tool_use
+from tests.agent_sdk.support import ask, options, saved_spans
 
 SERVER = """
     import anyio
@@ -115,3 +120,32 @@ def test_content_when_it_is_captured(serve):
     [tool], _ = serve(call("add", a=1200, b=34), flags=["--capture-content"])
     assert "1200" in json.dumps(tool["attributes"]["gen_ai.tool.call.arguments"])
     assert "1234" in json.dumps(tool["attributes"]["gen_ai.tool.call.result"])
+
+
+def test_a_server_that_an_agent_starts_shares_the_calls_id(api, shell, spans):
+    path = os.pathsep.join((os.path.dirname(sys.executable), os.environ["PATH"]))
+    arguments = [
+        "run",
+        "--save",
+        str(shell.folder / "run.jsonl"),
+        "python",
+        str(shell.write("server.py", SERVER)),
+    ]
+    server = {"command": "otel-claude", "args": arguments, "env": {"PATH": path}}
+
+    async def main():
+        async with ClaudeSDKClient(
+            options(mcp_servers={"sums": server}, allowed_tools=["mcp__sums"])
+        ) as client:
+            while (await client.get_mcp_status())["mcpServers"][0]["status"] == "pending":
+                await anyio.sleep(0.05)
+            await ask(client)
+
+    api.script(Reply(tool_use("mcp__sums__add", {"a": 1, "b": 2}, id="toolu_shared")), "Three.")
+    anyio.run(main)
+    [asked] = spans.tools
+    assert (asked.status.is_ok, asked.attributes["gen_ai.tool.call.id"]) == (True, "toolu_shared")
+    [served] = [
+        span for span in saved_spans(shell.folder / "run.jsonl") if span["name"] == "execute_tool add"
+    ]
+    assert "toolu_shared" in json.dumps(served)

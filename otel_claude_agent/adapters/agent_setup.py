@@ -21,6 +21,8 @@ PARAMETERS = ("model", "system", "cache_ttl", "max_turns", "effort", *_SENT_IN_T
 """The CLI goes on past `max_tokens`, and overrules `thinking` for some models."""
 
 _MAX_LINE_BYTES = 64 * 2**20
+_MAX_RESULT_CHARACTERS = 500_000
+"""The CLI puts a longer result in a file, which an agent without built-in tools cannot read."""
 _SECOND_SYSTEM_BLOCK = "\n__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__\n"
 _WITHDRAWN = {"content": [{"type": "text", "text": "The question was withdrawn."}], "is_error": True}
 _MERGED_OPTIONS = ("env", "extra_args", "mcp_servers")
@@ -128,7 +130,8 @@ def _served(tool: Tool, current_call: Callable[[], Call | None]) -> sdk.SdkMcpTo
         return {"content": list(map(_mcp_content, blocks_of(output.content))), "is_error": output.failed}
 
     schema = {"properties": {}, **tool.definition["input_schema"]}
-    return sdk.SdkMcpTool(tool.name, tool.definition.get("description", ""), schema, handle)
+    annotations = sdk.ToolAnnotations(maxResultSizeChars=_MAX_RESULT_CHARACTERS)
+    return sdk.SdkMcpTool(tool.name, tool.definition.get("description", ""), schema, handle, annotations)
 
 
 def _mcp_content(block: Json) -> Json:

@@ -18,6 +18,7 @@ _BLOCK_TYPES = {
     "ToolUseBlock": "tool_use",
     "ToolResultBlock": "tool_result",
 }
+_ERRORS_WITHOUT_STATUS = {"rate_limit": errors.RateLimitError, "invalid_request": errors.RequestRejectedError}
 
 
 class AgentTurn:
@@ -85,11 +86,11 @@ class AgentTurn:
             return errors.TurnLimitError(f"{said}; max_turns sets the limit")
         if self._error == "authentication_failed" and not result.api_error_status:
             return errors.AuthenticationError(
-                "no API key or login: set ANTHROPIC_API_KEY, or log in with claude"
+                "there is no API key or login; set ANTHROPIC_API_KEY, or log in with claude"
             )
-        if self._error == "rate_limit":
-            return errors.RateLimitError(said, result.api_error_status)
-        return errors.error_for_status(result.api_error_status, said)
+        if result.api_error_status:
+            return errors.error_for_status(result.api_error_status, said)
+        return _ERRORS_WITHOUT_STATUS.get(self._error or "", errors.ChatModelError)(said)
 
 
 def _blocks(content: Any) -> list[Json]:

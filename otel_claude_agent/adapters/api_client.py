@@ -91,7 +91,7 @@ class ApiClient:
         if isinstance(error, anthropic.APIConnectionError):
             return errors.ChatModelError(f"cannot reach the API at {self.client.base_url.netloc.decode()}")
         if _NO_CREDENTIALS in str(error):
-            return errors.AuthenticationError("no API key: set ANTHROPIC_API_KEY")
+            return errors.AuthenticationError("there is no API key; set ANTHROPIC_API_KEY")
         return errors.ChatModelError(f"the request failed: {type(error).__name__}: {error}")
 
 

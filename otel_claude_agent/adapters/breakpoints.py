@@ -1,11 +1,14 @@
 """Where the cache breakpoints of a Messages API request go."""
 
+import itertools
 from collections.abc import Iterator
 
 from otel_claude_agent.adapters.messages import Json
 from otel_claude_agent.core.fields import fields_of, list_of
 
 MAX_BREAKPOINTS = 4
+_SHORTEST_CHARACTERS = 2048
+"""About 512 tokens, the least that any model caches."""
 _CANNOT_BE_MARKED = ("thinking", "redacted_thinking")
 
 
@@ -20,6 +23,8 @@ def with_breakpoints(request: Json, ttl: str) -> Json:
         for message in request["messages"]
     ]
     in_order = [*tools, *system, *(block for message in messages for block in message["content"])]
+    if not _may_be_cached(in_order):
+        return request
     position_of = {id(block): position for position, block in enumerate(in_order)}
     theirs = [(position, marker) for position, block in enumerate(in_order) for marker in _markers(block)]
     if automatic := request.get("cache_control"):
@@ -31,6 +36,12 @@ def with_breakpoints(request: Json, ttl: str) -> Json:
         in_order[position]["cache_control"] = _marker(position, ttl, theirs)
     marked = {"tools": tools, "system": system, "messages": messages}
     return {**request, **{name: part for name, part in marked.items() if part}}
+
+
+def _may_be_cached(blocks: list[Json]) -> bool:
+    """A marker on a short request does nothing, except that the trace would report it as a fault."""
+    sizes = (_SHORTEST_CHARACTERS if "source" in block else len(ascii(block)) for block in blocks)
+    return any(size >= _SHORTEST_CHARACTERS for size in itertools.accumulate(sizes))
 
 
 def _worth_marking(tools: list[Json], system: list[Json], messages: list[Json]) -> Iterator[Json]:

@@ -47,12 +47,17 @@ def is_sdk_tool(candidate: Any) -> bool:
 
 
 def function_tool(function: Any) -> Tool:
-    described = function if is_sdk_tool(function) else _describe(function)
+    if is_sdk_tool(function):
+        described, invoke = function, function.call
+    else:
+        # Unlike the older SDKs' wrapper, this tells the model which argument was wrong.
+        described, validated = _describe(function), pydantic.validate_call(function)
+        invoke = lambda arguments: validated(**arguments)  # noqa: E731
 
     async def run(arguments: Json, call: Call) -> ToolOutput:
         runner = call.run_coroutine if inspect.iscoroutinefunction(described.call) else call.run_function
         try:
-            return ToolOutput(_content_of(await runner(lambda: described.call(arguments))))
+            return ToolOutput(_content_of(await runner(lambda: invoke(arguments))))
         except Exception as error:
             return ToolOutput(f"{type(error).__name__}: {error}", failed=True)
 

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import io
 import os
 import sys
 from pathlib import Path
@@ -74,6 +75,6 @@ def _read_text(file: BinaryIO, what: str) -> str:
     if len(content) > MAX_TEXT_BYTES:
         raise InputError(f"{what} is larger than {MAX_TEXT_BYTES >> 20} MB")
     try:
-        return content.decode("utf-8-sig").replace("\r\n", "\n")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise InputError(f"{what} is not UTF-8 text (byte {error.start})") from error

@@ -95,6 +95,12 @@ def test_a_conversation_stays_cached_across_a_turn_of_many_blocks(make, api):
     assert model.chat([*history, {"role": "user", "content": "Sure?"}]).usage.cache_read_tokens == 5000
 
 
+def test_a_short_question_is_no_cache_fault(make, api, spans):
+    api.script("Yes.")
+    make(system="Be brief.").chat("May I?")
+    assert names.CACHE_CAUSE not in spans.chats[0].attributes
+
+
 def test_a_paused_turn_goes_on(make, api):
     api.script(Reply("Searching, ", stop_reason="pause_turn"), "found.")
     assert make().chat("Search").text == "Searching, found."
@@ -176,7 +182,10 @@ def valid_requests(draw):
         "tools": some(st.just(LOOKUP), 0),
         "system": some(st.just(text("rule")), 0),
         "messages": [
-            {"role": role, "content": some(either if role == "assistant" else st.just(text("word")), 1)}
+            {
+                "role": role,
+                "content": some(either if role == "assistant" else st.just(text("word " * 500)), 1),
+            }
             for role in roles
         ],
     }

@@ -140,7 +140,7 @@ def test_a_failed_question_is_one_line(shell, api, via):
     shell.write("mcp.json", json.dumps({"mcpServers": {"db": dead}}))
     api.responder = lambda request: Rejection(message="Too\nlong\x1b[2J")
     for arguments, env, cause in [
-        ((), {"ANTHROPIC_API_KEY": ""}, "ANTHROPIC_API_KEY"),
+        ((), {"ANTHROPIC_API_KEY": ""}, "; set ANTHROPIC_API_KEY"),
         ((), {}, "Too"),
         (("--mcp-config", "mcp.json"), {}, "no_such_module"),
     ]:

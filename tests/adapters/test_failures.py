@@ -122,6 +122,13 @@ def test_a_stream_that_breaks_is_no_reply(make, api, listener, reported, break_w
 
 
 @agents_only
+def test_a_prompt_that_the_cli_finds_too_long(make, listener, reported):
+    with pytest.raises(oca.RequestRejectedError, match="too long") as raised:
+        make([listener]).chat("word " * 400_000)
+    assert reported().exception is raised.value
+
+
+@agents_only
 def test_a_cli_that_dies(make, api, listener, reported):
     api.script(endless())
     stream = make([listener]).stream("Hi")

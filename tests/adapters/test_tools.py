@@ -9,7 +9,7 @@ import otel_claude_agent as oca
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.genai import names
 from otel_claude_agent.testing import Reply, tool_use
-from tests.adapters.support import FORMS, MODEL, tool_results, uses_tool
+from tests.adapters.support import FORMS, MODEL, offered, text_of, tool_results, uses_tool
 
 both_loops = pytest.mark.parametrize("kind", ["api", "agent"])
 
@@ -143,6 +143,18 @@ def test_an_interrupt_in_a_tool_reaches_the_caller(make, api):
     with pytest.raises(KeyboardInterrupt):
         make(tools=[stop]).chat("Stop")
     assert len(api.requests) == 1
+
+
+@both_loops
+def test_a_long_result_arrives_whole(make, api):
+    def dump() -> str:
+        return "row, " * 80_000 + "end"
+
+    api.responder = lambda request: (
+        "Read." if tool_results(request) else Reply(tool_use(offered(request, "dump")))
+    )
+    make(tools=[dump], model="claude-sonnet-5-6").chat("Dump it")
+    assert text_of(tool_results(api.requests[1])[0]).startswith(dump())
 
 
 @both_loops

@@ -23,19 +23,20 @@ class Clock:
     def __init__(self, *, shared_with_cli: bool) -> None:
         self._shared = shared_with_cli
         self._latest = 0
-        self._behind = False
+        self._lag = 0
+        """How late the last stamped frame was read. One without a stamp is taken to be as late."""
 
     def now(self) -> int:
         """The time of something that this process does."""
-        self._latest, self._behind = time_ns(), False
+        self._latest, self._lag = time_ns(), 0
         return self._latest
 
     def time_of(self, frame: Mapping[str, Any]) -> int:
         now = time_ns()
         stamp = stamp_of(frame) if self._shared else None
         if stamp is None:
-            return self._latest if self._behind else now
+            return now - self._lag if self._lag > LATE_NS else now
         stamp = min(stamp, now)
         self._latest = max(self._latest, stamp)
-        self._behind = now - self._latest > LATE_NS
+        self._lag = now - self._latest
         return stamp

@@ -77,7 +77,13 @@ def configure(
 
     A keyword that is left out is read from its variable, or else off. A later call adds destinations.
     """
-    open_session(settings.resolve(locals()))
+    given = {name: value for name, value in locals().items() if value is not None}
+    from otel_claude_agent.export import session
+
+    if trace_format:
+        given.setdefault("trace", True)
+    earlier = session.current.settings._asdict() if session.current and not session.current.is_closed else {}
+    open_session(settings.resolve(earlier | given))
 
 
 def open_session(chosen: settings.Settings) -> Session:

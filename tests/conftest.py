@@ -21,6 +21,7 @@ OWN_VARIABLES = (
     "ANTHROPIC_",
     "CLAUDE",
     "OTEL_",
+    "_OTEL_",
     "AWS_",
     "GOOGLE_",
     "LANGCHAIN_",

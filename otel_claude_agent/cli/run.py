@@ -37,14 +37,9 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
     with contextlib.suppress(OSError):
         descriptor, path = tempfile.mkstemp(prefix="otel-claude-")
         os.close(descriptor)
-    ledger = Ledger(os.getpid(), identity(), path)
+    ledger = Ledger(os.getpid(), identity(), path, settings)
     python_path = os.pathsep.join(filter(None, (_BOOTSTRAP, os.environ.get("PYTHONPATH"))))
-    environment = {
-        **os.environ,
-        **settings.as_variables(),
-        **ledger.as_variables(),
-        "PYTHONPATH": python_path,
-    }
+    environment = {**os.environ, **ledger.as_variables(), "PYTHONPATH": python_path}
     try:
         status = launcher.launch(program, command, environment)
     except OSError as error:

@@ -3,7 +3,6 @@
 import wrapt
 
 from otel_claude_agent import integrations
-from otel_claude_agent.core import settings
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.export import session
@@ -17,7 +16,7 @@ def start() -> None:
     ledger = Ledger.inherited()
     if ledger is None:
         return
-    run = session.current = session.Session(settings.resolve({}), ledger, _activate)
+    run = session.current = session.Session(ledger.settings, ledger, _activate)
     # The program's own spans are exported too, and may begin before it imports any SDK of Claude's.
     wrapt.register_post_import_hook(guarded(lambda _: run.stand_in()), "opentelemetry.trace")
     for library in _TRACED_LIBRARIES:

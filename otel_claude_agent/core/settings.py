@@ -37,18 +37,10 @@ class Settings(NamedTuple):
     save: str | None = None
     prices: str | None = None
 
-    def as_variables(self) -> dict[str, str]:
-        """The environment that hands these settings to another process."""
-        return {variable_of(name): str(value) for name, value in self._asdict().items() if value is not None}
-
-
-def variable_of(setting: str) -> str:
-    return _PREFIX + setting.upper()
-
 
 def read_variable(setting: str) -> Any:
     """The value of a setting's variable, or None when it is unset or empty."""
-    variable = variable_of(setting)
+    variable = _PREFIX + setting.upper()
     value = os.environ.get(variable, "").strip()
     if not value or setting in _TEXT_SETTINGS:
         return value or None

@@ -9,6 +9,7 @@ from typing import Any
 
 from otel_claude_agent.export.ledger import Share
 from otel_claude_agent.export.stderr import Stderr
+from otel_claude_agent.genai import names
 from otel_claude_agent.genai.runtime import runtime
 from otel_claude_agent.genai.step import Step, StepEvent
 from otel_claude_agent.views.events import Shown, end_event, note_event, start_event
@@ -35,11 +36,15 @@ class LocalTrace:
     def start_afresh(self) -> None:
         self.summary = Summary()
         self.last_trace_id: str | None = None
+        self._serves_mcp = False
         # Reentrant, because the garbage collector can end a span at any moment.
         self._counting = threading.RLock()
 
     def share(self, events: Iterable[Event]) -> Share:
-        return {"summary": self.summary.state(), "events": list(events)} if self.last_trace_id else {}
+        if self.last_trace_id is None:
+            return {}
+        only_serves = self._serves_mcp and not self.summary.model_calls
+        return {"summary": self.summary.state(), "events": list(events), "only_serves": only_serves}
 
     @property
     def _shown(self) -> Shown:
@@ -57,6 +62,7 @@ class LocalTrace:
         with self._counting:
             self.summary.add(step)
         self.last_trace_id = step.trace_id
+        self._serves_mcp |= names.MCP_METHOD in step.attributes
         if self._output and (event := end_event(step, self._shown)):
             self._output(event)
 

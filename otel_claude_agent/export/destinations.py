@@ -20,7 +20,7 @@ from otel_claude_agent.export.saving import SavedFile
 from otel_claude_agent.export.stderr import Stderr
 from otel_claude_agent.genai import operation
 from otel_claude_agent.genai.records import Failure
-from otel_claude_agent.genai.runtime import runtime
+from otel_claude_agent.genai.runtime import given_providers, runtime
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
@@ -41,7 +41,8 @@ class Destinations:
         self._measurements: Measurements | None = None
         self._is_open = True
         runtime.on_provider = self.providers.adopt
-        self.providers.adopt(trace.get_tracer_provider())
+        for provider in (trace.get_tracer_provider(), *given_providers):
+            self.providers.adopt(provider)
         _inherit_trace_context()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_afresh)

@@ -61,6 +61,8 @@ def _at_exit() -> None:
 
 def _on_sigterm(number: int, frame: object) -> None:
     global _is_terminated
+    if os.getpid() == 1:
+        return  # By default the first process of a container ignores it.
     # A pool terminates workers that are already on their way out. They finish closing, and then obey.
     already_ending, _is_terminated = _is_closing or _is_terminated, True
     if not already_ending:
@@ -103,8 +105,7 @@ def _apply(patches: Patches) -> None:
     patches.wrap("os", "_exit", _exit)
     patches.wrap("signal", "signal", _signal)
     patches.wrap("signal", "getsignal", _hide_our_handler)
-    # As the first process of a container, a program with no handler is not ended by the signal at all.
-    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and os.getpid() != 1:
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
         with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
             _set_handler(signal.SIGTERM, _on_sigterm)
 

@@ -15,11 +15,13 @@ JAEGER_UI = "http://localhost:16686"
 def trace_document(shares: list[Share]) -> dict[str, Any]:
     from otel_claude_agent.views.summary import Summary
 
+    shares = [share for share in shares if "summary" in share]
+    # The calls that an MCP server of this run served have been counted by their caller.
+    shares = [share for share in shares if not share["only_serves"]] or shares
     summary = Summary()
     for share in shares:
-        if "summary" in share:
-            summary.merge(Summary.from_state(share["summary"]))
-    events = [event for share in shares for event in share.get("events", ())]
+        summary.merge(Summary.from_state(share["summary"]))
+    events = [event for share in shares for event in share["events"]]
     if len(shares) > 1:
         events.sort(key=lambda event: event["timestamp"])
     return {"trace": {"events": events, "summary": summary.as_json()}}

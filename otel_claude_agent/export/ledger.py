@@ -11,8 +11,10 @@ import json
 import os
 from typing import Any, NamedTuple
 
-RUN_VARIABLE = "OTEL_CLAUDE_RUN"
-LEDGER_VARIABLE = "OTEL_CLAUDE_RUN_LEDGER"
+from otel_claude_agent.core.settings import Settings
+
+# The Claude CLI keeps variables that begin with OTEL_ from the tools and servers that it starts.
+RUN_VARIABLE = "_OTEL_CLAUDE_RUN"
 
 Share = dict[str, Any]
 
@@ -23,14 +25,17 @@ class Ledger(NamedTuple):
     """The identity of the run's stderr."""
     path: str
     """Empty where no temporary file can be made; the summary is then the owner's alone."""
+    settings: Settings
 
     @classmethod
     def inherited(cls) -> Ledger | None:
-        owner, _, stderr = os.environ.get(RUN_VARIABLE, "").partition(" ")
-        return cls(int(owner), stderr, os.environ.get(LEDGER_VARIABLE, "")) if owner.isdecimal() else None
+        if not (described := os.environ.get(RUN_VARIABLE)):
+            return None
+        fields = json.loads(described)
+        return cls(**{**fields, "settings": Settings(**fields["settings"])})
 
     def as_variables(self) -> dict[str, str]:
-        return {RUN_VARIABLE: f"{self.owner} {self.stderr}", LEDGER_VARIABLE: self.path}
+        return {RUN_VARIABLE: json.dumps({**self._asdict(), "settings": self.settings._asdict()})}
 
     def add(self, share: Share) -> None:
         # It is not created here, so a process that outlives the run leaves nothing behind.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -50,9 +51,12 @@ class Runtime:
         Runtime.__init__(self)
 
     def tracer_for(self, provider: trace.TracerProvider | None) -> trace.Tracer:
-        if provider is not None and self.on_provider is not None:
-            self.on_provider(provider)
+        if provider is not None:
+            given_providers.add(provider)
+            if self.on_provider is not None:
+                self.on_provider(provider)
         return _tracer_of(provider)
 
 
 runtime = Runtime()
+given_providers: weakref.WeakSet[trace.TracerProvider] = weakref.WeakSet()

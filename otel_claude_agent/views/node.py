@@ -38,6 +38,7 @@ class Node:
     spend: Spend | None = None
     """A model call's own. For an agent, that of all the calls below it."""
     response_hash: int | None = None
+    call_id: str | None = None
     cache_outcome: str | None = None
     cache_fault: CacheFault | None = None
     savings: Savings | None = None
@@ -74,10 +75,15 @@ class Node:
                 place = _shared(attributes, names.CACHE_LOCATION), count_of(attributes, names.CACHE_OFFSET)
                 node.cache_fault = CacheFault(cause, *place)
         elif operation == names.EXECUTE_TOOL:
-            node.name = intern(tool_of(attributes))
+            node.name, node.call_id = intern(tool_of(attributes)), label_of(attributes, names.TOOL_CALL_ID)
         elif operation == names.INVOKE_AGENT:
             node.name, node.spend = _shared(attributes, names.AGENT_NAME) or "", Spend()
         return node
+
+    def mark_as_repeat(self) -> None:
+        """Another span has the same call, and is the one that counts."""
+        self.name = f"{self.title} (same call)"
+        self.operation = self.spend = self.cache_fault = None
 
     @property
     def title(self) -> str:

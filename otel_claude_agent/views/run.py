@@ -46,10 +46,19 @@ class Run:
         while by_trace:
             self.traces.append(arrange(*by_trace.popitem()))
         self.traces.sort(key=attrgetter("start_ns", "trace_id"))
+        self._mark_served_calls()
         self.summary = Summary(exact_time=True)
         for node in self.nodes():
             own_spend = node.spend if node.operation == names.CHAT else None
             self.summary.count(node.operation, node.start_ns, node.end_ns, bool(node.error), own_spend)
+
+    def _mark_served_calls(self) -> None:
+        """The Claude CLI sends an MCP server no trace context, only the id of the agent's tool call."""
+        tools = [node for node in self.nodes() if node.operation == names.EXECUTE_TOOL and node.call_id]
+        asked = {node.call_id for node in tools if not node.is_remote}
+        for node in tools:
+            if node.is_remote and node.call_id in asked:
+                node.mark_as_repeat()
 
     def nodes(self) -> Iterator[Node]:
         return (node for trace in self.traces for node in trace.nodes)

@@ -78,8 +78,7 @@ def _place(node: Node, ancestors: list[Node]) -> None:
     node.depth = parent.depth + (node.operation == names.INVOKE_AGENT and node.agent is not None)
     node.conversation = node.conversation or parent.conversation
     if node.operation and _repeats_a_call(node, ancestors):
-        node.name = f"{node.title} (same call)"
-        node.operation = node.spend = node.cache_fault = None
+        node.mark_as_repeat()
 
 
 def _repeats_a_call(node: Node, ancestors: list[Node]) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import claude_agent_sdk
 
 from otel_claude_agent.testing import Reply, tool_use
 from tests.agent_sdk.support import saved_spans, script_by_prompt, tokens_of_bill
+from tests.run.programs import write_app
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "agent_with_subagent.py"
 AGENT = """
@@ -64,8 +66,40 @@ def test_our_settings_do_not_switch_on_the_clis_telemetry(api, shell):
     assert shell.otel_claude("run", *flags, "python", shell.write("a.py", AGENT), cli).returncode == 0
     variables = [line.partition("=")[0] for line in (shell.folder / "cli.env").read_text().splitlines()]
     about_telemetry = [name for name in variables if "OTEL" in name or "TELEMETRY" in name]
-    assert about_telemetry
-    assert all(name.startswith("OTEL_CLAUDE_") for name in about_telemetry)
+    assert about_telemetry == ["_OTEL_CLAUDE_RUN"]
+
+
+SERVER = """
+    import mcp.server
+
+    server = (getattr(mcp.server, "MCPServer", None) or mcp.server.FastMCP)("shop")
+    server.tool(name="count")(lambda: "3")
+    server.run()
+"""
+
+
+def test_what_the_agent_starts_is_traced_silently_and_counted_once(api, shell):
+    write_app(shell, "print(ask().content[0].text)", "child.py")
+    shell.write("server.py", SERVER)
+    servers = {"shop": {"command": "python", "args": ["server.py"]}}
+    options = f'tools=["Bash"], mcp_servers={servers}, allowed_tools=["mcp__shop", '
+    shell.write("a.py", AGENT.replace("allowed_tools=[", options))
+    bash = tool_use("Bash", {"command": f"{sys.executable} child.py 2>&1"})
+    api.script(Reply(bash), "From the child.", Reply(tool_use("mcp__shop__count")), "Done.")
+
+    run = shell.otel_claude("run", "--trace", "--save", "run.jsonl", "python", "a.py")
+
+    results = [
+        block
+        for message in api.requests[2].body["messages"]
+        for block in message["content"]
+        if "tool_use_id" in block
+    ]
+    assert [result["content"] for result in results] == ["From the child."]
+    assert "Trace summary: 4 model calls · 2 tool calls" in run.stderr
+    assert "execute_tool count" in [span["name"] for span in saved_spans(shell.folder / "run.jsonl")]
+    summary = json.loads(shell.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
+    assert (summary["modelCalls"], summary["toolCalls"]) == (4, 2)
 
 
 def test_sigterm_ends_the_spans_with_the_usage_so_far(api, shell):

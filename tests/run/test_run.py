@@ -8,6 +8,8 @@ import venv
 
 import pytest
 
+import otel_claude_agent as oca
+from tests.anthropic_sdk.calls import QUESTION
 from tests.run.programs import saved_spans, script_tool_loop, write_app
 
 APP = "print(tool_loop().content[0].text, sys.argv[1:]); sys.exit(3)"
@@ -179,6 +181,15 @@ def test_configure_in_the_program(shell, api):
             1,
         )
     assert len(saved_spans(shell)) == 8
+
+
+def test_configure_also_saves_what_goes_to_a_provider_given_earlier(api, spans, tmp_path):
+    oca.configure(save=tmp_path / "run.jsonl")
+    api.script("Hi", "Hi")
+    api.client().messages.create(**QUESTION)
+    oca.uninstrument()
+    spans.tracer.start_span("after").end()
+    assert (len(spans.chats), (tmp_path / "run.jsonl").read_text().count("\n")) == (1, 1)
 
 
 def test_importing_the_package_changes_and_loads_nothing(shell):

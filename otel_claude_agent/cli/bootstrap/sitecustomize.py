@@ -33,11 +33,11 @@ def _tell_the_launcher():
     try:
         import json
 
-        ledger = os.open(os.environ["OTEL_CLAUDE_RUN_LEDGER"], os.O_WRONLY | os.O_APPEND)
+        ledger = os.open(json.loads(os.environ["_OTEL_CLAUDE_RUN"])["path"], os.O_WRONLY | os.O_APPEND)
         if os.fstat(ledger).st_size < 4096:
             os.write(ledger, (json.dumps({"not_installed_in": sys.executable}) + "\n").encode())
         os.close(ledger)
-    except (KeyError, OSError):
+    except (KeyError, OSError, ValueError):
         pass
 
 

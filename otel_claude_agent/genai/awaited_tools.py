@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from time import time_ns
-from typing import Any
+from typing import Any, cast
 
 from opentelemetry import trace
 
@@ -91,6 +91,15 @@ def start_tool(
     if outside_its_runner or not _has_parent(origin):
         origin = Origin(tool.loop.context, origin.scope)
     return ToolCall(request, origin, None, tracer or tool.tracer, conversation_id or tool.conversation_id)
+
+
+def already_running(request: ToolRequest, origin: Origin) -> ToolCall | None:
+    """The span that a tool runner or an agent has opened for this very call."""
+    running = origin.operation
+    is_same = (
+        isinstance(running, ToolCall) and not running.has_function and likeness(running.request, request)
+    )
+    return cast(ToolCall, running) if is_same else None
 
 
 def likeness(asked: ToolRequest, running: ToolRequest) -> int:

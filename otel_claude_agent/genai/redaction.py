@@ -12,6 +12,7 @@ _SECRET_WORDS = (
     *(f"{kind}{joint}key" for kind in _KINDS_OF_KEY for joint in ("", "_", "-", " ")),
 )
 _SECRET_NAMES = ("auth", "pass", "jwt", "otp", "bearer")
+_ALSO_IN_PROSE = (" key", " token", " secret", " credentials")
 _LONGEST_KEY = 20
 _VALUE = (
     r"""=?[ \t]{0,8}+(?:\\"((?:[^"\\\n]|\\[^"])++)|"((?:[^"\\\n]|\\.)++)|'([^'\n]++)"""
@@ -72,11 +73,14 @@ def _mask_assignments(text: str, separator: str) -> str:
     copied = after = 0
     while after := text.find(separator, after) + 1:
         key = text[max(0, after - _LONGEST_KEY) : after - 1].rstrip("\\\"' ").lower()
-        if (
-            key.endswith(_SECRET_WORDS)
-            and (value := _compiled(_VALUE).match(text, after))
-            and value.lastindex
-        ):
+        if not key.endswith(_SECRET_WORDS) or (key.endswith(_ALSO_IN_PROSE) and _is_prose(text, after - 1)):
+            continue
+        if (value := _compiled(_VALUE).match(text, after)) and value.lastindex:
             pieces += (text[copied : value.start(value.lastindex)], MASK)
             copied = after = value.end()
     return "".join(pieces) + text[copied:] if pieces else text
+
+
+def _is_prose(text: str, separator: int) -> bool:
+    """As in `no API key: set one first`."""
+    return _compiled(r": [a-z]{1,10} [A-Za-z]").match(text, separator) is not None

@@ -57,12 +57,8 @@ def _start_function(name: str, arguments: dict[str, Any]) -> ToolCall | None:
     origin = here()
     if suppressed(origin.context):
         return None
-    request, running = ToolRequest(name, None, arguments), origin.operation
-    if (
-        isinstance(running, ToolCall)
-        and not running.has_function
-        and awaited_tools.likeness(running.request, request)
-    ):
+    request = ToolRequest(name, None, arguments)
+    if running := awaited_tools.already_running(request, origin):
         running.has_function = True
         return None
     call = awaited_tools.start_tool(request, origin)

@@ -7,6 +7,9 @@ import pytest
 from opentelemetry import context
 
 import otel_claude_agent as oca
+from otel_claude_agent.genai.origin import here
+from otel_claude_agent.genai.records import ToolRequest
+from otel_claude_agent.genai.tool_call import ToolCall
 from otel_claude_agent.testing import Rejection, Reply, tool_use
 from tests.anthropic_sdk.calls import MODEL, QUESTION, error_of, needs_current_sdk, needs_native_tracing, only
 
@@ -219,3 +222,11 @@ def test_a_runner_that_is_left_or_fails_ends_its_span(api, spans, add):
         messages.tool_runner(**QUESTION, tools=tools).until_done()
 
     assert [error_of(span) for span in spans.agents] == [None, "authentication_error"]
+
+
+def test_a_tool_object_called_inside_its_own_span_adds_none(spans, add):
+    tool = anthropic.beta_tool(add)
+    call = ToolCall(ToolRequest("mcp__app__add", "t1", {"a": 1}), here())
+    with call.as_parent().entered():
+        call.finish(tool.call({"a": 1}))
+    assert spans.tree() == "execute_tool mcp__app__add\n  inner"

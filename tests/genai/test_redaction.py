@@ -47,6 +47,7 @@ def test_a_known_shape_is_masked_in_any_text(secret, before, separator, after):
         ('{"client_secret": "a b\\" c", "n": 1}', '{"client_secret": "***", "n": 1}'),
         ('"{\\"token\\": \\"abc\\"}"', '"{\\"token\\": \\"***\\"}"'),
         ("{'password': 'a b', 'user': 'x'}", "{'password': '***', 'user': 'x'}"),
+        ("my API key: a1b2c3 is new, password: swordfish too", "my API key: *** is new, password: *** too"),
         ("mysql --password hunter2 db", "mysql --password *** db"),
         ("data:image/png;base64," + "A" * 100, "data:image/png;base64,…"),
     ],
@@ -58,6 +59,7 @@ def test_secrets_in_commands_urls_and_json(text, masked):
 @pytest.mark.parametrize(
     "text",
     [
+        "There is no API key: set one first.",
         "The secret of a good session is a token gesture.",
         "max_tokens: 100, a risk-free-and-rather-long-compound task-list",
         "The bearer instruments mature at 10:30; see https://example.com:8080/a@b",

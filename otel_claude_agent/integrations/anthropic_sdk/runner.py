@@ -162,7 +162,6 @@ def _start_called_tool(tool: Any, args: Arguments, kwargs: Keywords) -> ToolCall
         return None
     arguments = args[0] if args else kwargs.get("input")
     request = ToolRequest(tool.name, None, arguments, text_of(getattr(tool, "description", None)))
-    running = origin.operation
-    if isinstance(running, ToolCall) and running.request.arguments is arguments:
-        return None
-    return awaited_tools.start_tool(request, origin)
+    return (
+        None if awaited_tools.already_running(request, origin) else awaited_tools.start_tool(request, origin)
+    )

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import os
-import threading
 from typing import Any
 
-from opentelemetry.metrics import CallbackOptions, Histogram, Meter, MeterProvider, Observation
+from opentelemetry.metrics import Histogram, Meter
 
-from otel_claude_agent.core.version import __version__
 from otel_claude_agent.genai import names
 from otel_claude_agent.genai.agent_run import AgentRun
 from otel_claude_agent.genai.model_call import ModelCall
 from otel_claude_agent.genai.operation import Operation
-
-Labels = tuple[tuple[str, Any], ...]
 
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _AGENT_SECONDS = [*(0.1 * 2**power for power in range(13)), 900, 1800, 3600, 7200, 14400, 43200, 86400]
@@ -40,32 +34,6 @@ _TOKEN_COUNTERS = {
 }
 
 
-class _Sum:
-    """A counter that adds up here and is read at each collection. It exports the same data as the SDK's
-    own, whose `add` costs as much as a span."""
-
-    def __init__(self, meter: Meter, name: str, unit: str, description: str = "") -> None:
-        self._totals: dict[Labels, float] = {}
-        meter.create_observable_counter(name, [self._observe], unit, description)
-
-    def add(self, amount: float, labels: Labels) -> None:
-        with _adding:
-            self._totals[labels] = self._totals.get(labels, 0) + amount
-
-    def _observe(self, _: CallbackOptions) -> list[Observation]:
-        return [Observation(total, dict(labels)) for labels, total in self._totals.copy().items()]
-
-
-def _renew_lock() -> None:
-    global _adding
-    _adding = threading.RLock()
-
-
-_adding = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
-
-
 class Meters:
     def __init__(self, meter: Meter) -> None:
         def histogram(name: str, unit: str, buckets: list[float]) -> Histogram:
@@ -78,12 +46,14 @@ class Meters:
         self._input_size = histogram(f"{inference}.operation.input_tokens", "{token}", _TOKENS)
         self._output_size = histogram(f"{inference}.operation.output_tokens", "{token}", _TOKENS)
         self._tokens = {
-            attribute: _Sum(meter, f"{inference}.usage.{suffix}", "{token}")
+            attribute: meter.create_counter(f"{inference}.usage.{suffix}", "{token}")
             for attribute, suffix in _TOKEN_COUNTERS.items()
         }
-        self._reasoning = _Sum(meter, f"{inference}.usage.reasoning.output_tokens", "{token}")
-        self._cost = _Sum(meter, "claude_agent.cost", "{USD}", "Cost of model calls at list prices")
-        self._lost = _Sum(meter, "claude_agent.cache.lost", "{USD}", "Paid above the price of a cache hit")
+        self._reasoning = meter.create_counter(f"{inference}.usage.reasoning.output_tokens", "{token}")
+        self._cost = meter.create_counter("claude_agent.cost", "{USD}", "Cost of model calls at list prices")
+        self._lost = meter.create_counter(
+            "claude_agent.cache.lost", "{USD}", "Paid above the price of a cache hit"
+        )
         self._tool_duration = histogram("gen_ai.execute_tool.duration", "s", _SECONDS)
         self._agent_duration = histogram("gen_ai.invoke_agent.duration", "s", _AGENT_SECONDS)
         self._agent_model_calls = histogram("gen_ai.invoke_agent.inference_calls", "{inference_call}", _CALLS)
@@ -118,23 +88,16 @@ class Meters:
             self._first_chunk.record(first_chunk, labels)
             if call.chunks > 1:
                 self._per_chunk.record(max(seconds - first_chunk, 0) / (call.chunks - 1), labels)
-        pairs = tuple(labels.items())
-        of_any_modality = (*pairs, (names.TOKEN_MODALITY, "unknown"))
+        of_any_modality = {**labels, names.TOKEN_MODALITY: "unknown"}
         for attribute, counter in self._tokens.items():
             if count := attributes.get(attribute):
                 counter.add(count, of_any_modality)
         if count := attributes.get(names.REASONING_TOKENS):
-            self._reasoning.add(count, pairs)
+            self._reasoning.add(count, labels)
         if cost := attributes.get(names.COST):
-            self._cost.add(cost, pairs)
+            self._cost.add(cost, labels)
         if lost := attributes.get(names.CACHE_LOST):
-            self._lost.add(lost, (*pairs, (names.CACHE_CAUSE, attributes[names.CACHE_CAUSE])))
-
-
-@functools.cache
-def meters_of(provider: MeterProvider) -> Meters:
-    """Once for each provider, which would ignore a second callback for the same counter."""
-    return Meters(provider.get_meter(names.SCOPE, __version__, names.SCHEMA_URL))
+            self._lost.add(lost, {**labels, names.CACHE_CAUSE: attributes[names.CACHE_CAUSE]})
 
 
 def _pick(attributes: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:

@@ -41,9 +41,9 @@ def receivers() -> tuple[Meters | None, Logger | None]:
     if (meter_provider, logger_provider) != _providers:
         meters = logger = None
         if meter_provider:
-            from otel_claude_agent.genai.metrics import meters_of
+            from otel_claude_agent.genai.metrics import Meters
 
-            meters = meters_of(meter_provider)
+            meters = Meters(meter_provider.get_meter(names.SCOPE, __version__, names.SCHEMA_URL))
         if logger_provider:
             logger = logger_provider.get_logger(names.SCOPE, __version__, names.SCHEMA_URL)
         _receivers, _providers = (meters, logger), (meter_provider, logger_provider)

@@ -23,7 +23,7 @@ from benchmarks.overhead.workloads import WORKLOADS
 
 _WARM_UP_SECONDS = 0.1
 _BATCH_SECONDS = 0.008
-_PROFILED_CALLS = 1000
+_PROFILED_CALLS = 500
 
 
 class Worker:

@@ -1,6 +1,7 @@
 """Wrap parts of other libraries, and take exactly those wrappers off again."""
 
 import contextlib
+import importlib
 import sys
 import threading
 from collections.abc import Callable
@@ -21,6 +22,24 @@ def lookup(module: str, path: str) -> Any:
     for name in path.split("."):
         found = getattr(found, name, None)
     return found
+
+
+def imported_on_use(name: str) -> Wrapper:
+    """The wrapper with this dotted name, whose code a process that makes no such call never loads."""
+    wrapper: Wrapper | None = None
+
+    def call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        nonlocal wrapper
+        wrapper = wrapper or _load(name)
+        return wrapper(wrapped, instance, args, kwargs) if wrapper else wrapped(*args, **kwargs)
+
+    return call
+
+
+@guarded
+def _load(name: str) -> Wrapper:
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(module), function)  # type: ignore[no-any-return]
 
 
 class Patches:

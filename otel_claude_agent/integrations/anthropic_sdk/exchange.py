@@ -5,11 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from time import time_ns
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context as otel_context
-from opentelemetry import trace
 
 from otel_claude_agent.billing.cache.request import SentRequest
 from otel_claude_agent.core.fields import fields_of, text_of
@@ -20,7 +18,7 @@ from otel_claude_agent.genai.origin import Origin
 from otel_claude_agent.genai.records import Failure, ModelRequest, read_message
 from otel_claude_agent.integrations.anthropic_sdk.bodies import read_body, with_earlier_hops
 from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile
-from otel_claude_agent.integrations.anthropic_sdk.headers import header, write_trace_headers
+from otel_claude_agent.integrations.anthropic_sdk.headers import header, trace_header_writer
 
 if TYPE_CHECKING:
     from otel_claude_agent.billing.cache.history import RequestHistory
@@ -31,8 +29,6 @@ if TYPE_CHECKING:
 MESSAGES_URLS = frozenset(("/v1/messages", "/v1/messages?beta=true"))
 
 _EXCHANGE_KEY = otel_context.create_key("otel-claude-exchange")
-_header_writer: Any = None
-_NO_RESULT = SimpleNamespace(response=None)
 
 
 @functools.cache
@@ -40,16 +36,6 @@ def request_history() -> RequestHistory:
     from otel_claude_agent.billing.cache.history import RequestHistory
 
     return RequestHistory()
-
-
-def learn_call_class(native_call: type | None) -> None:
-    """The SDK shows each attempt to its `call` object after signing, when a trace header is safe to add."""
-    global _header_writer
-    if native_call is not None:
-        members = {"sending": write_trace_headers, "result": lambda *args, **kwargs: _NO_RESULT}
-        _header_writer = type("HeaderWriter", (native_call,), members)(
-            trace.INVALID_SPAN, 0, propagation=False
-        )
 
 
 class Exchange:
@@ -82,8 +68,8 @@ class Exchange:
         self._sent: SentRequest | None = None
         if call.observed:
             dict.__setitem__(self.context, _EXCHANGE_KEY, self)
-        if profile.propagates and _header_writer is not None:
-            keywords["call"] = _header_writer
+        if profile.propagates and (writer := trace_header_writer()):
+            keywords["call"] = writer
 
     def received(self, response: Any) -> None:
         headers = response.headers

@@ -1,5 +1,7 @@
 """The few HTTP headers that we read and write. httpx's own accessors decode every header to find one."""
 
+import functools
+from types import SimpleNamespace
 from typing import Any
 
 from opentelemetry import propagate
@@ -8,7 +10,9 @@ from opentelemetry.context import get_current
 from opentelemetry.trace import INVALID_SPAN, Span
 from opentelemetry.trace.propagation import _SPAN_KEY
 
-from otel_claude_agent.core.guard import record_fault
+from otel_claude_agent.core.guard import guarded, record_fault
+from otel_claude_agent.core.patching import lookup
+from otel_claude_agent.integrations.anthropic_sdk import CLIENT
 
 _TRACEPARENT = b"traceparent"
 _DEFAULT_PROPAGATORS = ["TraceContextTextMapPropagator", "W3CBaggagePropagator"]
@@ -23,8 +27,20 @@ def header(headers: Any, wanted: bytes) -> str | None:
     return None
 
 
-def write_trace_headers(call: object, request: Any, options: object) -> None:
-    """Takes the place of `sending` on the SDK's call object, and sends what the SDK's own span would."""
+@functools.cache
+@guarded
+def trace_header_writer() -> Any:
+    """The SDK shows each attempt to its `call` object after signing, when a trace header is safe to add."""
+    native_call = lookup(CLIENT, "APICall") or lookup(CLIENT, "ApiCall")
+    if native_call is None:
+        return None
+    no_result = SimpleNamespace(response=None)
+    members = {"sending": _write_trace_headers, "result": lambda *args, **kwargs: no_result}
+    return type("HeaderWriter", (native_call,), members)(INVALID_SPAN, 0, propagation=False)
+
+
+def _write_trace_headers(call: object, request: Any, options: object) -> None:
+    """What the SDK's own span would have sent."""
     try:
         context = get_current()
         span: Span = context.get(_SPAN_KEY, INVALID_SPAN)  # type: ignore[assignment]

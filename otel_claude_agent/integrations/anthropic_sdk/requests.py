@@ -7,7 +7,6 @@ from opentelemetry.context import attach, detach
 
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded, record_fault
-from otel_claude_agent.core.patching import Wrapper
 from otel_claude_agent.genai.origin import is_tracing, traced_origin
 from otel_claude_agent.integrations.anthropic_sdk import streams
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
@@ -57,18 +56,22 @@ async def send_async(wrapped: Any, client: Any, args: Arguments, kwargs: Keyword
     return result
 
 
-def with_lists(send: Wrapper) -> Wrapper:
-    """Some versions read a generator of messages or tools only below our wrapper. This reads it for them."""
+def send_unprepared(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+    _read_generators(_options(args, kwargs))
+    return send(wrapped, client, args, kwargs)
 
-    def wrapper(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        options = _options(args, kwargs)
-        body = fields_of(getattr(options, "json_data", None))
-        generated = [key for key in ("messages", "tools", "system") if isinstance(body.get(key), Iterator)]
-        if generated and options.url in MESSAGES_URLS:
-            options.json_data = {**body, **{key: list(body[key]) for key in generated}}
-        return send(wrapped, client, args, kwargs)
 
-    return wrapper
+def send_unprepared_async(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+    _read_generators(_options(args, kwargs))
+    return send_async(wrapped, client, args, kwargs)
+
+
+def _read_generators(options: Any) -> None:
+    """Some versions read a generator of messages or tools only below our wrapper. This does it for them."""
+    body = fields_of(getattr(options, "json_data", None))
+    generated = [key for key in ("messages", "tools", "system") if isinstance(body.get(key), Iterator)]
+    if generated and options.url in MESSAGES_URLS:
+        options.json_data = {**body, **{key: list(body[key]) for key in generated}}
 
 
 def skip_native_span(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:

@@ -69,6 +69,8 @@ def _on_sigterm(number: int, frame: object) -> None:
         try:
             # In another thread, because the interrupted code may hold a lock that closing needs.
             within(EXIT_SECONDS + 0.4, lambda: _close(True))
+            if not _is_closing:  # No thread could start.
+                _close(True)
         finally:
             _obey_sigterm()
 

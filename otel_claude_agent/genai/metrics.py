@@ -76,7 +76,8 @@ class Meters:
     def _record_model_call(self, call: ModelCall, seconds: float) -> None:
         attributes = call.attributes
         labels = _pick(attributes, _CHAT_LABELS)
-        outcome = labels | _pick(attributes, (names.ERROR_TYPE,))
+        error_type = attributes.get(names.ERROR_TYPE)
+        outcome = {**labels, names.ERROR_TYPE: error_type} if error_type else labels
         source = attributes.get(names.USAGE_SOURCE)
         # Usage that is learned after the fact has no true duration, and a reconciled sum is not one call.
         if source is None:

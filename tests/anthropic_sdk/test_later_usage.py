@@ -2,6 +2,7 @@ import asyncio
 import json
 import secrets
 
+import anthropic
 import pytest
 
 from otel_claude_agent.testing.wire import server_sent_event
@@ -68,3 +69,35 @@ def test_managed_agent_events_count_once(api, spans, knows_model):
     assert span.attributes.get("claude_agent.cost.usd") == (
         pytest.approx(FULL_PRICE) if knows_model else None
     )
+
+
+@needs_current_sdk
+def test_a_managed_agents_tool_has_our_span(api, spans):
+    @anthropic.beta_async_tool
+    async def count(item: str) -> str:
+        """Count an item."""
+        return "3"
+
+    when = {"processed_at": "2027-01-02T10:00:00Z"}
+    asked = {"type": "agent.custom_tool_use", "id": "e1", "name": "count", "input": {"item": "tea"}, **when}
+    api.serve("/v1/sessions/s1", {"type": "session", "id": "s1", "status": "running"})
+    idle = {
+        "type": "session.status_idle",
+        "id": "e2",
+        "stop_reason": {"type": "requires_action", "event_ids": ["e1"]},
+    }
+    api.serve("/v1/sessions/s1/events", {"data": [asked, {**idle, **when}], "next_page": None})
+    api.serve("/v1/sessions/s1/events/stream", b"", "text/event-stream")
+
+    async def main():
+        async with (
+            api.async_client(open_telemetry={"tracer_provider": spans.provider}) as client,
+            asyncio.timeout(30),
+        ):
+            async for _ in client.beta.sessions.events.tool_runner("s1", tools=[count]):
+                break
+
+    asyncio.run(main())
+    assert {(span.name, span.attributes["gen_ai.tool.call.id"]) for span in spans.tools} == {
+        ("execute_tool count", "e1")
+    }

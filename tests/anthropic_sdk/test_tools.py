@@ -230,3 +230,19 @@ def test_a_tool_object_called_inside_its_own_span_adds_none(spans, add):
     with call.as_parent().entered():
         call.finish(tool.call({"a": 1}))
     assert spans.tree() == "execute_tool mcp__app__add\n  inner"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_async_runner_that_is_left_until_the_loop_ends(api, spans, caplog, stream):
+    async def main():
+        runner = api.async_client().beta.messages.tool_runner(**QUESTION, tools=[], stream=stream)
+        await anext(runner)
+        return runner
+
+    api.script(Reply(tool_use("add")))
+    asyncio.run(main())
+    gc.collect()
+
+    assert [error_of(span) for span in spans.all] == [None, None]
+    # The SDK's own generators race each other there. Ours must not join in.
+    assert "otel_claude_agent" not in caplog.text

@@ -68,7 +68,7 @@ class BatchedSpans(SpanExporter):
     def _report(self, lost: int) -> None:
         if lost > self._reported:
             self._reported, self._reported_at = lost, time.monotonic()
-            self._stderr.notice(f"could not deliver {lost:,} span{'s' * (lost > 1)} to {self._address}")
+            self._stderr.undelivered(f"{lost:,} span{'s' * (lost > 1)}", self._address)
 
 
 def is_full(processor: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import time
@@ -78,10 +79,10 @@ class Destinations:
         else:
             operation.abandon_open_operations()
         destinations, self.providers.destinations = self.providers.destinations, {}
-        for destination in destinations.values():
-            destination.close(deadline)
+        closing = (*destinations.values(), self._measurements)
+        endings.side_by_side([functools.partial(each.close, deadline) for each in closing if each])
         if self._measurements:
-            self._measurements.close(deadline)
+            self._measurements.report_undelivered()
         if abrupt:
             endings.within(deadline - time.monotonic(), self.providers.flush_programs_own)
         imported = "anthropic" in sys.modules or "claude_agent_sdk" in sys.modules

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from otel_claude_agent.core.guard import guarded
@@ -31,13 +31,26 @@ def on_ending(closer: Closer) -> None:
 
 def within(seconds: float, work: Callable[[], object]) -> bool:
     """Wait for `work` no longer than that, and say whether it finished."""
+    thread = _started(work)
+    if thread:
+        thread.join(seconds)
+    return thread is not None and not thread.is_alive()
+
+
+def side_by_side(works: Sequence[Callable[[], object]]) -> None:
+    """Each keeps its own time limit, so that one that hangs takes no time from the others."""
+    for thread in [_started(work) or guarded(work)() for work in works]:
+        if isinstance(thread, threading.Thread):
+            thread.join()
+
+
+def _started(work: Callable[[], object]) -> threading.Thread | None:
     thread = threading.Thread(target=guarded(work), name="otel-claude-closing", daemon=True)
     try:
         thread.start()
     except RuntimeError:
-        return False  # Python 3.12 starts no thread once it is exiting.
-    thread.join(seconds)
-    return not thread.is_alive()
+        return None  # Python 3.12 starts no thread once it is exiting.
+    return thread
 
 
 def _close(abrupt: bool) -> None:

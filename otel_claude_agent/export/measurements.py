@@ -27,8 +27,8 @@ class Measurements:
     def __init__(self, base_url: str | None, resource: Resource, stderr: Stderr) -> None:
         self._stderr = stderr
         self._pid = os.getpid()
-        self._warned = False
-        self._under_way: set[Collector] = set()
+        self._is_closing = False
+        self._undelivered: set[Collector] = set()
         self._meters: MeterProvider | None = None
         self._events: _EventProcessor | None = None
         resource = resource.merge(Resource({SERVICE_INSTANCE_ID: str(uuid.uuid4())}))
@@ -42,24 +42,27 @@ class Measurements:
 
     def deliver(self, collector: Collector, batch: Any) -> None:
         if os.getpid() == self._pid:
-            self._under_way.add(collector)
-            if not collector.export(batch):
+            self._undelivered.add(collector)
+            if collector.export(batch):
+                self._undelivered.discard(collector)
+            elif not self._is_closing:
                 self._warn(collector)
-            self._under_way.discard(collector)
 
     def close(self, deadline: float) -> None:
+        self._is_closing = True
         if self._meters:
             with contextlib.suppress(Exception):  # It raises when its time is up.
                 self._meters.shutdown(max(deadline - time.monotonic(), 0.01) * 1000)
         if self._events:
             shut_down(self._events, deadline)
-        for collector in tuple(self._under_way):
+
+    def report_undelivered(self) -> None:
+        for collector in tuple(self._undelivered):
             self._warn(collector)
 
     def _warn(self, collector: Collector) -> None:
-        if not self._warned:
-            self._warned = True
-            self._stderr.notice(f"could not deliver metrics or log events to {collector.address}")
+        if collector.address not in self._stderr.named_addresses:
+            self._stderr.undelivered("metrics or log events", collector.address)
 
 
 class _MetricExporter(MetricExporter):

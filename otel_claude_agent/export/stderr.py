@@ -29,6 +29,7 @@ class Stderr:
         # A notebook or a test runner has put its own object in place.
         self._replacement: TextIO | None = None if expected or sys.stderr is sys.__stderr__ else sys.stderr
         self._encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
+        self.named_addresses: set[str] = set()
 
     @property
     def has_colour(self) -> bool:
@@ -47,6 +48,10 @@ class Stderr:
 
     def notice(self, text: str) -> None:
         self.print(f"otel-claude: {text}")
+
+    def undelivered(self, what: str, address: str) -> None:
+        self.named_addresses.add(address)
+        self.notice(f"could not deliver {what} to {address}")
 
     def take_our_log(self) -> None:
         """Keep our warnings out of the program's logs and out of captured output."""

@@ -36,6 +36,12 @@ def test_a_failing_collector_gives_one_line(shell, collector, port, fault):
     assert result.stderr == f"otel-claude: could not deliver 3 spans to {url}\n"
 
 
+def test_metrics_for_a_collector_that_is_down_add_no_line(shell, port):
+    write_app(shell, "ask()")
+    result = shell.otel_claude("run", "--metrics", "--otlp", f"http://127.0.0.1:{port}", "python", "app.py")
+    assert result.stderr == f"otel-claude: could not deliver 1 span to http://127.0.0.1:{port}\n"
+
+
 def test_spans_that_overflow_the_queue_are_counted(shell, collector):
     shell.write("app.py", "import otel_claude_agent as oca\nfor _ in range(500): oca.traced_tool(len)('')")
     collector.delay = 0.3

@@ -120,6 +120,19 @@ def test_a_provider_set_later_keeps_its_exporters_and_gets_no_arguments(shell, a
     assert len(saved_spans(shell)) == len(collector.spans) == 5
 
 
+def test_the_programs_own_odd_attributes_can_be_saved_and_read(shell, api):
+    program = """
+        from opentelemetry import trace
+        with trace.get_tracer("app").start_as_current_span("job", attributes={"a": float("nan"), "b": b"x"}):
+            ask()
+    """
+    write_app(shell, program)
+    api.script("Hi")
+    shell.otel_claude("run", "--save", "run.jsonl", "python", "app.py")
+    shown = shell.otel_claude("show", "run.jsonl")
+    assert ("job" in shown.stdout, shown.stderr) == (True, "")
+
+
 def test_a_seeded_program_draws_the_same_numbers(shell, api):
     write_app(shell, "import random; random.seed(1); ask(); print(random.random())")
     api.script("Hi")

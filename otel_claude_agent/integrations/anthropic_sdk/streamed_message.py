@@ -17,7 +17,6 @@ from otel_claude_agent.genai.records import Failure
 from otel_claude_agent.genai.runtime import runtime
 from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
 
-DELTA = "content_block_delta"
 CUT_SHORT = "incomplete_stream"
 
 # The field of a delta that holds its output, which is also the field of the block that it adds to.
@@ -29,15 +28,14 @@ _OUTPUT_FIELDS = {
 }
 
 
-_NO_TYPE = object()
-
-Shortcut = tuple[object, list[Any] | None, int]
+Shortcut = tuple[Any, list[Any] | None, int]
+_NO_SHORTCUT: Shortcut = None, None, 0
 
 
 class StreamedMessage:
     """Nearly all events are deltas, so `shortcut` lets the reader's loop pass them with no call.
 
-    It holds the type of event that the loop may just count, the list for their text if that is wanted,
+    It holds the class of event that the loop may just count, the list for their text if that is wanted,
     and a fresh count. Every other event goes to `read`, with the count so far.
     """
 
@@ -66,7 +64,7 @@ class StreamedMessage:
         """For each block that is kept, what has arrived for each of its fields."""
         self._awaited: list[awaited_tools.AwaitedTool] = []
         self._first_chunk_ns: int | None = None
-        self.shortcut: Shortcut = _NO_TYPE, None, 0
+        self.shortcut: Shortcut = _NO_SHORTCUT
         self.is_open = True
         self.helper: weakref.ref[Any] | None = None
         """The `messages.stream()` that reads these events. It joins the text itself, so we need not."""
@@ -77,8 +75,8 @@ class StreamedMessage:
             self._exchange.call.chunks += deltas_passed
             fields = fields_of(event)
             kind = fields.get("type")
-            if kind == DELTA:
-                self._add_delta(fields.get("index"), fields_of(fields.get("delta")))
+            if kind == "content_block_delta":
+                self._add_delta(type(event), fields.get("index"), fields_of(fields.get("delta")))
             elif kind == "content_block_start":
                 self._start_block(fields.get("index"), fields_of(fields.get("content_block")))
             elif kind == "content_block_stop":
@@ -125,25 +123,27 @@ class StreamedMessage:
         self._exchange.finish(message, failure, self._first_chunk_ns)
 
     def _start_block(self, index: Any, block: Mapping[str, Any]) -> None:
-        self.shortcut = _NO_TYPE, None, 0
+        self.shortcut = _NO_SHORTCUT
         if self._first_chunk_ns is None and (block.get("name") or block.get("text")):
             self._first_chunk_ns = time_ns()
         if type(index) is int and (self._keeps_text or block.get("type") == "tool_use"):
             self._blocks[index], self._pieces[index] = dict(block), {}
 
-    def _add_delta(self, index: Any, delta: Mapping[str, Any]) -> None:
+    def _add_delta(self, event_class: type, index: Any, delta: Mapping[str, Any]) -> None:
         field = _OUTPUT_FIELDS.get(text_of(delta.get("type")) or "")
         if field is None or not (piece := delta.get(field)):
             return
         self._exchange.call.chunks += 1
         self._first_chunk_ns = self._first_chunk_ns or time_ns()
+        # The class is quicker to check than a pydantic field, but only the SDK's own is for deltas alone.
+        delta_class = event_class if event_class.__name__.endswith("ContentBlockDeltaEvent") else None
         if not self._pieces:
-            self.shortcut = DELTA, None, 0
+            self.shortcut = delta_class, None, 0
         elif type(index) is int and index in self._pieces:
             pieces = self._pieces[index].setdefault(field, [])
             pieces.append(piece)
             if field == "text" and len(self._pieces) == 1:
-                self.shortcut = DELTA, None if self._leave_to_helper(index) else pieces, 0
+                self.shortcut = delta_class, None if self._leave_to_helper(index) else pieces, 0
 
     def _leave_to_helper(self, index: int) -> bool:
         with contextlib.suppress(AssertionError, AttributeError, LookupError, TypeError):
@@ -153,7 +153,7 @@ class StreamedMessage:
         return index in self._built_by_helper
 
     def _stop_block(self, index: Any) -> None:
-        self.shortcut = _NO_TYPE, None, 0
+        self.shortcut = _NO_SHORTCUT
         if type(index) is int and index in self._pieces:
             block = self._join(index, self._pieces.pop(index))
             # A program may run the tool now, while the stream is still open.

@@ -88,18 +88,18 @@ def _tap_events(stream: Any, message: StreamedMessage) -> None:
 
 
 def _read(events: Iterator[Any], message: StreamedMessage) -> Iterator[Any]:
-    quick_type, pieces, count = message.shortcut
+    quick_class, pieces, count = message.shortcut
     try:
         for event in events:
             try:
-                if event.type == quick_type:
+                if type(event) is quick_class:
                     if pieces is not None:
                         pieces.append(event.delta.text)
                     count += 1
                 else:
-                    quick_type, pieces, count = message.read(event, count)
+                    quick_class, pieces, count = message.read(event, count)
             except AttributeError:
-                quick_type, pieces, count = message.read(event, count)
+                quick_class, pieces, count = message.read(event, count)
             yield event
     except BaseException as error:
         message.failed(error)
@@ -108,18 +108,18 @@ def _read(events: Iterator[Any], message: StreamedMessage) -> Iterator[Any]:
 
 
 async def _read_async(events: AsyncIterator[Any], message: StreamedMessage) -> AsyncIterator[Any]:
-    quick_type, pieces, count = message.shortcut
+    quick_class, pieces, count = message.shortcut
     try:
         async for event in events:
             try:
-                if event.type == quick_type:
+                if type(event) is quick_class:
                     if pieces is not None:
                         pieces.append(event.delta.text)
                     count += 1
                 else:
-                    quick_type, pieces, count = message.read(event, count)
+                    quick_class, pieces, count = message.read(event, count)
             except AttributeError:
-                quick_type, pieces, count = message.read(event, count)
+                quick_class, pieces, count = message.read(event, count)
             yield event
     except BaseException as error:
         message.failed(error)

@@ -2,15 +2,15 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.core.patching import Patches
 
 EXIT_SECONDS = 2.5
 """The longest that delivery may hold up an exit."""
@@ -20,13 +20,14 @@ Closer = Callable[[bool], object]
 
 _closers: list[Closer] = []
 _is_closing = _is_terminated = False
+_exit_at_once, _set_handler, _get_handler = os._exit, signal.signal, signal.getsignal
 
 
 def on_ending(closer: Closer) -> None:
     """Closers run once in each process, the newest first."""
     if closer not in _closers:
         _closers.append(closer)
-    _patches.install()
+    _watch_endings()
 
 
 def within(seconds: float, work: Callable[[], object]) -> bool:
@@ -94,36 +95,41 @@ def _obey_sigterm() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _exit(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _exit(status: int) -> NoReturn:
     """A forked worker of `multiprocessing` leaves this way."""
     try:
         _close(True)
         _obey_sigterm()
     finally:
-        wrapped(*args, **kwargs)
+        _exit_at_once(status)
 
 
-def _signal(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _signal(signalnum: int, handler: Any) -> Any:
     """Our handler stands in for the default one. Servers put that back, and then signal themselves."""
-    if args == (signal.SIGTERM, signal.SIG_DFL):
-        args = (signal.SIGTERM, _on_sigterm)
-    return _hide_our_handler(wrapped, _, args, kwargs)
+    if signalnum == signal.SIGTERM and handler is signal.SIG_DFL:
+        handler = _on_sigterm
+    return _as_the_program_set_it(_set_handler(signalnum, handler))
 
 
-def _hide_our_handler(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    handler = wrapped(*args, **kwargs)
+def _getsignal(signalnum: int) -> Any:
+    return _as_the_program_set_it(_get_handler(signalnum))
+
+
+def _as_the_program_set_it(handler: Any) -> Any:
     return signal.SIG_DFL if handler is _on_sigterm else handler
 
 
-def _apply(patches: Patches) -> None:
+@functools.cache
+def _watch_endings() -> None:
     atexit.register(_at_exit)
-    patches.wrap("os", "_exit", _exit)
-    patches.wrap("signal", "signal", _signal)
-    patches.wrap("signal", "getsignal", _hide_our_handler)
-    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+    for module, name, ours in (
+        (os, "_exit", _exit),
+        (signal, "signal", _signal),
+        (signal, "getsignal", _getsignal),
+    ):
+        # Plain functions under the old names, because programs pickle these to hand them to workers.
+        ours.__module__, ours.__qualname__ = module.__name__, name
+        setattr(module, name, ours)
+    if _get_handler(signal.SIGTERM) is signal.SIG_DFL:
         with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
             _set_handler(signal.SIGTERM, _on_sigterm)
-
-
-_set_handler = signal.signal
-_patches = Patches("signal", _apply)

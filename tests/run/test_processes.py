@@ -17,16 +17,17 @@ def always_answer(api):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_multiprocessing_workers(shell, collector, method):
     program = f"""
-        import multiprocessing
+        import multiprocessing, signal
 
         def work(_):
             ask(messages=[{{"role": "user", "content": "word " * 30_000}}])
 
         if __name__ == "__main__":
             ask()
-            with multiprocessing.get_context("{method}").Pool(3) as pool:
+            context = multiprocessing.get_context("{method}")
+            with context.Pool(3, signal.signal, (2, signal.SIG_IGN)) as pool:
                 pool.map(work, range(30), 1)
-            worker = multiprocessing.get_context("{method}").Process(target=ask)
+            worker = context.Process(target=ask)
             worker.start()
             worker.join()
     """

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.export.worker_watchdog import watch_workers
 
 EXIT_SECONDS = 2.5
 """The longest that delivery may hold up an exit."""
@@ -133,3 +134,4 @@ def _watch_endings() -> None:
     if _get_handler(signal.SIGTERM) is signal.SIG_DFL:
         with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
             _set_handler(signal.SIGTERM, _on_sigterm)
+    watch_workers(lambda: _get_handler(signal.SIGTERM) is _on_sigterm and not _is_terminated)

@@ -59,6 +59,40 @@ def test_spans_are_delivered_and_the_status_is_kept(shell, api, collector, name,
     assert "otel-claude:" not in stderr
 
 
+UNNOTICED_SIGNAL = """
+import multiprocessing, signal, threading, time
+
+def signal_this_thread():
+    time.sleep(0.2)
+    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+def work():
+    ask()
+    threading.Thread(target=signal_this_thread).start()
+    threading.Event().wait(60)
+    os._exit(9)
+
+def use_trio():
+    import trio
+    trio.run(trio.sleep, 0)
+
+if __name__ == "__main__":
+    for target in (work, use_trio):
+        worker = multiprocessing.get_context(sys.argv[1]).Process(target=target)
+        worker.start()
+        worker.join(40)
+        print(worker.exitcode)
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_worker_dies_of_a_sigterm_that_did_not_wake_its_main_thread(shell, api, collector, method):
+    write_app(shell, UNNOTICED_SIGNAL)
+    api.script("Hi")
+    result = shell.otel_claude("run", "--otlp", collector.url, "python", "app.py", method)
+    assert (result.stdout, result.stderr, len(collector.spans)) == ("-15\n0\n", "", 1)
+
+
 def test_a_call_under_way_at_sigterm_is_an_error(shell, api):
     write_app(shell, "ask()")
     with shell.start("otel-claude", "run", "--save", "run.jsonl", "python", "app.py") as process:

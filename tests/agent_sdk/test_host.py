@@ -183,7 +183,7 @@ def test_times_are_the_clis_when_the_app_reads_slowly(api, spans, blocks_the_loo
     async def main():
         async with ClaudeSDKClient(options(include_partial_messages=True, mcp_servers={})) as client:
             await client.query("MAIN")
-            first = await anext(client.receive_messages())
+            await anext(client.receive_messages())
             while len(api.requests) < 2:
                 time.sleep(0.05) if blocks_the_loop else await anyio.sleep(0.05)
             time.sleep(1.5) if blocks_the_loop else await anyio.sleep(1.5)

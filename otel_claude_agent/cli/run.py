@@ -32,6 +32,11 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
 
     settings = resolve(flags, trace_by_default=True)
     program = launcher.find(command[0])
+    if settings.prices:
+        from otel_claude_agent.billing.prices import use_price_file
+
+        # The program reads it again; a bad one is refused here, before that starts.
+        use_price_file(settings.prices)
     check_settings(settings)
     path = ""
     with contextlib.suppress(OSError):

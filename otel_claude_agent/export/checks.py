@@ -1,4 +1,4 @@
-"""Refuse settings that cannot work, before the program starts."""
+"""Refuse destinations that cannot work, before the program starts."""
 
 from otel_claude_agent.core.settings import Settings, standard_exporters
 from otel_claude_agent.export import otlp
@@ -6,10 +6,6 @@ from otel_claude_agent.export.saving import check_writable
 
 
 def check_settings(settings: Settings) -> None:
-    if settings.prices:
-        from otel_claude_agent.billing.prices import use_price_file
-
-        use_price_file(settings.prices)
     if settings.otlp or settings.jaeger or "otlp" in standard_exporters():
         otlp.uses_grpc("traces")
     if settings.save:

@@ -61,7 +61,7 @@ class Destinations:
             self._jaeger = self._add(url, lambda: self._to_collector(url))
         for name in standard_exporters():
             if name != "otlp":
-                self._add(name, lambda: self._to_named_exporter(name))  # noqa: B023
+                self._add(name, functools.partial(self._to_named_exporter, name))
             elif not settings.otlp and not settings.jaeger:
                 self.providers.from_environment.add(self._add(name, lambda: self._to_collector(None)))
         if settings.trace and settings.trace_format == "spans":

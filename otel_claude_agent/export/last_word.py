@@ -20,7 +20,7 @@ def trace_document(shares: list[Share]) -> dict[str, Any]:
     shares = [share for share in shares if not share["only_serves"]] or shares
     summary = Summary()
     for share in shares:
-        summary.merge(Summary.from_state(share["summary"]))
+        summary.add_state(share["summary"])
     events = [event for share in shares for event in share["events"]]
     if len(shares) > 1:
         events.sort(key=lambda event: event["timestamp"])

@@ -24,6 +24,8 @@ from otel_claude_agent.genai.tool_call import ToolCall, reported_failure
 
 MAX_AWAITED = 5000
 """Past this, the oldest is forgotten. Some are never answered, as when a tool only shapes the output."""
+SAME_CALL = 3
+"""The `likeness` of a call with the same name and the same arguments."""
 _SEARCHED_FROM_OTHER_THREADS = 256
 
 
@@ -114,7 +116,7 @@ def likeness(asked: ToolRequest, running: ToolRequest) -> int:
     except Exception:
         same_arguments = False  # Arrays, for one, refuse to be compared.
     if same_name:
-        return 3 if same_arguments else 2
+        return SAME_CALL if same_arguments else 2
     return 1 if same_arguments and given else 0
 
 
@@ -125,15 +127,17 @@ def _find(running: ToolRequest, origin: Origin) -> AwaitedTool | None:
         return best
     # A thread of a pool does not inherit the context in which the model was called.
     recent = list(itertools.islice(reversed(awaited.values()), _SEARCHED_FROM_OTHER_THREADS))
-    trace_id = trace.get_current_span(origin.context).get_span_context().trace_id
+    trace_id = _trace_id(origin)
     for tool in recent:
-        if not tool.has_span and likeness(tool.request, running) == 3:  # noqa: SIM102
-            if (
-                not trace_id
-                or trace_id == trace.get_current_span(tool.loop.context).get_span_context().trace_id
-            ):
-                return tool
+        if tool.has_span or likeness(tool.request, running) != SAME_CALL:
+            continue
+        if not trace_id or trace_id == _trace_id(tool.loop):
+            return tool
     return None
+
+
+def _trace_id(origin: Origin) -> int:
+    return trace.get_current_span(origin.context).get_span_context().trace_id
 
 
 def _new_blocks(messages: Any) -> list[Mapping[str, Any]]:

@@ -40,9 +40,6 @@ class Summary:
             return
         self._busy.add(start_ns, end_ns)
 
-    def merge(self, other: Summary) -> None:
-        self._add_state(other.state())
-
     def as_json(self) -> dict[str, Any]:
         return {
             "toolCalls": self.tool_calls,
@@ -59,13 +56,8 @@ class Summary:
             "busy": self._busy.state(),
         }
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Summary:
-        summary = cls()
-        summary._add_state(state)
-        return summary
-
-    def _add_state(self, state: dict[str, Any]) -> None:
+    def add_state(self, state: dict[str, Any]) -> None:
+        """Add the totals of another summary, as its `state` gave them."""
         self.spend.add(Spend(**state["spend"]))
         self.tool_calls += state["tool_calls"]
         self.tool_errors += state["tool_errors"]

@@ -225,3 +225,10 @@ def test_damaged_events_change_nothing_for_the_program(replay):
         assert len(spans.all) == 1
 
     check()
+
+
+def test_a_page_of_text_in_place_of_a_message(spans):
+    server = LoopbackServer(lambda request: Response(b"Please log in", "text/html"))
+    answer = anthropic.Anthropic(base_url=server.url).messages.create(**QUESTION)
+    server.close()
+    assert (answer, tokens(only(spans.all))) == ("Please log in", (None, None))

@@ -198,7 +198,7 @@ def test_merged_summaries_count_each_millisecond_once(intervals):
     steps = [(chat(USAGE, start=start, end=start + length), here) for start, length, here in intervals]
     merged = summary_of(*(each for each, here in steps if here))
     elsewhere = summary_of(*(each for each, here in steps if not here))
-    merged.merge(Summary.from_state(json.loads(json.dumps(elsewhere.state()))))
+    merged.add_state(json.loads(json.dumps(elsewhere.state())))
     busy = {moment for start, length, _ in intervals for moment in range(start, start + length)}
     assert merged.as_json() == summary_of(*(each for each, _ in steps)).as_json()
     assert merged.as_json()["totalDurationMs"] == len(busy)

@@ -107,7 +107,8 @@ def _watch_other_endpoint(client: Any, options: Any, result: Any) -> None:
 
 def _conclude(exchange: Exchange, result: Any) -> None:
     try:
-        fields = result.__dict__
+        # A gateway's page of text is handed to the program as a string, which has none.
+        fields = getattr(result, "__dict__", ())
         if "usage" in fields:
             exchange.finish(fields_of(result))
         elif "http_response" in fields:
@@ -116,9 +117,6 @@ def _conclude(exchange: Exchange, result: Any) -> None:
             streams.watch_stream(exchange, result)
         else:
             exchange.finish({})
-    except AttributeError:
-        # A gateway's page of text is handed to the program as a string.
-        exchange.finish({})
     except Exception:
         record_fault()
         exchange.finish({})

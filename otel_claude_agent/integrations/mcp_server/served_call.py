@@ -11,13 +11,12 @@ from opentelemetry import propagate, trace
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.genai import hosted_tools, names
-from otel_claude_agent.genai.awaited_tools import likeness
+from otel_claude_agent.genai.awaited_tools import SAME_CALL, likeness
 from otel_claude_agent.genai.origin import Origin, traced_origin
 from otel_claude_agent.genai.records import Failure, ToolRequest
 from otel_claude_agent.genai.tool_call import ToolCall, reported_failure
 
 _METHOD = "tools/call"
-_SAME_CALL = 3
 
 
 class ServedCall:
@@ -77,7 +76,7 @@ def begin(request: Any, envelope: Any) -> ServedCall | None:
         return None
     asked = ToolRequest(text_of(params.get("name")) or "unknown", call_id, params.get("arguments"))
     running = origin.operation
-    if isinstance(running, ToolCall) and running.is_open and likeness(running.request, asked) == _SAME_CALL:
+    if isinstance(running, ToolCall) and running.is_open and likeness(running.request, asked) == SAME_CALL:
         # A tool of the program's hands its call to a server in memory.
         return ServedCall(_mark(running, envelope).as_parent(), None)
     call = ToolCall(asked, _under_caller(origin, meta), kind=trace.SpanKind.SERVER)

@@ -24,31 +24,39 @@ _UNDERSCORED = ("gh[oprsu]", "github_pat", "[rs]k_live", "[rs]k_test", "whsec", 
 _compiled = functools.cache(re.compile)
 
 
-def _prefixed(prefix: str, rest: str) -> tuple[str, str, str]:
+def _prefixed(prefix: str, rest: str) -> tuple[str, str]:
     # The prefix leads and the word boundary looks back, which lets the engine skip to each candidate.
     starts_word = rf"(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[nrt]{prefix})|(?<=%..{prefix}))"
-    return prefix, prefix + starts_word + rest, MASK
+    return prefix + starts_word + rest, MASK
 
 
-# Each pattern runs only on text that holds its cue. None can fail after a long match, so none is quadratic.
-_SHAPES = (
-    ("PRIVATE KEY", r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*?)(?:-----END [A-Z ]{1,40}-----|\Z)", MASK),
-    _prefixed("sk-", f"{_TOKEN}{{16,}}"),
-    _prefixed("xox", f"[abeprs]-{_TOKEN}{{10,}}"),
-    _prefixed("glpat-", f"{_TOKEN}{{16,}}"),
-    _prefixed("AIza", f"{_TOKEN}{{30,}}"),
-    _prefixed("eyJ", rf"{_TOKEN}{{8,}}(?:\.{_TOKEN}+){{0,4}}"),
-    ("IA", r"A[KS]IA[A-Z0-9]{16}", MASK),
-    (
-        "_",
-        rf"_(?=[A-Za-z0-9]{{16}})(?:{'|'.join(f'(?<={prefix}_)' for prefix in _UNDERSCORED)})\w+",
-        f"_{MASK}",
-    ),
-    ("Bearer ", r"Bearer (?![a-z]{1,19}\b)[\w.~+/=-]{8,}", f"Bearer {MASK}"),
-    ("@", r"(://[^\s/:@]{0,256}+:)[^\s/]{1,256}@", rf"\1{MASK}@"),
-    ("--", rf"(--[a-z-]{{0,20}}?(?:{'|'.join(_SECRET_WORDS)}) )(?!-)\S+", rf"\1{MASK}"),
-    (";base64,", r";base64,[A-Za-z0-9+/=]{64,}", ";base64,…"),
-)
+# Patterns run only on text in which their cue is found. A cue begins with its rarest character, since
+# looking for one character is the quickest search. No pattern can fail after a long match, so none is
+# quadratic.
+_SHAPES = {
+    "-(?:----B|(?<=sk-)|(?<=xox.-)|(?<=glpat-))": [
+        (r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*?)(?:-----END [A-Z ]{1,40}-----|\Z)", MASK),
+        _prefixed("sk-", f"{_TOKEN}{{16,}}"),
+        _prefixed("xox", f"[abeprs]-{_TOKEN}{{10,}}"),
+        _prefixed("glpat-", f"{_TOKEN}{{16,}}"),
+    ],
+    "Iza": [_prefixed("AIza", f"{_TOKEN}{{30,}}")],
+    "J(?<=eyJ)": [_prefixed("eyJ", rf"{_TOKEN}{{8,}}(?:\.{_TOKEN}+){{0,4}}")],
+    "IA": [(r"A[KS]IA[A-Z0-9]{16}", MASK)],
+    "_[A-Za-z0-9]{16}": [
+        (rf"_(?=[A-Za-z0-9]{{16}})(?:{'|'.join(f'(?<={each}_)' for each in _UNDERSCORED)})\w+", f"_{MASK}")
+    ],
+    "Bearer ": [(r"Bearer (?![a-z]{1,19}\b)[\w.~+/=-]{8,}", f"Bearer {MASK}")],
+    "@": [(r"(://[^\s/:@]{0,256}+:)[^\s/]{1,256}@", rf"\1{MASK}@")],
+    "--[a-z]": [(rf"(--[a-z-]{{0,20}}?(?:{'|'.join(_SECRET_WORDS)}) )(?!-)\S+", rf"\1{MASK}")],
+    ";base64,": [(r";base64,[A-Za-z0-9+/=]{64,}", ";base64,…")],
+}
+_CUES = [(cue[0], cue) for cue in _SHAPES]
+
+_KEY_END = f"(?i:{'|'.join(sorted({word[-3:] for word in _SECRET_WORDS}))})"
+_CLOSER = r"""[\\"' ]"""
+_AFTER_LIKELY_KEY = f"(?:(?<={_KEY_END}.)|(?<={_KEY_END}{_CLOSER}.)|(?<={_CLOSER}{{2}}.))"
+_SEPARATORS = [(separator, separator + _AFTER_LIKELY_KEY) for separator in ":="]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -59,19 +67,22 @@ def is_secret_key(key: str) -> bool:
 
 
 def mask_text(text: str) -> str:
-    for cue, pattern, replacement in _SHAPES:
-        if cue in text:
-            text = _compiled(pattern).sub(replacement, text)
-    if ":" in text:
-        text = _mask_assignments(text, ":")
-    return _mask_assignments(text, "=") if "=" in text else text
+    for character, cue in _CUES:
+        if character in text and _compiled(cue).search(text):
+            for pattern, replacement in _SHAPES[cue]:
+                text = _compiled(pattern).sub(replacement, text)
+    for character, separator in _SEPARATORS:
+        if character in text and (first := _compiled(separator).search(text)):
+            text = _mask_assignments(text, first)
+    return text
 
 
-def _mask_assignments(text: str, separator: str) -> str:
+def _mask_assignments(text: str, first_separator: re.Match[str]) -> str:
     """`password=x` and `"api_key": "x"`, as found in commands, URLs, headers and JSON."""
     pieces: list[str] = []
-    copied = after = 0
-    while after := text.find(separator, after) + 1:
+    copied, after = 0, first_separator.start()
+    while separator := first_separator.re.search(text, after):
+        after = separator.end()
         key = text[max(0, after - _LONGEST_KEY) : after - 1].rstrip("\\\"' ").lower()
         if not key.endswith(_SECRET_WORDS) or (key.endswith(_ALSO_IN_PROSE) and _is_prose(text, after - 1)):
             continue

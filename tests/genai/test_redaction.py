@@ -48,6 +48,7 @@ def test_a_known_shape_is_masked_in_any_text(secret, before, separator, after):
         ('"{\\"token\\": \\"abc\\"}"', '"{\\"token\\": \\"***\\"}"'),
         ("{'password': 'a b', 'user': 'x'}", "{'password': '***', 'user': 'x'}"),
         ("my API key: a1b2c3 is new, password: swordfish too", "my API key: *** is new, password: *** too"),
+        ('PASSWORD   = a, "Token"  : "b", pwd =c', 'PASSWORD   = *** "Token"  : "***", pwd =***'),
         ("mysql --password hunter2 db", "mysql --password *** db"),
         ("data:image/png;base64," + "A" * 100, "data:image/png;base64,…"),
     ],

@@ -1,16 +1,17 @@
 """Wrap parts of other libraries, and take exactly those wrappers off again."""
 
 import contextlib
+import functools
 import importlib
 import sys
 import threading
 from collections.abc import Callable
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import wrapt
 
-from otel_claude_agent.core.guard import guarded, warn_once
+from otel_claude_agent.core.guard import guarded, record_fault, warn_once
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 """Called with the original, its instance or None, and the arguments."""
@@ -24,22 +25,59 @@ def lookup(module: str, path: str) -> Any:
     return found
 
 
-def imported_on_use(name: str) -> Wrapper:
-    """The wrapper with this dotted name, whose code a process that makes no such call never loads."""
-    wrapper: Wrapper | None = None
-
-    def call(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        nonlocal wrapper
-        wrapper = wrapper or _load(name)
-        return wrapper(wrapped, instance, args, kwargs) if wrapper else wrapped(*args, **kwargs)
-
-    return call
+def unpatched(owner: type, name: str) -> FunctionType | None:
+    """A method as its class defined it, or None if something has taken its place."""
+    method = vars(owner).get(name)
+    is_own = type(method) is FunctionType and method.__code__.co_qualname == f"{owner.__qualname__}.{name}"
+    return method if is_own else None
 
 
-@guarded
-def _load(name: str) -> Wrapper:
-    module, _, function = name.rpartition(".")
-    return getattr(importlib.import_module(module), function)  # type: ignore[no-any-return]
+def _pass_through(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return wrapped(*args, **kwargs)
+
+
+class _Patch:
+    """One wrapper on one target. One that is given by its dotted name is imported when it is first called."""
+
+    __slots__ = ("_handle", "_target", "_wrapper")
+
+    def __init__(self, module: str, path: str, wrapper: Wrapper | str) -> None:
+        self._target = module, path
+        self._wrapper = functools.partial(self._load, wrapper) if isinstance(wrapper, str) else wrapper
+        owner, name, original = wrapt.resolve_path(module, path)
+        is_private_method = isinstance(owner, type) and name.startswith("_") and name != "__call__"
+        self._handle: Any
+        if is_private_method and type(original) is FunctionType:
+            self._handle = wrapt.wrap_object(module, path, self._plain_method)  # type: ignore[arg-type]
+        else:
+            self._handle = wrapt.wrap_function_wrapper(module, path, self._call)
+
+    def remove(self) -> None:
+        # Under another library's plain closure it cannot be taken off.
+        self._wrapper = _pass_through
+        with contextlib.suppress(Exception):
+            wrapt.unwrap_object(*self._target, self._handle)
+
+    def _call(self, wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._wrapper(wrapped, instance, args, kwargs)
+
+    def _plain_method(self, original: FunctionType) -> Callable[..., Any]:
+        """Half the cost of wrapt's proxy. `inspect` takes it for sync, so it is for private methods only."""
+
+        @functools.wraps(original)
+        def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return self._wrapper(MethodType(original, instance), instance, args, kwargs)
+
+        return method
+
+    def _load(self, name: str, *call: Any) -> Any:
+        module, _, function = name.rpartition(".")
+        try:
+            self._wrapper = getattr(importlib.import_module(module), function)
+        except Exception:
+            record_fault()
+            self._wrapper = _pass_through
+        return self._wrapper(*call)
 
 
 class Patches:
@@ -49,7 +87,7 @@ class Patches:
         self.library = library
         self._apply = apply
         self._wanted = self._applied = self._waiting = False
-        self._handles: list[tuple[str, str, Any]] = []
+        self._patches: list[_Patch] = []
         self._lock = threading.RLock()
 
     def install(self) -> None:
@@ -65,27 +103,25 @@ class Patches:
     def remove(self) -> None:
         with self._lock:
             self._wanted = self._applied = False
-            handles, self._handles = self._handles, []
-            for handle in reversed(handles):
-                # Under another library's plain closure a wrapper cannot be removed; it passes calls through.
-                with contextlib.suppress(Exception):
-                    wrapt.unwrap_object(*handle)
+            patches, self._patches = self._patches, []
+            for patch in reversed(patches):
+                patch.remove()
 
-    def wrap(self, module: str, path: str, wrapper: Wrapper, *, without_it: str | None = None) -> bool:
+    def wrap(self, module: str, path: str, wrapper: Wrapper | str, *, without_it: str | None = None) -> bool:
         """Wrap the target if it exists. If not, `without_it` is what a warning says is lost."""
         if lookup(module, path) is None:
             if without_it:
                 warn_once(f"this version of {self.library} has no {path}, so {without_it}")
             return False
-        self._handles.append((module, path, wrapt.wrap_function_wrapper(module, path, wrapper)))
+        self._patches.append(_Patch(module, path, wrapper))
         return True
 
     def after_import(self, module: str, apply: Callable[[], object]) -> None:
         """For a part of the library that it imports only on demand."""
-        handles = self._handles
+        patches = self._patches
 
         def hook(_: ModuleType) -> None:
-            if handles is self._handles:
+            if patches is self._patches:
                 apply()
 
         wrapt.register_post_import_hook(guarded(hook), module)

@@ -18,6 +18,7 @@ from otel_claude_agent.genai.origin import OPERATION_KEY, Origin
 from otel_claude_agent.genai.records import Failure
 from otel_claude_agent.genai.runtime import runtime
 from otel_claude_agent.genai.scrubbing import Scrubber
+from otel_claude_agent.genai.span_starter import starter_for
 from otel_claude_agent.genai.span_writer import write_attributes
 
 if TYPE_CHECKING:
@@ -76,9 +77,8 @@ class Operation:
             identity = {**identity, names.CONVERSATION_ID: conversation_id}
         self._origin = origin
         self.start_ns = start_ns = start_ns or time_ns()
-        self.span = (tracer or runtime.tracer).start_span(
-            name, origin.context, kind, identity, None, start_ns
-        )
+        tracer = tracer or runtime.tracer
+        self.span = starter_for(type(tracer))(tracer, name, origin.context, kind, identity, None, start_ns)
         self.recording = self.span.is_recording()
         watchers, self.listeners = runtime.watchers, runtime.listeners
         if scope := origin.scope:

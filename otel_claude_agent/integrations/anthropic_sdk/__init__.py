@@ -1,6 +1,6 @@
 """The `anthropic` SDK. Every private part of it that we wrap is named here, with the wrapper that it gets."""
 
-from otel_claude_agent.core.patching import Patches, imported_on_use, lookup
+from otel_claude_agent.core.patching import Patches, lookup, unpatched
 
 CLIENT = "anthropic._base_client"
 _STREAMING = "anthropic._streaming"
@@ -13,7 +13,7 @@ _MEMORY = "anthropic.lib.tools._beta_builtin_memory_tool"
 
 def apply(patches: Patches) -> None:
     def wrap(module: str, target: str, wrapper: str, without_it: str | None = None) -> bool:
-        return patches.wrap(module, target, imported_on_use(f"{__name__}.{wrapper}"), without_it=without_it)
+        return patches.wrap(module, target, f"{__name__}.{wrapper}", without_it=without_it)
 
     # From 1.14 the SDK traces itself in `request`, above `_request`.
     traces_itself = lookup(CLIENT, "SyncAPIClient._request") is not None
@@ -36,6 +36,8 @@ def apply(patches: Patches) -> None:
         wrap(CLIENT, f"{client}._process_response", "exchange.note_response", "misses go unexplained")
         wrap(CLIENT, f"{client}._sleep_for_retry", "exchange.note_retry", "retries are not shown")
         wrap(_STREAMING, f"{prefix}Stream.__init__", "streams.note_parsed")
+        if _only_passes_events(f"{prefix}Stream", loop := "__aiter__" if prefix else "__iter__"):
+            wrap(_STREAMING, f"{prefix}Stream.{loop}", "streams.iterate")
         wrap(_STREAMING, f"{prefix}Stream.close", "streams.note_closed", late)
         wrap("anthropic._response", f"{prefix}APIResponse.close", "streams.note_closed", late)
         wrap(f"{_HELPERS}._messages", f"{prefix}MessageStream.__init__", "streams.note_helper")
@@ -44,3 +46,10 @@ def apply(patches: Patches) -> None:
         if not has_tool_hook:
             wrap(_FUNCTIONS, f"Beta{prefix}FunctionTool.call", f"runner.call_tool{suffix}")
             wrap(_MEMORY, f"Beta{prefix}AbstractMemoryTool.call", f"runner.call_tool{suffix}")
+
+
+def _only_passes_events(stream_class: str, loop: str) -> bool:
+    """Whether the SDK's loop over a stream is one that we know, so that nothing is lost by skipping it."""
+    owner = lookup(_STREAMING, stream_class)
+    method = unpatched(owner, loop) if owner else None
+    return method is not None and set(method.__code__.co_names) <= {"_iterator", "_observer", "item"}

@@ -79,7 +79,7 @@ class RawBody:
             *lines, self._unread = self._unread.split(b"\n")
             for line in lines:
                 if line.startswith(b"data:"):
-                    self._message.read(_parse(line[5:]), 0)
+                    self._message.read(_parse(line[5:]))
 
 
 def _parse(content: bytearray) -> Any:

@@ -6,6 +6,7 @@ import contextlib
 import json
 import weakref
 from collections.abc import Mapping
+from operator import attrgetter
 from time import time_ns
 from typing import Any
 
@@ -26,17 +27,14 @@ _OUTPUT_FIELDS = {
     "input_json_delta": "partial_json",
     "compaction_delta": "content",
 }
-
-
-Shortcut = tuple[Any, list[Any] | None, int]
-_NO_SHORTCUT: Shortcut = None, None, 0
+_PIECE_GETTERS = {field: attrgetter(f"delta.{field}") for field in _OUTPUT_FIELDS.values()}
 
 
 class StreamedMessage:
-    """Nearly all events are deltas, so `shortcut` lets the reader's loop pass them with no call.
+    """Nearly all events are deltas, so the reader's loop passes them with no call.
 
-    It holds the class of event that the loop may just count, the list for their text if that is wanted,
-    and a fresh count. Every other event goes to `read`, with the count so far.
+    It counts an event of `delta_class` in `chunks`, and adds `piece_of` it to `pieces` if that is a list.
+    Every other event goes to `read`.
     """
 
     __slots__ = (
@@ -49,9 +47,12 @@ class StreamedMessage:
         "_message",
         "_pieces",
         "_usage",
+        "chunks",
+        "delta_class",
         "helper",
         "is_open",
-        "shortcut",
+        "piece_of",
+        "pieces",
     )
 
     def __init__(self, exchange: Exchange) -> None:
@@ -64,15 +65,17 @@ class StreamedMessage:
         """For each block that is kept, what has arrived for each of its fields."""
         self._awaited: list[awaited_tools.AwaitedTool] = []
         self._first_chunk_ns: int | None = None
-        self.shortcut: Shortcut = _NO_SHORTCUT
+        self.chunks = 0
+        self.delta_class: type | None = None
+        self.pieces: list[Any] | None = None
+        self.piece_of = _PIECE_GETTERS["text"]
         self.is_open = True
         self.helper: weakref.ref[Any] | None = None
         """The `messages.stream()` that reads these events. It joins the text itself, so we need not."""
         self._built_by_helper: dict[int, Any] = {}
 
-    def read(self, event: Any, deltas_passed: int) -> Shortcut:
+    def read(self, event: Any) -> None:
         try:
-            self._exchange.call.chunks += deltas_passed
             fields = fields_of(event)
             kind = fields.get("type")
             if kind == "content_block_delta":
@@ -97,7 +100,6 @@ class StreamedMessage:
                 self.end(Failure(text_of(error.get("type")) or CUT_SHORT, text_of(error.get("message"))))
         except Exception:
             record_fault()
-        return self.shortcut
 
     def exhausted(self) -> None:
         if self.is_open:
@@ -120,10 +122,11 @@ class StreamedMessage:
             message["stop_reason"] = INTERRUPTED
         for tool in self._awaited:
             tool.asked_ns = time_ns()
+        self._exchange.call.chunks = self.chunks
         self._exchange.finish(message, failure, self._first_chunk_ns)
 
     def _start_block(self, index: Any, block: Mapping[str, Any]) -> None:
-        self.shortcut = _NO_SHORTCUT
+        self.delta_class = None
         if self._first_chunk_ns is None and (block.get("name") or block.get("text")):
             self._first_chunk_ns = time_ns()
         if type(index) is int and (self._keeps_text or block.get("type") == "tool_use"):
@@ -133,17 +136,18 @@ class StreamedMessage:
         field = _OUTPUT_FIELDS.get(text_of(delta.get("type")) or "")
         if field is None or not (piece := delta.get(field)):
             return
-        self._exchange.call.chunks += 1
+        self.chunks += 1
         self._first_chunk_ns = self._first_chunk_ns or time_ns()
         # The class is quicker to check than a pydantic field, but only the SDK's own is for deltas alone.
         delta_class = event_class if event_class.__name__.endswith("ContentBlockDeltaEvent") else None
         if not self._pieces:
-            self.shortcut = delta_class, None, 0
+            self.delta_class, self.pieces = delta_class, None
         elif type(index) is int and index in self._pieces:
             pieces = self._pieces[index].setdefault(field, [])
             pieces.append(piece)
-            if field == "text" and len(self._pieces) == 1:
-                self.shortcut = delta_class, None if self._leave_to_helper(index) else pieces, 0
+            if len(self._pieces) == 1:
+                self.delta_class, self.piece_of = delta_class, _PIECE_GETTERS[field]
+                self.pieces = None if field == "text" and self._leave_to_helper(index) else pieces
 
     def _leave_to_helper(self, index: int) -> bool:
         with contextlib.suppress(AssertionError, AttributeError, LookupError, TypeError):
@@ -153,7 +157,7 @@ class StreamedMessage:
         return index in self._built_by_helper
 
     def _stop_block(self, index: Any) -> None:
-        self.shortcut = _NO_SHORTCUT
+        self.delta_class = None
         if type(index) is int and index in self._pieces:
             block = self._join(index, self._pieces.pop(index))
             # A program may run the tool now, while the stream is still open.

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from otel_claude_agent.core.guard import guarded
@@ -12,7 +14,20 @@ from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
 from otel_claude_agent.integrations.anthropic_sdk.raw_body import RawBody
 from otel_claude_agent.integrations.anthropic_sdk.streamed_message import StreamedMessage
 
-_followed: dict[int, tuple[StreamedMessage, weakref.ref[Any]]] = {}
+
+@dataclass(slots=True)
+class _Followed:
+    """It holds the SDK's objects weakly, so that they go when the program drops them."""
+
+    message: StreamedMessage
+    response: weakref.ref[Any]
+    events: weakref.ref[Any] | None = None
+    """The SDK's own iterator."""
+    tap: weakref.ref[Any] | None = None
+    """The loop of ours that took its place on the stream."""
+
+
+_followed: dict[int, _Followed] = {}
 """By the id of the HTTP response, for as long as that lives."""
 
 
@@ -25,7 +40,7 @@ def watch_raw(exchange: Exchange, response: Any) -> None:
     if not exchange.call.request.stream and response.is_closed:
         exchange.finish(read_body(response))
     else:
-        RawBody(exchange, _follow(exchange, response)).tap(response)
+        RawBody(exchange, _follow(exchange, response).message).tap(response)
 
 
 def note_parsed(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -40,6 +55,11 @@ def note_helper(wrapped: Any, helper: Any, args: tuple[Any, ...], kwargs: dict[s
         _share_helper(helper)
 
 
+def iterate(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The SDK's loop only shows each event to the tracing that we replace, so ours runs in its place."""
+    return (_followed and _new_loop(stream)) or wrapped(*args, **kwargs)
+
+
 def note_closed(wrapped: Any, holder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _followed:
         _end_closed(holder)
@@ -49,58 +69,77 @@ def note_closed(wrapped: Any, holder: Any, args: tuple[Any, ...], kwargs: dict[s
 @guarded
 def _tap_parsed(stream: Any) -> None:
     if (followed := _followed.get(id(stream.response))) and RawBody.untap(stream.response):
-        _tap_events(stream, followed[0])
+        _tap_events(stream, followed)
 
 
 @guarded
 def _share_helper(helper: Any) -> None:
     if followed := _followed.get(id(helper.response)):
-        followed[0].helper = weakref.ref(helper)
+        followed.message.helper = weakref.ref(helper)
+
+
+@guarded
+def _new_loop(stream: Any) -> Any:
+    followed = _followed.get(id(stream.response))
+    if not (followed and followed.events and followed.tap):
+        return None
+    has_other_readers = stream._iterator is not followed.tap() or getattr(stream, "_observer", None)
+    return None if has_other_readers else _loop(followed.events(), followed.message)
 
 
 @guarded
 def _end_closed(holder: Any) -> None:
     response = getattr(holder, "http_response", None) or holder.response
     if followed := _followed.get(id(response)):
-        followed[0].end()
+        followed.message.end()
 
 
-def _follow(exchange: Exchange, response: Any) -> StreamedMessage:
+def _follow(exchange: Exchange, response: Any) -> _Followed:
     exchange.let_go()
     message = StreamedMessage(exchange)
     exchange.call.on_abandon = message.end
-    key, followed = id(response), _followed
+    key, forget = id(response), _followed.pop
 
     def collected(_: object) -> None:
-        followed.pop(key, None)
+        forget(key, None)
         message.end()
 
-    followed[key] = message, weakref.ref(response, collected)
-    return message
+    followed = _followed[key] = _Followed(message, weakref.ref(response, collected))
+    return followed
 
 
-def _tap_events(stream: Any, message: StreamedMessage) -> None:
-    events = stream._iterator
-    stream._iterator = (_read_async if hasattr(events, "__anext__") else _read)(events, message)
+def _tap_events(stream: Any, followed: _Followed) -> None:
+    events, message = stream._iterator, followed.message
+    stream._iterator = tap = _loop(events, message)
+    if isinstance(events, (GeneratorType, AsyncGeneratorType)):
+        # The response is in a cycle, so this tells of a dropped stream sooner.
+        followed.events = weakref.ref(events, lambda _: message.end())
+        followed.tap = weakref.ref(tap)
+
+
+def _loop(events: Any, message: StreamedMessage) -> Any:
+    return (_read_async if hasattr(events, "__anext__") else _read)(events, message)
 
 
 # These two loops are the whole cost of a stream. A function call for each delta would double it.
+# They keep no state, since a program may leave one loop over a stream and begin another.
 
 
 def _read(events: Iterator[Any], message: StreamedMessage) -> Iterator[Any]:
-    quick_class, pieces, count = message.shortcut
     try:
         for event in events:
-            try:
-                if type(event) is quick_class:
-                    if pieces is not None:
-                        pieces.append(event.delta.text)
-                    count += 1
-                else:
-                    quick_class, pieces, count = message.read(event, count)
-            except AttributeError:
-                quick_class, pieces, count = message.read(event, count)
+            if type(event) is message.delta_class:
+                try:
+                    if message.pieces is not None:
+                        message.pieces.append(message.piece_of(event))
+                    message.chunks += 1
+                except AttributeError:
+                    message.read(event)
+            else:
+                message.read(event)
             yield event
+    except GeneratorExit:
+        raise
     except BaseException as error:
         message.failed(error)
         raise
@@ -108,19 +147,20 @@ def _read(events: Iterator[Any], message: StreamedMessage) -> Iterator[Any]:
 
 
 async def _read_async(events: AsyncIterator[Any], message: StreamedMessage) -> AsyncIterator[Any]:
-    quick_class, pieces, count = message.shortcut
     try:
         async for event in events:
-            try:
-                if type(event) is quick_class:
-                    if pieces is not None:
-                        pieces.append(event.delta.text)
-                    count += 1
-                else:
-                    quick_class, pieces, count = message.read(event, count)
-            except AttributeError:
-                quick_class, pieces, count = message.read(event, count)
+            if type(event) is message.delta_class:
+                try:
+                    if message.pieces is not None:
+                        message.pieces.append(message.piece_of(event))
+                    message.chunks += 1
+                except AttributeError:
+                    message.read(event)
+            else:
+                message.read(event)
             yield event
+    except GeneratorExit:
+        raise
     except BaseException as error:
         message.failed(error)
         raise

@@ -1,0 +1,100 @@
+"""Start a span of the OpenTelemetry SDK in less than half the time that its tracer takes.
+
+The tracer spends most of it on cleaning attributes that are clean, and on asking a chain of samplers what
+a comparison can tell. The span is still the SDK's own, made by its constructor and shown to its processors.
+A tracer with anything but the SDK's stock parts is simply asked.
+"""
+
+from types import MethodType
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.sdk import trace as sdk
+from opentelemetry.sdk.trace import sampling
+from opentelemetry.sdk.trace._tracer_metrics import NoOpTracerMetrics
+from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags, get_current_span
+from opentelemetry.trace.propagation import _SPAN_KEY
+from opentelemetry.trace.span import DEFAULT_TRACE_STATE
+
+from otel_claude_agent.core.patching import unpatched
+from otel_claude_agent.genai.span_writer import write_attributes
+
+_START_SPAN = unpatched(sdk.Tracer, "start_span")
+_PARENT_BASED = unpatched(sampling.ParentBased, "should_sample")
+_STATIC = unpatched(sampling.StaticSampler, "should_sample")
+_BY_RATIO = unpatched(sampling.TraceIdRatioBased, "should_sample")
+
+_SAMPLED, _RANDOM_TRACE_ID = TraceFlags.SAMPLED, TraceFlags.RANDOM_TRACE_ID
+_FLAGS = [TraceFlags(bits) for bits in range((_SAMPLED | _RANDOM_TRACE_ID) + 1)]
+_LOW_BITS = sampling.TraceIdRatioBased.TRACE_ID_LIMIT
+_KEEP, _DROP = sampling.Decision.RECORD_AND_SAMPLE, sampling.Decision.DROP
+
+
+def start_span(
+    tracer: Any,
+    name: str,
+    context: Context,
+    kind: SpanKind,
+    attributes: dict[str, Any],
+    links: None,
+    start_ns: int,
+) -> Span:
+    parent = get_current_span(context).get_span_context() if _SPAN_KEY in context else None
+    if type(parent) is SpanContext and not parent[5]:
+        parent = None
+    ask = tracer.start_span
+    is_stock = (
+        type(ask) is MethodType
+        and ask.__func__ is _START_SPAN
+        and type(tracer._tracer_metrics) is NoOpTracerMetrics
+        and tracer._tracer_config.is_enabled
+        and (parent is None or type(parent) is SpanContext)
+    )
+    if not is_stock or (bound := _sampling_bound(tracer.sampler, parent)) is None:
+        return ask(name, context, kind, attributes, links, start_ns)  # type: ignore[no-any-return]
+
+    ids = tracer.id_generator
+    if parent is None:
+        trace_id, state = ids.generate_trace_id(), DEFAULT_TRACE_STATE
+        flags = _RANDOM_TRACE_ID if ids.is_trace_id_random() else 0
+    else:
+        trace_id, _, _, flags, state, _ = parent
+        flags &= _RANDOM_TRACE_ID
+    if trace_id & _LOW_BITS >= bound:
+        return NonRecordingSpan(SpanContext(trace_id, ids.generate_span_id(), False, _FLAGS[flags], state))
+    span = sdk._Span(
+        name,
+        SpanContext(trace_id, ids.generate_span_id(), False, _FLAGS[flags | _SAMPLED], state),
+        parent,
+        tracer.sampler,
+        resource=tracer.resource,
+        kind=kind,
+        span_processor=tracer.span_processor,
+        instrumentation_info=tracer.instrumentation_info,
+        limits=tracer._span_limits,
+        instrumentation_scope=tracer._instrumentation_scope,
+    )
+    write_attributes(span, attributes)
+    span.start(start_ns, context)
+    return span
+
+
+def _sampling_bound(sampler: Any, parent: SpanContext | None) -> int | None:
+    """A trace is kept if the low bits of its id are below this. None if only the sampler can tell."""
+    rule = _rule_of(sampler)
+    if rule is _PARENT_BASED:
+        if parent is None:
+            sampler = sampler._root
+        elif parent[3] & _SAMPLED:
+            sampler = sampler._remote_parent_sampled if parent[2] else sampler._local_parent_sampled
+        else:
+            sampler = sampler._remote_parent_not_sampled if parent[2] else sampler._local_parent_not_sampled
+        rule = _rule_of(sampler)
+    if rule is _STATIC:
+        return _LOW_BITS + 1 if sampler._decision is _KEEP else 0 if sampler._decision is _DROP else None
+    return sampler.bound if rule is _BY_RATIO else None
+
+
+def _rule_of(sampler: Any) -> object:
+    method = sampler.should_sample
+    return method.__func__ if type(method) is MethodType else method

@@ -1,0 +1,58 @@
+"""Another library may wrap the same method, before us or after, and take its wrapper off at any time."""
+
+import functools
+
+import pytest
+import wrapt
+from anthropic._base_client import SyncAPIClient
+
+import otel_claude_agent as oca
+from otel_claude_agent.testing import capture_spans
+from tests.anthropic_sdk.calls import QUESTION
+
+TARGET = "_request" if hasattr(SyncAPIClient, "_request") else "request"
+
+
+@pytest.fixture(params=["wrapt", "closure"])
+def wrap(request):
+    """Wraps the method as the other library would, and gives the clients that its wrapper is called on."""
+    untouched, clients = vars(SyncAPIClient)[TARGET], []
+
+    def with_wrapt():
+        def wrapper(wrapped, client, args, kwargs):
+            clients.append(client)
+            return wrapped(*args, **kwargs)
+
+        wrapt.wrap_function_wrapper(SyncAPIClient, TARGET, wrapper)
+        return clients
+
+    def with_closure():
+        original = getattr(SyncAPIClient, TARGET)
+
+        @functools.wraps(original)
+        def wrapper(client, *args, **kwargs):
+            clients.append(client)
+            return original(client, *args, **kwargs)
+
+        setattr(SyncAPIClient, TARGET, wrapper)
+        return clients
+
+    yield with_wrapt if request.param == "wrapt" else with_closure
+    oca.uninstrument()
+    setattr(SyncAPIClient, TARGET, untouched)
+
+
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_each_sees_every_call_once_while_we_come_and_go(api, wrap, ours_first):
+    if ours_first:
+        oca.instrument()
+    clients, client = wrap(), api.client()
+    api.script(*["Hi"] * 4)
+
+    for _ in range(2):
+        with capture_spans() as spans:
+            client.messages.create(**QUESTION)
+        client.messages.create(**QUESTION)
+        assert len(spans.all) == 1
+
+    assert clients == [client] * 4

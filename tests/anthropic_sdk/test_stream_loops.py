@@ -1,0 +1,107 @@
+"""Our loop runs in place of the SDK's, and neither the program nor another library may notice."""
+
+import asyncio
+import contextlib
+import gc
+import inspect
+import itertools
+
+import anthropic
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from otel_claude_agent.testing import Reply, capture_spans, text, thinking, tool_use
+from tests.anthropic_sdk.calls import QUESTION, USAGE, needs_native_tracing, only, tokens
+
+WORDS = "One word after another. " * 4
+REPLY = Reply(
+    thinking(WORDS), text(WORDS), text(WORDS.upper()), tool_use("look", {"for": WORDS}), usage=USAGE
+)
+TURNS = st.lists(
+    st.tuples(st.sampled_from(["next", "new loop", "first loop"]), st.integers(1, 9)), max_size=8
+)
+
+
+def read_in_turns(api, turns):
+    stream = api.client().messages.create(**QUESTION, stream=True)
+    first, events = iter(stream), []
+    for way, count in turns:
+        if way == "new loop":
+            with contextlib.closing(iter(stream)) as loop:
+                events += itertools.islice(loop, count)
+        else:
+            events += [next(stream if way == "next" else first, None) for _ in range(count)]
+    return [*events, *stream]
+
+
+async def read_in_turns_async(api, turns):
+    async with api.async_client() as client:
+        stream = await client.messages.create(**QUESTION, stream=True)
+        first, events = aiter(stream), []
+        for way, count in turns:
+            async with contextlib.aclosing(aiter(stream)) as loop:
+                source = {"next": stream, "new loop": loop, "first loop": first}[way]
+                events += [await anext(source, None) for _ in range(count)]
+        return events + [event async for event in stream]
+
+
+@pytest.mark.parametrize("read", [read_in_turns, lambda *args: asyncio.run(read_in_turns_async(*args))])
+def test_a_stream_may_be_left_and_taken_up_in_any_way(api, read):
+    @settings(max_examples=20)
+    @given(TURNS)
+    def check(turns):
+        api.script(REPLY, REPLY)
+        untraced = read(api, [])
+        with capture_spans(capture_content=True) as spans:
+            events = read(api, turns)
+
+        assert [event.type for event in events if event] == [event.type for event in untraced]
+        span = only(spans.chats)
+        parts = span.attributes["gen_ai.output.messages"][0]["parts"]
+        said = [part.get("content") or part["arguments"]["for"] for part in parts]
+        assert (said, tokens(span)) == ([WORDS, WORDS, WORDS.upper(), WORDS], (130, 7))
+
+    check()
+
+
+@needs_native_tracing
+def test_a_break_ends_the_span_without_waiting_for_the_collector(api, spans, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    api.script(REPLY)
+    for _ in api.client().messages.create(**QUESTION, stream=True):
+        break
+    assert only(spans.all).attributes["gen_ai.response.finish_reasons"] == ("interrupted",)
+
+
+def test_a_loop_outlives_the_name_of_its_stream(api, spans):
+    api.script(REPLY)
+    loop = iter(api.client().messages.create(**QUESTION, stream=True))
+    gc.collect()
+    assert inspect.isgenerator(loop)
+    assert list(loop)[-1].type == "message_stop"
+    assert tokens(only(spans.all)) == (130, 7)
+
+
+def noting(seen, events):
+    for event in events:
+        seen.append(event)
+        yield event
+
+
+def test_a_library_that_taps_the_stream_after_us_sees_every_event(api, spans):
+    api.script(REPLY)
+    stream, seen = api.client().messages.create(**QUESTION, stream=True), []
+    stream._iterator = noting(seen, stream._iterator)
+    assert list(stream) == seen
+    assert tokens(only(spans.all)) == (130, 7)
+
+
+def test_a_loop_that_was_patched_before_us_still_runs(api, monkeypatch):
+    original, seen = anthropic.Stream.__iter__, []
+    monkeypatch.setattr(anthropic.Stream, "__iter__", lambda stream: noting(seen, original(stream)))
+    api.script(REPLY)
+    with capture_spans() as spans:
+        assert list(api.client().messages.create(**QUESTION, stream=True)) == seen
+    assert tokens(only(spans.all)) == (130, 7)

@@ -1,0 +1,146 @@
+"""The quick way to start a span has to give the span that the SDK's tracer gives."""
+
+import random
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, Tracer, TracerProvider, sampling
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+
+import otel_claude_agent as oca
+from otel_claude_agent.genai import span_starter, stock_tracer
+
+ATTRIBUTES = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "claude", "server.port": 443}
+
+
+class ByModel(sampling.StaticSampler):
+    def should_sample(self, parent_context, trace_id, name, kind=None, attributes=None, links=None):
+        extra = {"sampled.for": attributes["gen_ai.request.model"]}
+        return sampling.SamplingResult(self._decision, extra, trace.TraceState([("rule", "model")]))
+
+
+class TimedIds(RandomIdGenerator):
+    def generate_trace_id(self):
+        return 7 << 96 | random.getrandbits(96)
+
+    def is_trace_id_random(self):
+        return False
+
+
+class Seen(SpanProcessor):
+    def __init__(self):
+        self.calls = []
+
+    def on_start(self, span, parent_context=None):
+        self.calls.append((span.to_json(), parent_context))
+
+    def on_end(self, span):
+        self.calls.append((span.to_json(), span.dropped_attributes, span.instrumentation_scope))
+
+
+DECISIONS = st.sampled_from(sampling.Decision)
+LEAVES = (
+    st.builds(sampling.StaticSampler, DECISIONS)
+    | st.builds(sampling.TraceIdRatioBased, st.sampled_from([0, 0.3, 0.7, 1]))
+    | st.builds(ByModel, DECISIONS)
+)
+SAMPLERS = (
+    st.sampled_from([sampling.DEFAULT_ON, sampling.DEFAULT_OFF, sampling.ParentBasedTraceIdRatio(0.5)])
+    | LEAVES
+    | st.builds(sampling.ParentBased, LEAVES | st.just(sampling.DEFAULT_OFF), *[LEAVES] * 4)
+)
+PARENTS = st.builds(
+    trace.SpanContext,
+    st.sampled_from([0, 1, 2**63, 2**128 - 1]),
+    st.just(5),
+    st.booleans(),
+    st.builds(trace.TraceFlags, st.integers(0, 7)),
+    st.sampled_from([None, trace.TraceState([("vendor", "x")])]),
+).map(trace.NonRecordingSpan)
+CONTEXTS = st.just(Context()) | (PARENTS | st.just("no span")).map(
+    lambda span: trace.set_span_in_context(span, Context())
+)
+LIMITS = st.sampled_from(
+    [SpanLimits(), SpanLimits(max_span_attributes=2, max_events=1), SpanLimits(max_span_attribute_length=3)]
+)
+
+
+def comparable(value):
+    if hasattr(value, "dropped"):
+        return type(value), dict(value) if hasattr(value, "keys") else list(value), value.dropped
+    return type(value) if hasattr(value, "acquire") else value
+
+
+@settings(max_examples=1000)
+@given(SAMPLERS, CONTEXTS, LIMITS, st.sampled_from([None, TimedIds()]), st.integers(0, 9))
+def test_it_is_the_span_that_the_tracer_would_start(sampler, context, limits, ids, seed):
+    provider = TracerProvider(sampler, shutdown_on_exit=False, id_generator=ids, span_limits=limits)
+    provider.add_span_processor(seen := Seen())
+    tracer = provider.get_tracer("scope", "1")
+
+    def observe(start):
+        random.seed(seed)
+        seen.calls = []
+        span = start(tracer, "name", context, trace.SpanKind.CLIENT, dict(ATTRIBUTES), None, 10)
+        fields = {name: comparable(value) for name, value in vars(span).items()}
+        # With the SDK's own metrics off, this is a function that does nothing.
+        fields.pop("_record_end_metrics", None)
+        span.add_event("one", timestamp=11)
+        span.add_event("two", timestamp=12)
+        span.end(20)
+        return type(span), fields, type(span.get_span_context().trace_flags), seen.calls
+
+    assert observe(stock_tracer.start_span) == observe(Tracer.start_span)
+
+
+def traced_by(provider):
+    provider.add_span_processor(seen := Seen())
+    oca.instrument(tracer_provider=provider)
+    oca.traced_tool(len)("")
+    return seen.calls
+
+
+def test_a_default_provider_gets_the_quick_way():
+    provider = TracerProvider(shutdown_on_exit=False)
+    with mock.patch.object(sampling, "SamplingResult") as result:
+        assert len(traced_by(provider)) == 2
+    assert not result.called
+
+
+@pytest.mark.parametrize(("owner", "name"), [(Tracer, "start_span"), (sampling.ParentBased, "should_sample")])
+def test_another_librarys_patch_is_not_passed_by(owner, name):
+    with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as patched:
+        assert len(traced_by(TracerProvider(shutdown_on_exit=False))) == 2
+    assert patched.call_count == 1
+
+
+def test_the_sdk_still_counts_spans_when_asked_to(monkeypatch):
+    monkeypatch.setenv("OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED", "true")
+    reader = InMemoryMetricReader()
+    meters = MeterProvider([reader], shutdown_on_exit=False)
+    traced_by(TracerProvider(shutdown_on_exit=False, meter_provider=meters))
+    assert "otel.sdk.span.started" in reader.get_metrics_data().to_json()
+
+
+def test_a_tracer_that_is_switched_off_makes_no_span():
+    from opentelemetry.sdk.trace import _TracerConfig
+
+    switched_off = _TracerConfig(is_enabled=False)
+    assert (
+        traced_by(TracerProvider(shutdown_on_exit=False, _tracer_configurator=lambda _: switched_off)) == []
+    )
+
+
+def test_an_sdk_of_another_version_is_asked(monkeypatch, request):
+    monkeypatch.setattr("opentelemetry.sdk.version.__version__", "1.99.0")
+    span_starter.starter_for.cache_clear()
+    request.addfinalizer(span_starter.starter_for.cache_clear)
+    with mock.patch.object(sampling, "SamplingResult", side_effect=sampling.SamplingResult) as result:
+        assert len(traced_by(TracerProvider(shutdown_on_exit=False))) == 2
+    assert result.called

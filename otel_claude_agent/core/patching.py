@@ -45,12 +45,14 @@ class _Patch:
         self._target = module, path
         self._wrapper = functools.partial(self._load, wrapper) if isinstance(wrapper, str) else wrapper
         owner, name, original = wrapt.resolve_path(module, path)
-        is_private_method = isinstance(owner, type) and name.startswith("_") and name != "__call__"
+        is_method = isinstance(owner, type)
+        # `inspect` takes a plain wrapper for sync, and other libraries inspect public methods.
+        may_be_inspected = is_method and (name == "__call__" or not name.startswith("_"))
         self._handle: Any
-        if is_private_method and type(original) is FunctionType:
-            self._handle = wrapt.wrap_object(module, path, self._plain_method)  # type: ignore[arg-type]
-        else:
+        if may_be_inspected or type(original) is not FunctionType:
             self._handle = wrapt.wrap_function_wrapper(module, path, self._call)
+        else:
+            self._handle = wrapt.wrap_object(module, path, self._plain, (is_method,))  # type: ignore[arg-type]
 
     def remove(self) -> None:
         # Under another library's plain closure it cannot be taken off.
@@ -61,14 +63,16 @@ class _Patch:
     def _call(self, wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._wrapper(wrapped, instance, args, kwargs)
 
-    def _plain_method(self, original: FunctionType) -> Callable[..., Any]:
-        """Half the cost of wrapt's proxy. `inspect` takes it for sync, so it is for private methods only."""
+    def _plain(self, original: FunctionType, is_method: bool) -> Callable[..., Any]:
+        """Half the cost of wrapt's proxy."""
 
-        @functools.wraps(original)
         def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
             return self._wrapper(MethodType(original, instance), instance, args, kwargs)
 
-        return method
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return self._wrapper(original, None, args, kwargs)
+
+        return functools.wraps(original)(method if is_method else function)
 
     def _load(self, name: str, *call: Any) -> Any:
         module, _, function = name.rpartition(".")

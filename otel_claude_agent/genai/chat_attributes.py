@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from otel_claude_agent.billing.usage import Usage
@@ -26,7 +27,7 @@ _NUMBERS = {
     "top_p": (names.TOP_P, float),
     "top_k": (names.TOP_K, int),
 }
-_RARE_PARAMETERS = frozenset((*_NUMBERS, "stop_sequences", "output_config", "output_format", "thread"))
+_RARE_PARAMETERS = frozenset((*_NUMBERS, "stop_sequences", "output_config", "output_format"))
 
 
 def describe_request(request: ModelRequest, attributes: dict[str, Any]) -> None:
@@ -41,8 +42,13 @@ def describe_request(request: ModelRequest, attributes: dict[str, Any]) -> None:
         attributes[names.REQUEST_STREAM] = True
     if request.source:
         attributes[names.USAGE_SOURCE] = request.source
-    if _RARE_PARAMETERS.isdisjoint(params):
-        return
+    if "thread" in params and (previous := text_of(fields_of(params["thread"]).get("previous_message_id"))):
+        attributes[names.PREVIOUS_RESPONSE_ID] = previous
+    if not _RARE_PARAMETERS.isdisjoint(params):
+        _describe_rare_parameters(params, attributes)
+
+
+def _describe_rare_parameters(params: Mapping[str, Any], attributes: dict[str, Any]) -> None:
     for parameter, (name, kind) in _NUMBERS.items():
         if isinstance(number := params.get(parameter), (int, float)):
             attributes[name] = kind(number)
@@ -53,8 +59,6 @@ def describe_request(request: ModelRequest, attributes: dict[str, Any]) -> None:
         attributes[names.REASONING_LEVEL] = effort
     if fields_of(output_config.get("format") or params.get("output_format")).get("type") == "json_schema":
         attributes[names.OUTPUT_TYPE] = "json"
-    if previous := text_of(fields_of(params.get("thread")).get("previous_message_id")):
-        attributes[names.PREVIOUS_RESPONSE_ID] = previous
 
 
 def describe_response(

@@ -12,7 +12,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.trace import sampling
 from opentelemetry.sdk.trace._tracer_metrics import NoOpTracerMetrics
-from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags, get_current_span
+from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags
 from opentelemetry.trace.propagation import _SPAN_KEY
 from opentelemetry.trace.span import DEFAULT_TRACE_STATE
 
@@ -24,6 +24,7 @@ _PARENT_BASED = unpatched(sampling.ParentBased, "should_sample")
 _STATIC = unpatched(sampling.StaticSampler, "should_sample")
 _BY_RATIO = unpatched(sampling.TraceIdRatioBased, "should_sample")
 
+_STOCK_SPANS = (NonRecordingSpan, sdk._Span)
 _SAMPLED, _RANDOM_TRACE_ID = TraceFlags.SAMPLED, TraceFlags.RANDOM_TRACE_ID
 _FLAGS = [TraceFlags(bits) for bits in range((_SAMPLED | _RANDOM_TRACE_ID) + 1)]
 _LOW_BITS = sampling.TraceIdRatioBased.TRACE_ID_LIMIT
@@ -39,32 +40,33 @@ def start_span(
     links: None,
     start_ns: int,
 ) -> Span:
-    parent = get_current_span(context).get_span_context() if _SPAN_KEY in context else None
-    if type(parent) is SpanContext and not parent[5]:
-        parent = None
+    above: Any = context.get(_SPAN_KEY, INVALID_SPAN)
+    parent: Any = above._context if type(above) in _STOCK_SPANS else None
     ask = tracer.start_span
     is_stock = (
-        type(ask) is MethodType
+        type(parent) is SpanContext
+        and type(ask) is MethodType
         and ask.__func__ is _START_SPAN
         and type(tracer._tracer_metrics) is NoOpTracerMetrics
         and tracer._tracer_config.is_enabled
-        and (parent is None or type(parent) is SpanContext)
     )
     if not is_stock or (bound := _sampling_bound(tracer.sampler, parent)) is None:
         return ask(name, context, kind, attributes, links, start_ns)  # type: ignore[no-any-return]
 
     ids = tracer.id_generator
-    if parent is None:
-        trace_id, state = ids.generate_trace_id(), DEFAULT_TRACE_STATE
-        flags = _RANDOM_TRACE_ID if ids.is_trace_id_random() else 0
-    else:
-        trace_id, _, _, flags, state, _ = parent
+    trace_id, _, _, flags, state, has_parent = parent
+    if has_parent:
         flags &= _RANDOM_TRACE_ID
-    if trace_id & _LOW_BITS >= bound:
-        return NonRecordingSpan(SpanContext(trace_id, ids.generate_span_id(), False, _FLAGS[flags], state))
+    else:
+        parent, trace_id, state = None, ids.generate_trace_id(), DEFAULT_TRACE_STATE
+        flags = _RANDOM_TRACE_ID if ids.is_trace_id_random() else 0
+    is_sampled = trace_id & _LOW_BITS < bound
+    own = SpanContext(trace_id, ids.generate_span_id(), False, _FLAGS[flags | is_sampled], state)
+    if not is_sampled:
+        return NonRecordingSpan(own)
     span = sdk._Span(
         name,
-        SpanContext(trace_id, ids.generate_span_id(), False, _FLAGS[flags | _SAMPLED], state),
+        own,
         parent,
         tracer.sampler,
         resource=tracer.resource,
@@ -79,22 +81,19 @@ def start_span(
     return span
 
 
-def _sampling_bound(sampler: Any, parent: SpanContext | None) -> int | None:
+def _sampling_bound(sampler: Any, parent: SpanContext) -> int | None:
     """A trace is kept if the low bits of its id are below this. None if only the sampler can tell."""
-    rule = _rule_of(sampler)
-    if rule is _PARENT_BASED:
-        if parent is None:
+    _, _, is_remote, flags, _, has_parent = parent
+    while type(ask := sampler.should_sample) is MethodType:
+        rule = ask.__func__
+        if rule is _STATIC:
+            return _LOW_BITS + 1 if sampler._decision is _KEEP else 0 if sampler._decision is _DROP else None
+        if rule is not _PARENT_BASED:
+            return sampler.bound if rule is _BY_RATIO else None
+        if not has_parent:
             sampler = sampler._root
-        elif parent[3] & _SAMPLED:
-            sampler = sampler._remote_parent_sampled if parent[2] else sampler._local_parent_sampled
+        elif flags & _SAMPLED:
+            sampler = sampler._remote_parent_sampled if is_remote else sampler._local_parent_sampled
         else:
-            sampler = sampler._remote_parent_not_sampled if parent[2] else sampler._local_parent_not_sampled
-        rule = _rule_of(sampler)
-    if rule is _STATIC:
-        return _LOW_BITS + 1 if sampler._decision is _KEEP else 0 if sampler._decision is _DROP else None
-    return sampler.bound if rule is _BY_RATIO else None
-
-
-def _rule_of(sampler: Any) -> object:
-    method = sampler.should_sample
-    return method.__func__ if type(method) is MethodType else method
+            sampler = sampler._remote_parent_not_sampled if is_remote else sampler._local_parent_not_sampled
+    return None

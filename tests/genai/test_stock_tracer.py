@@ -63,7 +63,8 @@ PARENTS = st.builds(
     st.builds(trace.TraceFlags, st.integers(0, 7)),
     st.sampled_from([None, trace.TraceState([("vendor", "x")])]),
 ).map(trace.NonRecordingSpan)
-CONTEXTS = st.just(Context()) | (PARENTS | st.just("no span")).map(
+RECORDING = TracerProvider(shutdown_on_exit=False).get_tracer("app").start_span("parent")
+CONTEXTS = st.just(Context()) | (PARENTS | st.sampled_from([RECORDING, "no span"])).map(
     lambda span: trace.set_span_in_context(span, Context())
 )
 LIMITS = st.sampled_from(

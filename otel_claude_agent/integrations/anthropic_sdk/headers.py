@@ -1,6 +1,7 @@
 """The few HTTP headers that we read and write. httpx's own accessors decode every header to find one."""
 
 import functools
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,12 +10,14 @@ from opentelemetry.baggage import _BAGGAGE_KEY
 from opentelemetry.context import get_current
 from opentelemetry.trace import INVALID_SPAN, Span
 from opentelemetry.trace.propagation import _SPAN_KEY
+from opentelemetry.trace.span import DEFAULT_TRACE_STATE
 
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.patching import lookup
 from otel_claude_agent.integrations.anthropic_sdk import CLIENT
 
 _TRACEPARENT = b"traceparent"
+_NAME = itemgetter(1)
 _DEFAULT_PROPAGATORS = ["TraceContextTextMapPropagator", "W3CBaggagePropagator"]
 
 _default_propagator: object = None
@@ -46,22 +49,23 @@ def _write_trace_headers(call: object, request: Any, options: object) -> None:
         span: Span = context.get(_SPAN_KEY, INVALID_SPAN)  # type: ignore[assignment]
         trace_id, span_id, _, flags, state, is_valid = span.get_span_context()
         headers = request.headers
-        is_plain = _BAGGAGE_KEY not in context and not state
-        if is_plain and is_valid and _uses_default_propagator() and header(headers, _TRACEPARENT) is None:
-            headers._list.append(
-                (_TRACEPARENT, _TRACEPARENT, b"00-%032x-%016x-%02x" % (trace_id, span_id, flags))
-            )
+        is_plain = is_valid and _BAGGAGE_KEY not in context and (state is DEFAULT_TRACE_STATE or not state)
+        propagator = propagate._HTTP_TEXT_FORMAT
+        if (
+            is_plain
+            and (propagator is _default_propagator or _is_default(propagator))
+            and _TRACEPARENT not in map(_NAME, headers._list)
+        ):
+            value = b"00-%032x-%016x-%02x" % (trace_id, span_id, flags)
+            headers._list.append((_TRACEPARENT, _TRACEPARENT, value))
         else:
             propagate.inject(headers)
     except Exception:
         record_fault()
 
 
-def _uses_default_propagator() -> bool:
+def _is_default(propagator: object) -> bool:
     global _default_propagator
-    propagator = propagate._HTTP_TEXT_FORMAT
-    if propagator is not _default_propagator:
-        if [type(each).__name__ for each in getattr(propagator, "_propagators", ())] != _DEFAULT_PROPAGATORS:
-            return False
+    if [type(each).__name__ for each in getattr(propagator, "_propagators", ())] == _DEFAULT_PROPAGATORS:
         _default_propagator = propagator
-    return True
+    return propagator is _default_propagator

@@ -37,15 +37,15 @@ class Scrubber:
         text = mask_text(text[: room + _LONGEST_SECRET] if too_long else text)
         if runtime.redact is not None:
             text = _redact_for_user(text)
-        size = len(text)
-        if size > room or too_long or not text.isascii():
+        try:
+            size = len(text) if text.isascii() else len(text.encode())
+        except UnicodeEncodeError:
             # A lone surrogate would make the exporter drop the whole batch.
             encoded = text.encode(errors="replace")
-            size = len(encoded)
-            text = encoded[:room].decode(errors="ignore")
-            if size > room or too_long:
-                self.cut = True
-                text += CUT
+            text, size = encoded.decode(), len(encoded)
+        if size > room or too_long:
+            self.cut = True
+            text = text.encode()[:room].decode(errors="ignore") + CUT
         self.left -= size + _NODE_COST
         return text
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from opentelemetry import trace
 
-from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.guard import record_fault
 from otel_claude_agent.genai import names
 from otel_claude_agent.genai.step import LocalDetails, Step, StepEvent, Watcher
 
@@ -50,20 +50,24 @@ class Watched:
         )
 
     def started(self) -> None:
-        for watcher in self._watchers:
-            guarded(watcher.step_started)(self.step)
+        self._tell("step_started")
 
     def happened(self, name: str, time_ns: int, attributes: Mapping[str, Any]) -> None:
         event = StepEvent(name, time_ns, attributes)
         self.step.events = (*self.step.events, event)
-        for watcher in self._watchers:
-            guarded(watcher.step_event)(self.step, event)
+        self._tell("step_event", event)
 
     def ended(self, end_ns: int, failed: bool, error_text: str | None) -> None:
         self.step.end_ns, self.step.failed, self.local.error = end_ns, failed, error_text
-        for watcher in self._watchers:
-            guarded(watcher.step_ended)(self.step)
+        self._tell("step_ended")
 
     def shed(self) -> None:
         """Keep only what the steps below will need."""
         self.step = dataclasses.replace(self.step, attributes={})
+
+    def _tell(self, method: str, *details: object) -> None:
+        for watcher in self._watchers:
+            try:
+                getattr(watcher, method)(self.step, *details)
+            except Exception:
+                record_fault()

@@ -10,6 +10,8 @@ import anthropic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from otel_claude_agent.testing import Reply, capture_spans, text, thinking, tool_use
 from tests.anthropic_sdk.calls import QUESTION, USAGE, needs_native_tracing, only, tokens
@@ -18,9 +20,15 @@ WORDS = "One word after another. " * 4
 REPLY = Reply(
     thinking(WORDS), text(WORDS), text(WORDS.upper()), tool_use("look", {"for": WORDS}), usage=USAGE
 )
+SAID = [WORDS, WORDS, WORDS.upper(), WORDS]
 TURNS = st.lists(
     st.tuples(st.sampled_from(["next", "new loop", "first loop"]), st.integers(1, 9)), max_size=8
 )
+
+
+def said_in(span):
+    parts = span.attributes["gen_ai.output.messages"][0]["parts"]
+    return [part.get("content") or part["arguments"]["for"] for part in parts]
 
 
 def read_in_turns(api, turns):
@@ -58,9 +66,7 @@ def test_a_stream_may_be_left_and_taken_up_in_any_way(api, read):
 
         assert [event.type for event in events if event] == [event.type for event in untraced]
         span = only(spans.chats)
-        parts = span.attributes["gen_ai.output.messages"][0]["parts"]
-        said = [part.get("content") or part["arguments"]["for"] for part in parts]
-        assert (said, tokens(span)) == ([WORDS, WORDS, WORDS.upper(), WORDS], (130, 7))
+        assert (said_in(span), tokens(span)) == (SAID, (130, 7))
 
     check()
 
@@ -105,3 +111,37 @@ def test_a_loop_that_was_patched_before_us_still_runs(api, monkeypatch):
     with capture_spans() as spans:
         assert list(api.client().messages.create(**QUESTION, stream=True)) == seen
     assert tokens(only(spans.all)) == (130, 7)
+
+
+def read_as_bytes(messages):
+    with messages.with_streaming_response.create(**QUESTION, stream=True) as response:
+        list(response.iter_bytes(97))
+
+
+def read_by_helper(messages):
+    with messages.stream(**QUESTION) as stream:
+        stream.until_done()
+
+
+@pytest.mark.parametrize("content", [False, True])
+@pytest.mark.parametrize(
+    "read", [read_as_bytes, read_by_helper, lambda messages: list(messages.create(**QUESTION, stream=True))]
+)
+def test_every_delta_is_counted_and_kept_however_the_stream_is_read(api, read, content):
+    api.script(REPLY, REPLY)
+    events = api.client().messages.create(**QUESTION, stream=True)
+    deltas = [event.delta.to_dict() for event in events if event.type == "content_block_delta"]
+    outputs = sum(any(map(delta.get, ("text", "thinking", "partial_json"))) for delta in deltas)
+    reader = InMemoryMetricReader()
+    with capture_spans(capture_content=content, meter_provider=MeterProvider([reader])) as spans:
+        read(api.client().messages)
+
+    span = only(spans.chats)
+    metrics = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    mean = only([each for each in metrics if "per_output_chunk" in each.name]).data.data_points[0].sum
+    streaming = (span.end_time - span.start_time) / 1e9 - span.attributes[
+        "gen_ai.response.time_to_first_chunk"
+    ]
+    # Where deltas are only counted, the signature of a thinking block counts too.
+    assert round(streaming / mean) + 1 == outputs + (not content)
+    assert not content or said_in(span) == SAID

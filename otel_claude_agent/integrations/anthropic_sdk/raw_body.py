@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -12,6 +13,8 @@ from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
 from otel_claude_agent.integrations.anthropic_sdk.streamed_message import StreamedMessage
+
+_DATA_LINE = re.compile(rb'^data: ?((\{"type": ?"content_block_delta")?.*)', re.MULTILINE)
 
 
 class RawBody:
@@ -75,13 +78,19 @@ class RawBody:
     @guarded
     def _feed(self, chunk: bytes) -> None:
         self._unread += chunk
-        if self._is_stream and b"\n" in chunk:
-            *lines, self._unread = self._unread.split(b"\n")
-            for line in lines:
-                if line.startswith(b"data:"):
-                    self._message.read(_parse(line[5:]))
+        if not (self._is_stream and b"\n" in chunk):
+            return
+        message, complete = self._message, self._unread.rfind(b"\n")
+        for data, is_delta in _DATA_LINE.findall(self._unread, 0, complete):
+            if is_delta and message.only_counts:
+                message.chunks += 1
+            else:
+                message.read(_parse(data))
+        del self._unread[: complete + 1]
 
 
-def _parse(content: bytearray) -> Any:
-    with contextlib.suppress(ValueError, RecursionError):
+def _parse(content: bytes | bytearray) -> Any:
+    try:
         return json.loads(content)
+    except (ValueError, RecursionError):
+        return None

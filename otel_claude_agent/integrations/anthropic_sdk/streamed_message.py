@@ -51,6 +51,7 @@ class StreamedMessage:
         "delta_class",
         "helper",
         "is_open",
+        "only_counts",
         "piece_of",
         "pieces",
     )
@@ -68,6 +69,8 @@ class StreamedMessage:
         self.chunks = 0
         self.delta_class: type | None = None
         self.pieces: list[Any] | None = None
+        self.only_counts = False
+        """Whether nothing but their number is wanted of the next deltas."""
         self.piece_of = _PIECE_GETTERS["text"]
         self.is_open = True
         self.helper: weakref.ref[Any] | None = None
@@ -126,7 +129,7 @@ class StreamedMessage:
         self._exchange.finish(message, failure, self._first_chunk_ns)
 
     def _start_block(self, index: Any, block: Mapping[str, Any]) -> None:
-        self.delta_class = None
+        self.delta_class, self.only_counts = None, False
         if self._first_chunk_ns is None and (block.get("name") or block.get("text")):
             self._first_chunk_ns = time_ns()
         if type(index) is int and (self._keeps_text or block.get("type") == "tool_use"):
@@ -141,7 +144,7 @@ class StreamedMessage:
         # The class is quicker to check than a pydantic field, but only the SDK's own is for deltas alone.
         delta_class = event_class if event_class.__name__.endswith("ContentBlockDeltaEvent") else None
         if not self._pieces:
-            self.delta_class, self.pieces = delta_class, None
+            self.delta_class, self.pieces, self.only_counts = delta_class, None, True
         elif type(index) is int and index in self._pieces:
             pieces = self._pieces[index].setdefault(field, [])
             pieces.append(piece)
@@ -157,7 +160,7 @@ class StreamedMessage:
         return index in self._built_by_helper
 
     def _stop_block(self, index: Any) -> None:
-        self.delta_class = None
+        self.delta_class, self.only_counts = None, False
         if type(index) is int and index in self._pieces:
             block = self._join(index, self._pieces.pop(index))
             # A program may run the tool now, while the stream is still open.

@@ -11,8 +11,8 @@ from opentelemetry import context, trace
 from opentelemetry.trace.propagation import _SPAN_KEY
 
 from otel_claude_agent.core.patching import Patches
-from otel_claude_agent.genai.span_writer import write_attributes
-from otel_claude_agent.genai.stock_tracer import start_span
+from otel_claude_agent.genai.shortcuts.attributes import write_attributes
+from otel_claude_agent.genai.shortcuts.tracer import start_span
 from otel_claude_agent.integrations.anthropic_sdk.headers import trace_header_writer
 
 _CLIENT, _RUNNER = "anthropic._base_client", "anthropic.lib.tools._beta_runner"

@@ -18,8 +18,8 @@ from otel_claude_agent.genai.origin import OPERATION_KEY, Origin
 from otel_claude_agent.genai.records import Failure
 from otel_claude_agent.genai.runtime import runtime
 from otel_claude_agent.genai.scrubbing import Scrubber
-from otel_claude_agent.genai.span_starter import starter_for
-from otel_claude_agent.genai.span_writer import write_attributes
+from otel_claude_agent.genai.shortcuts import starter_for
+from otel_claude_agent.genai.shortcuts.attributes import write_attributes
 
 if TYPE_CHECKING:
     from otel_claude_agent.genai.agent_run import AgentRun

@@ -8,13 +8,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
-from opentelemetry.sdk.trace import SpanLimits, SpanProcessor, Tracer, TracerProvider, sampling
+from opentelemetry.sdk.trace import (
+    Span,
+    SpanLimits,
+    SpanProcessor,
+    Tracer,
+    TracerProvider,
+    _TracerConfig,
+    sampling,
+)
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 import otel_claude_agent as oca
-from otel_claude_agent.genai import span_starter, stock_tracer
+from otel_claude_agent.genai.shortcuts import starter_for
+from otel_claude_agent.genai.shortcuts.tracer import start_span
 
 ATTRIBUTES = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "claude", "server.port": 443}
 
@@ -38,10 +48,11 @@ class Seen(SpanProcessor):
         self.calls = []
 
     def on_start(self, span, parent_context=None):
-        self.calls.append((span.to_json(), parent_context))
+        self.calls.append((span.name, span.start_time, dict(span.attributes), parent_context))
 
     def on_end(self, span):
-        self.calls.append((span.to_json(), span.dropped_attributes, span.instrumentation_scope))
+        dropped = span.dropped_attributes, span.dropped_events, span.dropped_links
+        self.calls.append((type(span), vars(span).keys(), span.to_json(), dropped, encode_spans([span])))
 
 
 DECISIONS = st.sampled_from(sampling.Decision)
@@ -68,36 +79,48 @@ CONTEXTS = st.just(Context()) | (PARENTS | st.sampled_from([RECORDING, "no span"
     lambda span: trace.set_span_in_context(span, Context())
 )
 LIMITS = st.sampled_from(
-    [SpanLimits(), SpanLimits(max_span_attributes=2, max_events=1), SpanLimits(max_span_attribute_length=3)]
+    [
+        SpanLimits(),
+        SpanLimits(max_span_attributes=2, max_events=1, max_links=1),
+        SpanLimits(max_span_attribute_length=3),
+    ]
 )
 
 
 def comparable(value):
     if hasattr(value, "dropped"):
-        return type(value), dict(value) if hasattr(value, "keys") else list(value), value.dropped
+        return type(value), dict(value) if hasattr(value, "keys") else len(value), value.dropped
+    if isinstance(value, trace.Status):
+        return vars(value)
     return type(value) if hasattr(value, "acquire") else value
 
 
 @settings(max_examples=1000)
-@given(SAMPLERS, CONTEXTS, LIMITS, st.sampled_from([None, TimedIds()]), st.integers(0, 9))
-def test_it_is_the_span_that_the_tracer_would_start(sampler, context, limits, ids, seed):
+@given(SAMPLERS, CONTEXTS, LIMITS, st.sampled_from([None, TimedIds()]), st.integers(0, 9), st.integers(0, 2))
+def test_it_is_the_span_that_the_tracer_would_start(sampler, context, limits, ids, seed, additions):
     provider = TracerProvider(sampler, shutdown_on_exit=False, id_generator=ids, span_limits=limits)
     provider.add_span_processor(seen := Seen())
     tracer = provider.get_tracer("scope", "1")
 
-    def observe(start):
+    def start_with(start):
         random.seed(seed)
         seen.calls = []
-        span = start(tracer, "name", context, trace.SpanKind.CLIENT, dict(ATTRIBUTES), None, 10)
-        fields = {name: comparable(value) for name, value in vars(span).items()}
-        # With the SDK's own metrics off, this is a function that does nothing.
-        fields.pop("_record_end_metrics", None)
-        span.add_event("one", timestamp=11)
-        span.add_event("two", timestamp=12)
-        span.end(20)
-        return type(span), fields, type(span.get_span_context().trace_flags), seen.calls
+        return start(tracer, "name", context, trace.SpanKind.CLIENT, dict(ATTRIBUTES), None, 10)
 
-    assert observe(stock_tracer.start_span) == observe(Tracer.start_span)
+    # With the SDK's own metrics off, that one is a function that does nothing.
+    names = vars(start_with(Tracer.start_span)).keys() - {"_record_end_metrics"}
+
+    def observe(start):
+        span = start_with(start)
+        for number in range(additions):
+            span.add_event("event", {"number": number}, timestamp=11)
+            span.add_link(RECORDING.get_span_context())
+            span.set_status(trace.StatusCode.ERROR)
+        span.end(20)
+        fields = {name: comparable(getattr(span, name)) for name in names}
+        return isinstance(span, Span), fields, type(span.get_span_context().trace_flags), seen.calls
+
+    assert observe(start_span) == observe(Tracer.start_span)
 
 
 def traced_by(provider):
@@ -130,8 +153,6 @@ def test_the_sdk_still_counts_spans_when_asked_to(monkeypatch):
 
 
 def test_a_tracer_that_is_switched_off_makes_no_span():
-    from opentelemetry.sdk.trace import _TracerConfig
-
     switched_off = _TracerConfig(is_enabled=False)
     assert (
         traced_by(TracerProvider(shutdown_on_exit=False, _tracer_configurator=lambda _: switched_off)) == []
@@ -140,8 +161,8 @@ def test_a_tracer_that_is_switched_off_makes_no_span():
 
 def test_an_sdk_of_another_version_is_asked(monkeypatch, request):
     monkeypatch.setattr("opentelemetry.sdk.version.__version__", "1.99.0")
-    span_starter.starter_for.cache_clear()
-    request.addfinalizer(span_starter.starter_for.cache_clear)
+    starter_for.cache_clear()
+    request.addfinalizer(starter_for.cache_clear)
     with mock.patch.object(sampling, "SamplingResult", side_effect=sampling.SamplingResult) as result:
         assert len(traced_by(TracerProvider(shutdown_on_exit=False))) == 2
     assert result.called

@@ -1,7 +1,7 @@
 """Start a span of the OpenTelemetry SDK in less than half the time that its tracer takes.
 
 The tracer spends most of it on cleaning attributes that are clean, and on asking a chain of samplers what
-a comparison can tell. The span is still the SDK's own, made by its constructor and shown to its processors.
+a comparison can tell. The span is still of the SDK's class, and is shown to its processors as usual.
 A tracer with anything but the SDK's stock parts is simply asked.
 """
 
@@ -17,14 +17,16 @@ from opentelemetry.trace.propagation import _SPAN_KEY
 from opentelemetry.trace.span import DEFAULT_TRACE_STATE
 
 from otel_claude_agent.core.patching import unpatched
-from otel_claude_agent.genai.span_writer import write_attributes
+from otel_claude_agent.genai.shortcuts.attributes import write_attributes
+from otel_claude_agent.genai.shortcuts.span import StockSpan, new_span
 
-_START_SPAN = unpatched(sdk.Tracer, "start_span")
+_SPAN_IS_STOCK = unpatched(sdk.Span, "__init__") and unpatched(sdk.Span, "_readable_span")
+_START_SPAN = unpatched(sdk.Tracer, "start_span") if _SPAN_IS_STOCK else None
 _PARENT_BASED = unpatched(sampling.ParentBased, "should_sample")
 _STATIC = unpatched(sampling.StaticSampler, "should_sample")
 _BY_RATIO = unpatched(sampling.TraceIdRatioBased, "should_sample")
 
-_STOCK_SPANS = (NonRecordingSpan, sdk._Span)
+_STOCK_SPANS = (NonRecordingSpan, sdk._Span, StockSpan)
 _SAMPLED, _RANDOM_TRACE_ID = TraceFlags.SAMPLED, TraceFlags.RANDOM_TRACE_ID
 _FLAGS = [TraceFlags(bits) for bits in range((_SAMPLED | _RANDOM_TRACE_ID) + 1)]
 _LOW_BITS = sampling.TraceIdRatioBased.TRACE_ID_LIMIT
@@ -64,18 +66,7 @@ def start_span(
     own = SpanContext(trace_id, ids.generate_span_id(), False, _FLAGS[flags | is_sampled], state)
     if not is_sampled:
         return NonRecordingSpan(own)
-    span = sdk._Span(
-        name,
-        own,
-        parent,
-        tracer.sampler,
-        resource=tracer.resource,
-        kind=kind,
-        span_processor=tracer.span_processor,
-        instrumentation_info=tracer.instrumentation_info,
-        limits=tracer._span_limits,
-        instrumentation_scope=tracer._instrumentation_scope,
-    )
+    span = new_span(tracer, name, own, parent, kind)
     write_attributes(span, attributes)
     span.start(start_ns, context)
     return span

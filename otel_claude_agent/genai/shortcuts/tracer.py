@@ -12,6 +12,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.trace import sampling
 from opentelemetry.sdk.trace._tracer_metrics import NoOpTracerMetrics
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags
 from opentelemetry.trace.propagation import _SPAN_KEY
 from opentelemetry.trace.span import DEFAULT_TRACE_STATE
@@ -44,26 +45,24 @@ def start_span(
 ) -> Span:
     above: Any = context.get(_SPAN_KEY, INVALID_SPAN)
     parent: Any = above._context if type(above) in _STOCK_SPANS else None
-    ask = tracer.start_span
+    ask, ids = tracer.start_span, tracer.id_generator
     is_stock = (
         type(parent) is SpanContext
         and type(ask) is MethodType
         and ask.__func__ is _START_SPAN
+        and type(ids) is RandomIdGenerator
         and type(tracer._tracer_metrics) is NoOpTracerMetrics
         and tracer._tracer_config.is_enabled
     )
     if not is_stock or (bound := _sampling_bound(tracer.sampler, parent)) is None:
         return ask(name, context, kind, attributes, links, start_ns)  # type: ignore[no-any-return]
 
-    ids = tracer.id_generator
     trace_id, _, _, flags, state, has_parent = parent
-    if has_parent:
-        flags &= _RANDOM_TRACE_ID
-    else:
-        parent, trace_id, state = None, ids.generate_trace_id(), DEFAULT_TRACE_STATE
-        flags = _RANDOM_TRACE_ID if ids.is_trace_id_random() else 0
+    if not has_parent:
+        parent, trace_id, flags, state = None, ids.generate_trace_id(), _RANDOM_TRACE_ID, DEFAULT_TRACE_STATE
     is_sampled = trace_id & _LOW_BITS < bound
-    own = SpanContext(trace_id, ids.generate_span_id(), False, _FLAGS[flags | is_sampled], state)
+    flags = _FLAGS[flags & _RANDOM_TRACE_ID | is_sampled]
+    own = tuple.__new__(SpanContext, (trace_id, ids.generate_span_id(), False, flags, state, True))
     if not is_sampled:
         return NonRecordingSpan(own)
     span = new_span(tracer, name, own, parent, kind)

@@ -24,9 +24,9 @@ _default_propagator: object = None
 
 
 def header(headers: Any, wanted: bytes) -> str | None:
-    for _, name, value in headers._list:
-        if name == wanted:
-            return value.decode("latin-1")  # type: ignore[no-any-return]
+    for entry in headers._list:
+        if entry[1] == wanted:
+            return entry[2].decode("latin-1")  # type: ignore[no-any-return]
     return None
 
 

@@ -26,7 +26,7 @@ def _parse_arguments() -> argparse.Namespace:
     choice("--modes", [*MODES, "instrument", "commands"])
     choice("--workloads", WORKLOAD_TITLES)
     choice("--styles", STYLES)
-    parser.add_argument("--rounds", type=int, default=20, help="A/B/B/A rounds a cell (default: 20)")
+    parser.add_argument("--rounds", type=int, default=40, help="A/B/B/A rounds a cell (default: 40)")
     parser.add_argument("--whole-sdk", action="store_true", help="cross-check with nothing stubbed; noisier")
     parser.add_argument("--profile", action="store_true", help="also print each cell's profile on stderr")
     arguments = parser.parse_args()

@@ -7,6 +7,7 @@ WORKLOAD_TITLES = {
     "small": "Small call",
     "history": "200 messages, 20 tools",
     "stream": "`create(stream=True)`, 1,000 deltas",
+    "stepped": "The same, read with `next()`",
     "helper": "`stream()`, iterated",
     "until-done": "`stream()`, `until_done()`",
     "tools": "Tool runner, 3 model and 2 tool calls",

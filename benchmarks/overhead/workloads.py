@@ -39,6 +39,21 @@ async def _aread_stream(client: AsyncAnthropic, request: Json) -> None:
         pass
 
 
+def _step_stream(client: Anthropic, request: Json) -> None:
+    stream = client.messages.create(**request, stream=True)
+    # One peer's stand-in for the stream is no iterator.
+    events = stream if hasattr(type(stream), "__next__") else iter(stream)
+    while next(events, None) is not None:
+        pass
+
+
+async def _astep_stream(client: AsyncAnthropic, request: Json) -> None:
+    stream = await client.messages.create(**request, stream=True)
+    events = stream if hasattr(type(stream), "__anext__") else aiter(stream)
+    while await anext(events, None) is not None:
+        pass
+
+
 def _read_helper(client: Anthropic, request: Json) -> None:
     with client.messages.stream(**request) as stream:
         for _ in stream:
@@ -80,6 +95,7 @@ WORKLOADS = {
     "small": Workload(conversations.small, _create, _acreate),
     "history": Workload(conversations.long_history, _create, _acreate),
     "stream": Workload(conversations.long_answer, _read_stream, _aread_stream),
+    "stepped": Workload(conversations.long_answer, _step_stream, _astep_stream),
     "helper": Workload(conversations.long_answer, _read_helper, _aread_helper),
     "until-done": Workload(conversations.long_answer, _finish_helper, _afinish_helper),
     "tools": Workload(conversations.tool_loop, _run_tools, _arun_tools),

@@ -43,9 +43,8 @@ class Operation:
     """
 
     __slots__ = (
-        "_logger",
-        "_meters",
         "_origin",
+        "_signals",
         "agent",
         "attributes",
         "listeners",
@@ -84,9 +83,9 @@ class Operation:
         if scope := origin.scope:
             watchers += scope.watchers
             self.listeners += tuple(each for each in scope.listeners if each not in runtime.listeners)
-        self._meters, self._logger = signals.receivers()
-        self.observed = bool(self.recording or watchers or self.listeners or self._meters or self._logger)
-        self.attributes: dict[str, Any] = dict(identity)
+        self._signals = signals.current()
+        self.observed = self.recording or bool(watchers or self.listeners or self._signals)
+        self.attributes: dict[str, Any] = identity.copy()
         self.on_abandon: Callable[[Failure | None], object] | None = None
         """Ends it with what is known so far, should the process end first."""
         self.watched: Watched | None = self._watch(watchers, name, parent) if watchers else None
@@ -148,7 +147,9 @@ class Operation:
         return _open.pop(self, False)
 
     def _end(self, failure: Failure | None, end_ns: int | None) -> None:
-        end_ns = max(end_ns or time_ns(), self.start_ns)
+        end_ns = end_ns or time_ns()
+        if end_ns < self.start_ns:
+            end_ns = self.start_ns
         self.on_abandon = None
         if self.agent:
             self.agent.last_child_end_ns = end_ns
@@ -168,10 +169,8 @@ class Operation:
         except Exception:
             record_fault()
         try:
-            if self._meters:
-                self._meters.record(self, (end_ns - self.start_ns) / 1e9)
-            if self._logger:
-                signals.emit_events(self._logger, self, error_text, end_ns)
+            if self._signals:
+                self._signals.report(self, error_text, end_ns)
         except Exception:
             record_fault()
         if self.watched:

@@ -12,7 +12,6 @@ from otel_claude_agent.genai.runtime import runtime
 if TYPE_CHECKING:
     from opentelemetry._logs import Logger
 
-    from otel_claude_agent.genai.metrics import Meters
     from otel_claude_agent.genai.operation import Operation
 
 _CONTENT = frozenset(
@@ -26,31 +25,42 @@ _CONTENT = frozenset(
 )
 
 _modules = sys.modules
-_NEITHER = None, None
-_providers: tuple[object, object] = _NEITHER
-_receivers: tuple[Meters | None, Logger | None] = _NEITHER
+_meter_provider: Any = None
+_logger_provider: Any = None
+_current: Signals | None = None
 
 
-def receivers() -> tuple[Meters | None, Logger | None]:
-    global _providers, _receivers
+class Signals:
+    def __init__(self, meter_provider: Any, logger_provider: Any) -> None:
+        scope = names.SCOPE, __version__, names.SCHEMA_URL
+        self._logger: Logger | None = logger_provider.get_logger(*scope) if logger_provider else None
+        self._meters = None
+        if meter_provider:
+            from otel_claude_agent.genai.metrics import Meters
+
+            self._meters = Meters(meter_provider.get_meter(*scope))
+
+    def report(self, operation: Operation, error_text: str | None, end_ns: int) -> None:
+        if self._meters:
+            self._meters.record(operation, (end_ns - operation.start_ns) / 1e9)
+        if self._logger:
+            _emit_events(self._logger, operation, error_text, end_ns)
+
+
+def current() -> Signals | None:
+    global _meter_provider, _logger_provider, _current
     # The public getters would import both APIs, and read the environment on every call.
     metrics = _modules.get("opentelemetry.metrics._internal")
     logs = _modules.get("opentelemetry._logs._internal") or _modules.get("opentelemetry.logs._internal")
     meter_provider = runtime.meter_provider or (metrics and getattr(metrics, "_METER_PROVIDER", None))
     logger_provider = runtime.logger_provider or (logs and getattr(logs, "_LOGGER_PROVIDER", None))
-    if (meter_provider, logger_provider) != _providers:
-        meters = logger = None
-        if meter_provider:
-            from otel_claude_agent.genai.metrics import Meters
-
-            meters = Meters(meter_provider.get_meter(names.SCOPE, __version__, names.SCHEMA_URL))
-        if logger_provider:
-            logger = logger_provider.get_logger(names.SCOPE, __version__, names.SCHEMA_URL)
-        _receivers, _providers = (meters, logger), (meter_provider, logger_provider)
-    return _receivers
+    if meter_provider is not _meter_provider or logger_provider is not _logger_provider:
+        _current = Signals(meter_provider, logger_provider) if meter_provider or logger_provider else None
+        _meter_provider, _logger_provider = meter_provider, logger_provider
+    return _current
 
 
-def emit_events(target: Logger, operation: Operation, error_text: str | None, time: int) -> None:
+def _emit_events(target: Logger, operation: Operation, error_text: str | None, time: int) -> None:
     # OpenTelemetry 1.46 renames the package, and warns of the old name.
     severities = (_modules.get("opentelemetry.logs") or _modules["opentelemetry._logs"]).SeverityNumber
 

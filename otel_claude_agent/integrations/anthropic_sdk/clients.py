@@ -13,6 +13,7 @@ from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.genai import names
 from otel_claude_agent.genai.records import Endpoint
 from otel_claude_agent.genai.runtime import runtime
+from otel_claude_agent.integrations.anthropic_sdk.headers import trace_header_writer
 
 _PROVIDERS = {"Bedrock": names.BEDROCK, "Vertex": names.VERTEX, "Foundry": names.FOUNDRY}
 _RESOLVED_TRACE_OPTIONS = {"enabled", "content_mode", "max_content_bytes"}
@@ -24,7 +25,8 @@ class ClientProfile:
     cache_scope: Hashable
     """Calls with the same endpoint and credential share a prompt cache."""
     opted_out: bool
-    propagates: bool
+    header_writer: Any
+    """None if calls get no trace headers."""
     tracer: Tracer | None
     conversation_id: str | None
     base_url: object
@@ -62,7 +64,7 @@ def _read_profile(client: Any) -> ClientProfile:
         Endpoint(provider, url.host, url.port or (80 if url.scheme == "http" else 443)),
         hash((str(url), str(credential))),
         isinstance(traces, _OptedOut) or (traces.get("enabled") is False and not off_by_variable),
-        options.get("propagation", False),
+        trace_header_writer() if options.get("propagation") else None,
         None if own_provider is None else runtime.tracer_for(own_provider),
         options.get("conversation_id"),
         url,

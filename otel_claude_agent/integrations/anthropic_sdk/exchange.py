@@ -18,7 +18,7 @@ from otel_claude_agent.genai.origin import Origin
 from otel_claude_agent.genai.records import Failure, ModelRequest, read_message
 from otel_claude_agent.integrations.anthropic_sdk.bodies import read_body, with_earlier_hops
 from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile
-from otel_claude_agent.integrations.anthropic_sdk.headers import header, trace_header_writer
+from otel_claude_agent.integrations.anthropic_sdk.headers import header
 
 if TYPE_CHECKING:
     from otel_claude_agent.billing.cache.history import RequestHistory
@@ -68,8 +68,8 @@ class Exchange:
         self._sent: SentRequest | None = None
         if call.observed:
             dict.__setitem__(self.context, _EXCHANGE_KEY, self)
-        if profile.propagates and (writer := trace_header_writer()):
-            keywords["call"] = writer
+        if profile.header_writer is not None:
+            keywords["call"] = profile.header_writer
 
     def received(self, response: Any) -> None:
         headers = response.headers

@@ -58,6 +58,14 @@ async def _send_async(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
         return await wrapped(*args, **kwargs, call=trace_header_writer())
 
 
+def _request(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    return client._request(args[0], client._copy_and_prepare(args[1]), **kwargs)
+
+
+async def _request_async(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
+    return await client._request(args[0], await client._copy_and_prepare(args[1]), **kwargs)
+
+
 def _run(wrapped: Any, *_: Any) -> Any:
     with _Span():
         return wrapped()
@@ -73,7 +81,8 @@ def _tool_span(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _apply(patches: Patches) -> None:
-    patches.wrap(_CLIENT, "start_api_call_span", lambda *_: None)
+    patches.wrap(_CLIENT, "SyncAPIClient.request", _request)
+    patches.wrap(_CLIENT, "AsyncAPIClient.request", _request_async)
     patches.wrap(_CLIENT, "SyncAPIClient._request", _send)
     patches.wrap(_CLIENT, "AsyncAPIClient._request", _send_async)
     patches.wrap(_RUNNER, "start_tool_runner_span", lambda *_: None)

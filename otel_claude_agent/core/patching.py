@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import inspect
 import sys
 import threading
 from collections.abc import Callable
@@ -46,10 +47,10 @@ class _Patch:
         self._wrapper = functools.partial(self._load, wrapper) if isinstance(wrapper, str) else wrapper
         owner, name, original = wrapt.resolve_path(module, path)
         is_method = isinstance(owner, type)
-        # `inspect` takes a plain wrapper for sync, and other libraries inspect public methods.
-        may_be_inspected = is_method and (name == "__call__" or not name.startswith("_"))
+        # `inspect` takes a plain wrapper for sync, and other libraries ask it about public methods.
+        is_public = name == "__call__" or not name.startswith("_")
         self._handle: Any
-        if may_be_inspected or type(original) is not FunctionType:
+        if type(original) is not FunctionType or (is_public and inspect.iscoroutinefunction(original)):
             self._handle = wrapt.wrap_function_wrapper(module, path, self._call)
         else:
             self._handle = wrapt.wrap_object(module, path, self._plain, (is_method,))  # type: ignore[arg-type]

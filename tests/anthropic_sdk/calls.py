@@ -1,5 +1,7 @@
 """What the tests of this folder share."""
 
+import inspect
+
 import anthropic
 import pytest
 
@@ -15,6 +17,18 @@ USAGE = {
 VERSION = tuple(map(int, anthropic.__version__.split(".")[:2]))
 needs_native_tracing = pytest.mark.skipif(VERSION < (1, 14), reason="this anthropic does not trace itself")
 needs_current_sdk = pytest.mark.skipif(VERSION < (2, 25), reason="this anthropic does not have the feature")
+
+
+async def settled(value):
+    return await value if inspect.isawaitable(value) else value
+
+
+async def inside(manager, use):
+    if hasattr(manager, "__aenter__"):
+        async with manager as entered:
+            return await settled(use(entered))
+    with manager as entered:
+        return await settled(use(entered))
 
 
 def only(spans):

@@ -1,13 +1,16 @@
 """Living with the SDK's own tracing and with OpenTelemetry's switches."""
 
+import asyncio
+from unittest import mock
+
 import pytest
 from opentelemetry import baggage, context
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import otel_claude_agent as oca
-from otel_claude_agent.testing import CapturedSpans, Rejection
-from tests.anthropic_sdk.calls import MODEL, QUESTION, needs_native_tracing, only
+from otel_claude_agent.testing import CapturedSpans, Rejection, capture_spans
+from tests.anthropic_sdk.calls import MODEL, QUESTION, inside, needs_native_tracing, only, settled
 
 
 @needs_native_tracing
@@ -35,6 +38,32 @@ def test_every_attempt_carries_our_span_and_the_baggage(api, spans):
     ids = only(spans.all).context
     expected = (f"00-{ids.trace_id:032x}-{ids.span_id:016x}-{ids.trace_flags:02x}", "tenant=7")
     assert [(each.headers["traceparent"], each.headers["baggage"]) for each in api.requests] == [expected] * 2
+
+
+@needs_native_tracing
+def test_a_traceparent_of_the_programs_is_replaced_as_the_sdk_would(api, spans):
+    api.script("Hi")
+    api.client().messages.create(**QUESTION, extra_headers={"TraceParent": "stale"})
+    assert f"-{only(spans.all).context.span_id:016x}-" in api.requests[0].headers["traceparent"]
+
+
+@needs_native_tracing
+@pytest.mark.parametrize("flavour", ["client", "async_client"])
+def test_the_sdk_stops_preparing_for_spans_of_its_own_and_sends_the_same(api, flavour):
+    async def ask_twice(client):
+        for _ in range(2):
+            await settled(client.messages.create(**QUESTION | {"messages": iter(QUESTION["messages"])}))
+
+    api.script(*["Hi"] * 4)
+    asyncio.run(inside(getattr(api, flavour)(open_telemetry=False), ask_twice))
+    client = getattr(api, flavour)()
+    with capture_spans() as spans, mock.patch("anthropic._base_client.start_api_call_span") as native:
+        native.return_value = None
+        asyncio.run(inside(client, ask_twice))
+
+    assert (len(spans.all), native.call_count) == (2, flavour == "async_client")
+    sent = [(each.body, dict(each.headers) | {"traceparent": None}) for each in api.requests]
+    assert sent == [sent[0]] * 4
 
 
 @needs_native_tracing
@@ -79,14 +108,14 @@ def test_suppression(api, spans):
 
 
 @pytest.mark.expects_fault
-@pytest.mark.parametrize("method", ["start", "end"])
+@pytest.mark.parametrize("method", ["on_start", "on_end"])
 def test_a_fault_below_us_is_logged_once_and_never_reaches_the_program(
     api, spans, caplog, monkeypatch, method
 ):
     def explode(*args, **kwargs):
         raise RuntimeError("my diary")
 
-    monkeypatch.setattr(f"opentelemetry.sdk.trace.Span.{method}", explode)
+    monkeypatch.setattr(f"opentelemetry.sdk.trace.SynchronousMultiSpanProcessor.{method}", explode)
     api.script("One", "Two")
 
     answers = [api.client().messages.create(**QUESTION).content[0].text for _ in range(2)]

@@ -10,36 +10,39 @@ import otel_claude_agent as oca
 from otel_claude_agent.testing import capture_spans
 from tests.anthropic_sdk.calls import QUESTION
 
-TARGET = "_request" if hasattr(SyncAPIClient, "_request") else "request"
+
+@pytest.fixture(params=[name for name in ("request", "_request") if hasattr(SyncAPIClient, name)])
+def target(request):
+    return request.param
 
 
 @pytest.fixture(params=["wrapt", "closure"])
-def wrap(request):
+def wrap(request, target):
     """Wraps the method as the other library would, and gives the clients that its wrapper is called on."""
-    untouched, clients = vars(SyncAPIClient)[TARGET], []
+    untouched, clients = vars(SyncAPIClient)[target], []
 
     def with_wrapt():
         def wrapper(wrapped, client, args, kwargs):
             clients.append(client)
             return wrapped(*args, **kwargs)
 
-        wrapt.wrap_function_wrapper(SyncAPIClient, TARGET, wrapper)
+        wrapt.wrap_function_wrapper(SyncAPIClient, target, wrapper)
         return clients
 
     def with_closure():
-        original = getattr(SyncAPIClient, TARGET)
+        original = getattr(SyncAPIClient, target)
 
         @functools.wraps(original)
         def wrapper(client, *args, **kwargs):
             clients.append(client)
             return original(client, *args, **kwargs)
 
-        setattr(SyncAPIClient, TARGET, wrapper)
+        setattr(SyncAPIClient, target, wrapper)
         return clients
 
     yield with_wrapt if request.param == "wrapt" else with_closure
     oca.uninstrument()
-    setattr(SyncAPIClient, TARGET, untouched)
+    setattr(SyncAPIClient, target, untouched)
 
 
 @pytest.mark.parametrize("ours_first", [True, False])

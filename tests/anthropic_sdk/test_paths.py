@@ -1,7 +1,6 @@
 """Every way to call a model gives exactly one span with the billed tokens."""
 
 import asyncio
-import inspect
 
 import anthropic
 import pytest
@@ -9,24 +8,22 @@ from opentelemetry import context
 
 import otel_claude_agent as oca
 from otel_claude_agent.testing import Reply, capture_spans
-from tests.anthropic_sdk.calls import MODEL, QUESTION, USAGE, error_of, needs_current_sdk, only, tokens
-
-
-async def settled(value):
-    return await value if inspect.isawaitable(value) else value
+from tests.anthropic_sdk.calls import (
+    MODEL,
+    QUESTION,
+    USAGE,
+    error_of,
+    inside,
+    needs_current_sdk,
+    only,
+    settled,
+    tokens,
+)
 
 
 async def drained(items):
     items = await settled(items)
     return [item async for item in items] if hasattr(items, "__aiter__") else list(items)
-
-
-async def inside(manager, use):
-    if hasattr(manager, "__aenter__"):
-        async with manager as entered:
-            return await settled(use(entered))
-    with manager as entered:
-        return await settled(use(entered))
 
 
 async def raw(messages, use, **options):

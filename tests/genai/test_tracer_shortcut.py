@@ -12,6 +12,7 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import (
+    Event,
     Span,
     SpanLimits,
     SpanProcessor,
@@ -142,6 +143,16 @@ def test_another_librarys_patch_is_not_passed_by(owner, name):
     with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as patched:
         assert len(traced_by(TracerProvider(shutdown_on_exit=False))) == 2
     assert patched.call_count == 1
+
+
+def test_a_processor_may_add_to_the_events_of_an_ended_span():
+    class Reviewer(SpanProcessor):
+        def on_end(self, span):
+            span._events.append(Event("reviewed"))
+
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(Reviewer())
+    assert str(traced_by(provider)[1]).count('"name": "reviewed"') == 1
 
 
 def test_the_sdk_still_counts_spans_when_asked_to(monkeypatch):

@@ -1,29 +1,31 @@
 """The OpenTelemetry SDK's span, made with less work than its constructor does."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk import trace as sdk
-from opentelemetry.sdk.util import BoundedList
 from opentelemetry.trace import SpanContext, SpanKind, Status
 
 
+def _made_on_use(field: str, make: Callable[[Any], object]) -> Any:
+    """Unlike `cached_property`, it takes no lock, and two threads get the same value."""
+    return property(
+        lambda span: vars(span).get(field) or vars(span).setdefault(field, make(span)),
+        lambda span, value: setattr(span, field, value),
+    )
+
+
 class StockSpan(sdk._Span):
-    """All that a span does is inherited. Only the way that its fields are filled is ours."""
+    """What a span does is inherited. Its bounded lists of events and links are made when first needed."""
 
     _status = Status()
     _record_exception = _set_status_on_exception = True
-    _start_time = _end_time = _trace_config = _record_end_metrics = _ending_thread = _type_value = None
-    _made_links: Any = ()
-
-    @property
-    def _links(self) -> Any:
-        return vars(self).setdefault("_made_links", self._new_links(()))
-
-    @_links.setter
-    def _links(self, links: Any) -> None:
-        self._made_links = links
+    _end_time = _trace_config = _record_end_metrics = _ending_thread = _type_value = None
+    _made_events = _made_links = None
+    _events = _made_on_use("_made_events", lambda span: span._new_events())
+    _links = _made_on_use("_made_links", lambda span: span._new_links(()))
 
     def _readable_span(self) -> sdk.ReadableSpan:
         return sdk.ReadableSpan(
@@ -32,8 +34,9 @@ class StockSpan(sdk._Span):
             self._parent,
             self._resource,
             self._attributes,
-            self._events,
-            self._made_links,
+            # Lists, since some processors add to an ended span's.
+            [] if self._made_events is None else self._made_events,
+            [] if self._made_links is None else self._made_links,
             self._kind,
             self._instrumentation_info,
             self._status,
@@ -44,13 +47,14 @@ class StockSpan(sdk._Span):
 
 
 def new_span(
-    tracer: Any, name: str, context: SpanContext, parent: SpanContext | None, kind: SpanKind
+    tracer: Any, name: str, context: SpanContext, parent: SpanContext | None, kind: SpanKind, start_ns: int
 ) -> StockSpan:
     span = object.__new__(StockSpan)
     span._name = name
     span._context = context
     span._parent = parent
     span._kind = kind
+    span._start_time = start_ns
     span._sampler = tracer.sampler
     span._resource = tracer.resource
     span._span_processor = tracer.span_processor
@@ -58,7 +62,6 @@ def new_span(
     span._instrumentation_scope = tracer._instrumentation_scope
     span._limits = limits = tracer._span_limits
     span._lock = threading.Lock()
-    span._events = BoundedList(limits.max_events)
     span._attributes = BoundedAttributes(
         limits.max_span_attributes, None, False, limits.max_span_attribute_length
     )

@@ -21,7 +21,7 @@ from otel_claude_agent.core.patching import unpatched
 from otel_claude_agent.genai.shortcuts.attributes import write_attributes
 from otel_claude_agent.genai.shortcuts.span import StockSpan, new_span
 
-_SPAN_IS_STOCK = unpatched(sdk.Span, "__init__") and unpatched(sdk.Span, "_readable_span")
+_SPAN_IS_STOCK = all(unpatched(sdk.Span, method) for method in ("__init__", "start", "_readable_span"))
 _START_SPAN = unpatched(sdk.Tracer, "start_span") if _SPAN_IS_STOCK else None
 _PARENT_BASED = unpatched(sampling.ParentBased, "should_sample")
 _STATIC = unpatched(sampling.StaticSampler, "should_sample")
@@ -65,9 +65,9 @@ def start_span(
     own = tuple.__new__(SpanContext, (trace_id, ids.generate_span_id(), False, flags, state, True))
     if not is_sampled:
         return NonRecordingSpan(own)
-    span = new_span(tracer, name, own, parent, kind)
+    span = new_span(tracer, name, own, parent, kind, start_ns)
     write_attributes(span, attributes)
-    span.start(start_ns, context)
+    tracer.span_processor.on_start(span, parent_context=context)
     return span
 
 

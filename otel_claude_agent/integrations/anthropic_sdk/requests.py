@@ -7,7 +7,7 @@ from opentelemetry.context import attach, detach
 
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded, record_fault
-from otel_claude_agent.genai.origin import is_tracing, traced_origin
+from otel_claude_agent.genai.origin import traced_origin
 from otel_claude_agent.integrations.anthropic_sdk import streams
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
 from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, Exchange
@@ -72,13 +72,6 @@ def _read_generators(options: Any) -> None:
     generated = [key for key in ("messages", "tools", "system") if isinstance(body.get(key), Iterator)]
     if generated and options.url in MESSAGES_URLS:
         options.json_data = {**body, **{key: list(body[key]) for key in generated}}
-
-
-def skip_native_span(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
-    options = args[2] if len(args) > 2 else kwargs.get("options")
-    if getattr(options, "url", None) in MESSAGES_URLS and is_tracing():
-        return None
-    return wrapped(*args, **kwargs)
 
 
 def _options(args: Arguments, kwargs: Keywords) -> Any:

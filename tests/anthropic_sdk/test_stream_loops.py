@@ -14,7 +14,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from otel_claude_agent.testing import Reply, capture_spans, text, thinking, tool_use
-from tests.anthropic_sdk.calls import QUESTION, USAGE, needs_native_tracing, only, tokens
+from tests.anthropic_sdk.calls import QUESTION, USAGE, error_of, needs_native_tracing, only, tokens
 
 WORDS = "One word after another. " * 4
 REPLY = Reply(
@@ -88,6 +88,13 @@ def test_a_loop_outlives_the_name_of_its_stream(api, spans):
     assert inspect.isgenerator(loop)
     assert list(loop)[-1].type == "message_stop"
     assert tokens(only(spans.all)) == (130, 7)
+
+
+def test_a_loop_that_alone_holds_its_stream_sees_it_cut_short(api, spans):
+    api.script(Reply(WORDS, break_after=4))
+    for _ in api.client().messages.create(**QUESTION, stream=True):
+        pass
+    assert error_of(only(spans.all)) == "incomplete_stream"
 
 
 def noting(seen, events):

@@ -84,7 +84,7 @@ def _new_loop(stream: Any) -> Any:
     if not (followed and followed.events and followed.tap):
         return None
     has_other_readers = stream._iterator is not followed.tap() or getattr(stream, "_observer", None)
-    return None if has_other_readers else _loop(followed.events(), followed.message)
+    return None if has_other_readers else _loop(followed.events(), followed.message, stream)
 
 
 @guarded
@@ -110,22 +110,23 @@ def _follow(exchange: Exchange, response: Any) -> _Followed:
 
 def _tap_events(stream: Any, followed: _Followed) -> None:
     events, message = stream._iterator, followed.message
-    stream._iterator = tap = _loop(events, message)
+    stream._iterator = tap = _loop(events, message, None)
     if isinstance(events, (GeneratorType, AsyncGeneratorType)):
         # The response is in a cycle, so this tells of a dropped stream sooner.
         followed.events = weakref.ref(events, lambda _: message.end())
         followed.tap = weakref.ref(tap)
 
 
-def _loop(events: Any, message: StreamedMessage) -> Any:
-    return (_read_async if hasattr(events, "__anext__") else _read)(events, message)
+def _loop(events: Any, message: StreamedMessage, held: object) -> Any:
+    """`held` lives as long as the loop. A response that went at the last event would count as dropped."""
+    return (_read_async if hasattr(events, "__anext__") else _read)(events, message, held)
 
 
 # These two loops are the whole cost of a stream. A function call for each delta would double it.
 # They keep no state, since a program may leave one loop over a stream and begin another.
 
 
-def _read(events: Iterator[Any], message: StreamedMessage) -> Iterator[Any]:
+def _read(events: Iterator[Any], message: StreamedMessage, held: object) -> Iterator[Any]:
     try:
         for event in events:
             if type(event) is message.delta_class:
@@ -146,7 +147,9 @@ def _read(events: Iterator[Any], message: StreamedMessage) -> Iterator[Any]:
     message.exhausted()
 
 
-async def _read_async(events: AsyncIterator[Any], message: StreamedMessage) -> AsyncIterator[Any]:
+async def _read_async(
+    events: AsyncIterator[Any], message: StreamedMessage, held: object
+) -> AsyncIterator[Any]:
     try:
         async for event in events:
             if type(event) is message.delta_class:

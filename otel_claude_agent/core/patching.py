@@ -14,7 +14,9 @@ import wrapt
 
 from otel_claude_agent.core.guard import guarded, record_fault, warn_once
 
-Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+Wrapper = Callable[[Any, Any, Arguments, Keywords], Any]
 """Called with the original, its instance or None, and the arguments."""
 
 
@@ -33,7 +35,7 @@ def unpatched(owner: type, name: str) -> FunctionType | None:
     return method if is_own else None
 
 
-def _pass_through(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _pass_through(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
     return wrapped(*args, **kwargs)
 
 
@@ -61,7 +63,7 @@ class _Patch:
         with contextlib.suppress(Exception):
             wrapt.unwrap_object(*self._target, self._handle)
 
-    def _call(self, wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, wrapped: Any, instance: Any, args: Arguments, kwargs: Keywords) -> Any:
         return self._wrapper(wrapped, instance, args, kwargs)
 
     def _plain(self, original: FunctionType, is_method: bool) -> Callable[..., Any]:

@@ -138,6 +138,16 @@ def test_a_default_provider_gets_the_quick_way():
     assert not result.called
 
 
+def test_our_own_provider_gets_the_quick_way(shell):
+    program = """
+        import otel_claude_agent as oca
+        from opentelemetry import trace
+
+        oca.traced_tool(lambda: print(type(trace.get_current_span()).__name__))()
+    """
+    assert shell.otel_claude("run", "python", shell.write("app.py", program)).stdout == "StockSpan\n"
+
+
 @pytest.mark.parametrize(("owner", "name"), [(Tracer, "start_span"), (sampling.ParentBased, "should_sample")])
 def test_another_librarys_patch_is_not_passed_by(owner, name):
     with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as patched:

@@ -1,8 +1,8 @@
 """Start a span of the OpenTelemetry SDK in less than half the time that its tracer takes.
 
 The tracer spends most of it on cleaning attributes that are clean, and on asking a chain of samplers what
-a comparison can tell. The span is still of the SDK's class, and is shown to its processors as usual.
-A tracer with anything but the SDK's stock parts is simply asked.
+a comparison can tell. The processors see the span as usual. A tracer with another kind of sampler, or
+with a patch on what we would pass by, is simply asked.
 """
 
 from types import MethodType
@@ -12,7 +12,6 @@ from opentelemetry.context import Context
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.trace import sampling
 from opentelemetry.sdk.trace._tracer_metrics import NoOpTracerMetrics
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import INVALID_SPAN, NonRecordingSpan, Span, SpanContext, SpanKind, TraceFlags
 from opentelemetry.trace.propagation import _SPAN_KEY
 from opentelemetry.trace.span import DEFAULT_TRACE_STATE
@@ -45,24 +44,27 @@ def start_span(
 ) -> Span:
     above: Any = context.get(_SPAN_KEY, INVALID_SPAN)
     parent: Any = above._context if type(above) in _STOCK_SPANS else None
-    ask, ids = tracer.start_span, tracer.id_generator
+    ask = tracer.start_span
     is_stock = (
         type(parent) is SpanContext
         and type(ask) is MethodType
         and ask.__func__ is _START_SPAN
-        and type(ids) is RandomIdGenerator
         and type(tracer._tracer_metrics) is NoOpTracerMetrics
         and tracer._tracer_config.is_enabled
     )
     if not is_stock or (bound := _sampling_bound(tracer.sampler, parent)) is None:
         return ask(name, context, kind, attributes, links, start_ns)  # type: ignore[no-any-return]
 
+    ids = tracer.id_generator
     trace_id, _, _, flags, state, has_parent = parent
-    if not has_parent:
-        parent, trace_id, flags, state = None, ids.generate_trace_id(), _RANDOM_TRACE_ID, DEFAULT_TRACE_STATE
-    is_sampled = trace_id & _LOW_BITS < bound
-    flags = _FLAGS[flags & _RANDOM_TRACE_ID | is_sampled]
-    own = tuple.__new__(SpanContext, (trace_id, ids.generate_span_id(), False, flags, state, True))
+    if has_parent:
+        flags &= _RANDOM_TRACE_ID
+    else:
+        parent, trace_id, state = None, ids.generate_trace_id(), DEFAULT_TRACE_STATE
+        flags = _RANDOM_TRACE_ID if ids.is_trace_id_random() else 0
+    span_id, is_sampled = ids.generate_span_id(), trace_id & _LOW_BITS < bound
+    is_valid = trace_id != 0 and span_id != 0
+    own = tuple.__new__(SpanContext, (trace_id, span_id, False, _FLAGS[flags | is_sampled], state, is_valid))
     if not is_sampled:
         return NonRecordingSpan(own)
     span = new_span(tracer, name, own, parent, kind, start_ns)

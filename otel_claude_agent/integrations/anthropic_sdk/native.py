@@ -2,11 +2,9 @@
 
 from typing import Any
 
+from otel_claude_agent.core.patching import Arguments, Keywords
 from otel_claude_agent.genai.origin import is_tracing
 from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS
-
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
 
 
 def skip_span(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:

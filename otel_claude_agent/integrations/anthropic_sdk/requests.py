@@ -7,13 +7,11 @@ from opentelemetry.context import attach, detach
 
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded, record_fault
+from otel_claude_agent.core.patching import Arguments, Keywords
 from otel_claude_agent.genai.origin import traced_origin
 from otel_claude_agent.integrations.anthropic_sdk import streams
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
 from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, Exchange
-
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
 
 
 def send(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:

@@ -9,6 +9,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.patching import Arguments, Keywords
 from otel_claude_agent.integrations.anthropic_sdk.bodies import read_body
 from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
 from otel_claude_agent.integrations.anthropic_sdk.raw_body import RawBody
@@ -43,24 +44,24 @@ def watch_raw(exchange: Exchange, response: Any) -> None:
         RawBody(exchange, _follow(exchange, response).message).tap(response)
 
 
-def note_parsed(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def note_parsed(wrapped: Any, stream: Any, args: Arguments, kwargs: Keywords) -> None:
     wrapped(*args, **kwargs)
     if _followed:
         _tap_parsed(stream)
 
 
-def note_helper(wrapped: Any, helper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def note_helper(wrapped: Any, helper: Any, args: Arguments, kwargs: Keywords) -> None:
     wrapped(*args, **kwargs)
     if _followed:
         _share_helper(helper)
 
 
-def iterate(wrapped: Any, stream: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def iterate(wrapped: Any, stream: Any, args: Arguments, kwargs: Keywords) -> Any:
     """The SDK's loop only shows each event to the tracing that we replace, so ours runs in its place."""
     return (_followed and _new_loop(stream)) or wrapped(*args, **kwargs)
 
 
-def note_closed(wrapped: Any, holder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def note_closed(wrapped: Any, holder: Any, args: Arguments, kwargs: Keywords) -> Any:
     if _followed:
         _end_closed(holder)
     return wrapped(*args, **kwargs)

@@ -50,7 +50,7 @@ class Collector:
             self._endpoint = f"{base_url.rstrip('/').removesuffix('/v1/traces')}/v1/{signal}"
         self.address = _without_credentials(base_url or _standard(signal, "ENDPOINT") or local_url(signal))
         self._exporters: dict[int, Any] = {}
-        for logger in (module, f"{_PACKAGE}.grpc.exporter"):
+        for logger in (self._exporter_class.__module__, f"{_PACKAGE}.grpc.exporter"):
             logging.getLogger(logger).addFilter(_outside_our_exports)
 
     @property

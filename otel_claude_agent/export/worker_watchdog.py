@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.core.patching import Patches
+from otel_claude_agent.core.patching import Arguments, Keywords, Patches
 
 _REPEAT_SECONDS = 0.05
 
@@ -24,7 +24,7 @@ _our_fd: int | None = None
 def watch_workers(is_unnoticed: Callable[[], bool]) -> None:
     """For this process, if it is a worker, and for those that it forks."""
 
-    def bootstrap(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def bootstrap(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
         _watch(is_unnoticed)
         return wrapped(*args, **kwargs)
 

@@ -147,9 +147,7 @@ class Operation:
         return _open.pop(self, False)
 
     def _end(self, failure: Failure | None, end_ns: int | None) -> None:
-        end_ns = end_ns or time_ns()
-        if end_ns < self.start_ns:
-            end_ns = self.start_ns
+        end_ns = max(end_ns or time_ns(), self.start_ns)
         self.on_abandon = None
         if self.agent:
             self.agent.last_child_end_ns = end_ns

@@ -10,6 +10,7 @@ from opentelemetry.trace import Tracer
 
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.patching import Arguments, Keywords
 from otel_claude_agent.genai import names
 from otel_claude_agent.genai.records import Endpoint
 from otel_claude_agent.genai.runtime import runtime
@@ -72,7 +73,7 @@ def _read_profile(client: Any) -> ClientProfile:
     )
 
 
-def note_opt_out(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def note_opt_out(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
     resolved = wrapped(*args, **kwargs)
     _mark_opt_out(resolved, *args, *kwargs.values())
     return resolved

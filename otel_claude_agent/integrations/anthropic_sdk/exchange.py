@@ -12,6 +12,7 @@ from opentelemetry import context as otel_context
 from otel_claude_agent.billing.cache.request import SentRequest
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded, record_fault
+from otel_claude_agent.core.patching import Arguments, Keywords
 from otel_claude_agent.genai import awaited_tools, names
 from otel_claude_agent.genai.model_call import ModelCall
 from otel_claude_agent.genai.origin import Origin
@@ -41,9 +42,7 @@ def request_history() -> RequestHistory:
 class Exchange:
     __slots__ = ("_sent", "call", "context", "earlier_hops", "profile", "request_id", "response", "retries")
 
-    def __init__(
-        self, profile: ClientProfile, options: Any, keywords: dict[str, Any], origin: Origin
-    ) -> None:
+    def __init__(self, profile: ClientProfile, options: Any, keywords: Keywords, origin: Origin) -> None:
         params = fields_of(options.json_data)
         if options.extra_json:
             params = {**params, **options.extra_json}
@@ -138,7 +137,7 @@ def _current(options: Any) -> Exchange | None:
     return exchange if exchange and "max_tokens" in fields_of(options.json_data) else None
 
 
-def note_response(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def note_response(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
     try:
         if exchange := _current(kwargs["options"]):
             exchange.received(kwargs["response"])
@@ -147,13 +146,13 @@ def note_response(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str,
     return wrapped(*args, **kwargs)
 
 
-def note_retry(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def note_retry(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
     _record_retry(kwargs)
     return wrapped(*args, **kwargs)
 
 
 @guarded
-def _record_retry(keywords: dict[str, Any]) -> None:
+def _record_retry(keywords: Keywords) -> None:
     if exchange := _current(keywords["options"]):
         exchange.retries += 1
         attributes = {names.RETRY_ATTEMPT: exchange.retries}

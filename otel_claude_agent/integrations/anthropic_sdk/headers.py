@@ -1,7 +1,6 @@
 """The few HTTP headers that we read and write. httpx's own accessors decode every header to find one."""
 
 import functools
-from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,16 +16,15 @@ from otel_claude_agent.core.patching import lookup
 from otel_claude_agent.integrations.anthropic_sdk import CLIENT
 
 _TRACEPARENT = b"traceparent"
-_NAME = itemgetter(1)
 _DEFAULT_PROPAGATORS = ["TraceContextTextMapPropagator", "W3CBaggagePropagator"]
 
 _default_propagator: object = None
 
 
 def header(headers: Any, wanted: bytes) -> str | None:
-    for entry in headers._list:
-        if entry[1] == wanted:
-            return entry[2].decode("latin-1")  # type: ignore[no-any-return]
+    for _, name, value in headers._list:
+        if name == wanted:
+            return value.decode("latin-1")  # type: ignore[no-any-return]
     return None
 
 
@@ -50,12 +48,7 @@ def _write_trace_headers(call: object, request: Any, options: object) -> None:
         trace_id, span_id, _, flags, state, is_valid = span.get_span_context()
         headers = request.headers
         is_plain = is_valid and _BAGGAGE_KEY not in context and (state is DEFAULT_TRACE_STATE or not state)
-        propagator = propagate._HTTP_TEXT_FORMAT
-        if (
-            is_plain
-            and (propagator is _default_propagator or _is_default(propagator))
-            and _TRACEPARENT not in map(_NAME, headers._list)
-        ):
+        if is_plain and _uses_default_propagator() and header(headers, _TRACEPARENT) is None:
             value = b"00-%032x-%016x-%02x" % (trace_id, span_id, flags)
             headers._list.append((_TRACEPARENT, _TRACEPARENT, value))
         else:
@@ -64,8 +57,11 @@ def _write_trace_headers(call: object, request: Any, options: object) -> None:
         record_fault()
 
 
-def _is_default(propagator: object) -> bool:
+def _uses_default_propagator() -> bool:
     global _default_propagator
-    if [type(each).__name__ for each in getattr(propagator, "_propagators", ())] == _DEFAULT_PROPAGATORS:
+    propagator = propagate._HTTP_TEXT_FORMAT
+    if propagator is not _default_propagator:
+        if [type(each).__name__ for each in getattr(propagator, "_propagators", ())] != _DEFAULT_PROPAGATORS:
+            return False
         _default_propagator = propagator
-    return propagator is _default_propagator
+    return True

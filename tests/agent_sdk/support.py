@@ -159,9 +159,3 @@ def seconds(span):
 def named(spans, name):
     [span] = [span for span in spans.all if span.name == name]
     return span
-
-
-def saved_spans(path):
-    batches = (json.loads(line)["resourceSpans"] for line in path.read_text().splitlines())
-    scopes = (scope for batch in batches for resource in batch for scope in resource["scopeSpans"])
-    return [span for scope in scopes for span in scope["spans"]]

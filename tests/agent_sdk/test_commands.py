@@ -9,8 +9,8 @@ from pathlib import Path
 import claude_agent_sdk
 
 from otel_claude_agent.testing import Reply, tool_use
-from tests.agent_sdk.support import saved_spans, script_by_prompt, tokens_of_bill
-from tests.run.programs import write_app
+from tests.agent_sdk.support import script_by_prompt, tokens_of_bill
+from tests.run.programs import saved_spans, write_app
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "agent_with_subagent.py"
 AGENT = """
@@ -42,7 +42,7 @@ def test_the_example(api, shell):
     assert (summary["tokensIn"], summary["tokensOut"]) == tuple(
         sum(bill[n] for bill in bills) for n in (0, 3)
     )
-    spans = saved_spans(shell.folder / "run.jsonl")
+    spans = saved_spans(shell)
     assert len(spans) == 8
     assert len({span["traceId"] for span in spans}) == 1
 
@@ -97,7 +97,7 @@ def test_what_the_agent_starts_is_traced_silently_and_counted_once(api, shell):
     ]
     assert [result["content"] for result in results] == ["From the child."]
     assert "Trace summary: 4 model calls · 2 tool calls" in run.stderr
-    assert "execute_tool count" in [span["name"] for span in saved_spans(shell.folder / "run.jsonl")]
+    assert "execute_tool count" in [span["name"] for span in saved_spans(shell)]
     summary = json.loads(shell.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
     assert (summary["modelCalls"], summary["toolCalls"]) == (4, 2)
 
@@ -115,5 +115,5 @@ def test_sigterm_ends_the_spans_with_the_usage_so_far(api, shell):
     assert run.returncode in (-signal.SIGTERM, 128 + signal.SIGTERM)
     summary = json.loads(shell.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
     assert (summary["toolCalls"], summary["tokensOut"]) == (1, api.billed[0]["usage"]["output_tokens"])
-    failed = {span["name"] for span in saved_spans(shell.folder / "run.jsonl") if span["status"].get("code")}
+    failed = {span["name"] for span in saved_spans(shell) if span["status"].get("code")}
     assert failed == {"invoke_agent", "execute_tool Bash"}

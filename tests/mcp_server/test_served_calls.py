@@ -9,7 +9,8 @@ import pytest
 from claude_agent_sdk import ClaudeSDKClient
 
 from otel_claude_agent.testing import Reply, tool_use
-from tests.agent_sdk.support import ask, options, saved_spans
+from tests.agent_sdk.support import ask, options
+from tests.run.programs import saved_spans
 
 SERVER = """
     import anyio
@@ -69,7 +70,7 @@ def converse(shell, prefix, requests, env=None):
 def serve(shell):
     def serve(*requests, flags=(), env=None):
         converse(shell, ("otel-claude", "run", "--save", "run.jsonl", *flags), requests, env)
-        spans = saved_spans(shell.folder / "run.jsonl")
+        spans = saved_spans(shell)
         for span in spans:
             span["attributes"] = {each["key"]: each["value"] for each in span.get("attributes", ())}
         tools = [span for span in spans if "gen_ai.operation.name" in span["attributes"]]
@@ -145,7 +146,5 @@ def test_a_server_that_an_agent_starts_shares_the_calls_id(api, shell, spans):
     anyio.run(main)
     [asked] = spans.tools
     assert (asked.status.is_ok, asked.attributes["gen_ai.tool.call.id"]) == (True, "toolu_shared")
-    [served] = [
-        span for span in saved_spans(shell.folder / "run.jsonl") if span["name"] == "execute_tool add"
-    ]
+    [served] = [span for span in saved_spans(shell) if span["name"] == "execute_tool add"]
     assert "toolu_shared" in json.dumps(served)

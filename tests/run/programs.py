@@ -30,9 +30,10 @@ def script_tool_loop(api, arguments=ARGUMENTS):
     api.script(Reply(tool_use("run_query", arguments)), "The answer")
 
 
-def saved_spans(shell, name="run.jsonl"):
-    lines = (shell.folder / name).read_text().splitlines()
-    return [json.loads(line)["resourceSpans"][0]["scopeSpans"][0]["spans"][0] for line in lines if line]
+def saved_spans(shell):
+    lines = (shell.folder / "run.jsonl").read_text().splitlines()
+    resources = (resource for line in lines if line for resource in json.loads(line)["resourceSpans"])
+    return [span for resource in resources for scope in resource["scopeSpans"] for span in scope["spans"]]
 
 
 def saved_chats(shell):

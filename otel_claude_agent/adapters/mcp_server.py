@@ -110,6 +110,8 @@ class _Connection:
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
         said = (str(cause).partition("\n")[0] or type(cause).__name__) if cause else "it did not answer"
+        if isinstance(cause, anyio.BrokenResourceError):
+            said = "Connection closed"  # What mcp says when a read, not a write, finds the server gone.
         if response := getattr(cause, "response", None):
             said = f"HTTP {response.status_code}"  # The message has the URL, which may hold a key.
         quote = f" (its last line: {self._last_words})" if self._last_words else ""

@@ -62,9 +62,7 @@ def ask(
         raise InputError("give --system or --system-file, not both")
     question = read_question(question)
     system = read_system(system_file) if system_file is not None else system
-    for library in ("mcp", "claude_agent_sdk"):
-        # They log what they also raise, and one line says it.
-        logging.getLogger(library).addHandler(logging.NullHandler())
+    _quiet_libraries()
     try:
         with traced_command(flags) as run, answer_stream() as stdout:
             functions = [function for module in tools for function in load_tools(module)]
@@ -84,6 +82,14 @@ def ask(
         sys.exit(_INTERRUPTED)
     if reply.stop_reason not in ("end_turn", "stop_sequence"):
         _fail(f"the answer is not complete: the model stopped with {reply.stop_reason}")
+
+
+def _quiet_libraries() -> None:
+    """They log what they also raise, and one line says it."""
+    for library in ("mcp", "claude_agent_sdk"):
+        logging.getLogger(library).addHandler(logging.NullHandler())
+    # Killing a process that has just died reaps it, and asyncio then warns that it could not.
+    logging.getLogger("asyncio").addFilter(lambda record: "will report returncode" not in str(record.msg))
 
 
 def _adapter_class(via: str) -> Any:

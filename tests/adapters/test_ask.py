@@ -13,6 +13,10 @@ from tests.adapters.support import WEATHER, endless, text_of, uses_tool
 
 both_ways = pytest.mark.parametrize("via", ["api", "agent"])
 
+DEAD_SERVER = json.dumps(
+    {"mcpServers": {"db": {"command": sys.executable, "args": ["-c", "import no_such_module"]}}}
+)
+
 TOOLS = '''
     from os.path import join
 
@@ -129,15 +133,15 @@ def test_it_streams_and_can_be_stopped(shell, api, via, ending):
 
 
 def one_line(done):
-    (line,) = done.stderr.splitlines()
+    line, *more = done.stderr.splitlines()
+    assert not more, done.stderr
     assert line.startswith("otel-claude: ")
     return done.returncode, line
 
 
 @both_ways
 def test_a_failed_question_is_one_line(shell, api, via):
-    dead = {"command": sys.executable, "args": ["-c", "import no_such_module"]}
-    shell.write("mcp.json", json.dumps({"mcpServers": {"db": dead}}))
+    shell.write("mcp.json", DEAD_SERVER)
     api.responder = lambda request: Rejection(message="Too\nlong\x1b[2J")
     for arguments, env, cause in [
         ((), {"ANTHROPIC_API_KEY": ""}, "; set ANTHROPIC_API_KEY"),
@@ -148,6 +152,17 @@ def test_a_failed_question_is_one_line(shell, api, via):
         status, line = one_line(done)
         assert (status, done.stdout, line.isprintable()) == (1, "", True)
         assert cause in line
+
+
+def test_a_server_that_was_already_reaped_adds_no_line(shell):
+    # The kernel then reaps it before asyncio can, as a kill() just after its death does now and then.
+    shell.write("reaper.py", "import signal\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)\ndef tool(): ...")
+    shell.write("mcp.json", DEAD_SERVER)
+    status, line = one_line(
+        shell.otel_claude("ask", "--tools", "reaper.py", "--mcp-config", "mcp.json", "Hi")
+    )
+    assert status == 1
+    assert "did not start: Connection closed (its last line: ModuleNotFoundError" in line
 
 
 def test_an_answer_that_was_cut_is_printed_and_fails(shell, api):

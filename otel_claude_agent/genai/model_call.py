@@ -43,7 +43,7 @@ class ModelCall(Operation):
         self.request = request
         self._heads_loop = False
         self.chunks = 0
-        """How many pieces of output a stream brought."""
+        """How many deltas a stream brought, from its first output on."""
         if not self.observed:
             return
         try:

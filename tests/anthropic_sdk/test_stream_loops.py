@@ -97,6 +97,24 @@ def test_a_loop_that_alone_holds_its_stream_sees_it_cut_short(api, spans):
     assert error_of(only(spans.all)) == "incomplete_stream"
 
 
+def test_an_error_thrown_into_a_loop_is_not_the_calls(api, spans):
+    async def throw_and_go_on():
+        async with api.async_client() as client:
+            stream = await client.messages.create(**QUESTION, stream=True)
+            await anext(loop := aiter(stream))
+            with pytest.raises(KeyError):
+                await loop.athrow(KeyError())
+            return [event async for event in stream]
+
+    api.script(REPLY, REPLY)
+    stream = api.client().messages.create(**QUESTION, stream=True)
+    next(loop := iter(stream))
+    with pytest.raises(KeyError):
+        loop.throw(KeyError())
+    assert list(stream)[-1].type == asyncio.run(throw_and_go_on())[-1].type == "message_stop"
+    assert [(error_of(span), tokens(span)) for span in spans.all] == [(None, (130, 7))] * 2
+
+
 def noting(seen, events):
     for event in events:
         seen.append(event)
@@ -137,8 +155,7 @@ def read_by_helper(messages):
 def test_every_delta_is_counted_and_kept_however_the_stream_is_read(api, read, content):
     api.script(REPLY, REPLY)
     events = api.client().messages.create(**QUESTION, stream=True)
-    deltas = [event.delta.to_dict() for event in events if event.type == "content_block_delta"]
-    outputs = sum(any(map(delta.get, ("text", "thinking", "partial_json"))) for delta in deltas)
+    deltas = sum(event.type == "content_block_delta" for event in events)
     reader = InMemoryMetricReader()
     with capture_spans(capture_content=content, meter_provider=MeterProvider([reader])) as spans:
         read(api.client().messages)
@@ -149,6 +166,5 @@ def test_every_delta_is_counted_and_kept_however_the_stream_is_read(api, read, c
     streaming = (span.end_time - span.start_time) / 1e9 - span.attributes[
         "gen_ai.response.time_to_first_chunk"
     ]
-    # Where deltas are only counted, the signature of a thinking block counts too.
-    assert round(streaming / mean) + 1 == outputs + (not content)
+    assert round(streaming / mean) + 1 == deltas
     assert not content or said_in(span) == SAID

@@ -138,6 +138,8 @@ class StreamedMessage:
     def _add_delta(self, event_class: type, index: Any, delta: Mapping[str, Any]) -> None:
         field = _OUTPUT_FIELDS.get(text_of(delta.get("type")) or "")
         if field is None or not (piece := delta.get(field)):
+            # Once output has begun, a signature or a citation is a chunk too, as in the reader's loop.
+            self.chunks += self._first_chunk_ns is not None
             return
         self.chunks += 1
         self._first_chunk_ns = self._first_chunk_ns or time_ns()

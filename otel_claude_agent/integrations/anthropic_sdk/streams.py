@@ -128,6 +128,7 @@ def _loop(events: Any, message: StreamedMessage, held: object) -> Any:
 
 
 def _read(events: Iterator[Any], message: StreamedMessage, held: object) -> Iterator[Any]:
+    was_thrown_in = False  # Such an exception is the program's own, and leaves the stream as it was.
     try:
         for event in events:
             if type(event) is message.delta_class:
@@ -139,11 +140,14 @@ def _read(events: Iterator[Any], message: StreamedMessage, held: object) -> Iter
                     message.read(event)
             else:
                 message.read(event)
-            yield event
-    except GeneratorExit:
-        raise
+            try:
+                yield event
+            except BaseException:
+                was_thrown_in = True
+                raise
     except BaseException as error:
-        message.failed(error)
+        if not was_thrown_in:
+            message.failed(error)
         raise
     message.exhausted()
 
@@ -151,6 +155,7 @@ def _read(events: Iterator[Any], message: StreamedMessage, held: object) -> Iter
 async def _read_async(
     events: AsyncIterator[Any], message: StreamedMessage, held: object
 ) -> AsyncIterator[Any]:
+    was_thrown_in = False
     try:
         async for event in events:
             if type(event) is message.delta_class:
@@ -162,10 +167,13 @@ async def _read_async(
                     message.read(event)
             else:
                 message.read(event)
-            yield event
-    except GeneratorExit:
-        raise
+            try:
+                yield event
+            except BaseException:
+                was_thrown_in = True
+                raise
     except BaseException as error:
-        message.failed(error)
+        if not was_thrown_in:
+            message.failed(error)
         raise
     message.exhausted()

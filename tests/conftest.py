@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -30,6 +31,9 @@ OWN_VARIABLES = (
 )
 for inherited in [name for name in os.environ if name.startswith(OWN_VARIABLES)]:
     del os.environ[inherited]
+
+# A shell's background job starts with it ignored, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -1,10 +1,11 @@
-import socket
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.ports import free_port
 
 
 class Collector(ThreadingHTTPServer):
@@ -55,5 +56,4 @@ def collector():
 @pytest.fixture
 def port():
     """A port of ours on which nothing listens."""
-    with socket.create_server(("127.0.0.1", 0)) as reserved:
-        return reserved.getsockname()[1]
+    return free_port()

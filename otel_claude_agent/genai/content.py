@@ -56,8 +56,10 @@ def request_content(params: Mapping[str, Any]) -> dict[str, Any]:
         attributes[names.SYSTEM_INSTRUCTIONS] = instructions["parts"]
         left -= size
     messages = []
+    # The server holds a thread's history, so its messages are not sent again.
+    convert = _convert_anew if type(params.get("thread")) is dict else _convert
     for original in reversed(list_of(params.get("messages"))):
-        _, message, size, was_cut = _convert(original)
+        _, message, size, was_cut = convert(original)
         left -= size
         cut = cut or was_cut or left < 0
         if left < 0:
@@ -107,10 +109,10 @@ def _convert(original: Any) -> _Converted:
             _memo.keep(key, known)
         return known
     except (_NotPlainError, LookupError, TypeError, AttributeError):
-        return _convert_anew(original, None)
+        return _convert_anew(original)
 
 
-def _convert_anew(original: Any, snapshot: Any) -> _Converted:
+def _convert_anew(original: Any, snapshot: Any = None) -> _Converted:
     fields = fields_of(original)
     scrubber = Scrubber()
     parts = parts_of(fields.get("content"), scrubber)

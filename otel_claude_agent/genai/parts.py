@@ -15,7 +15,7 @@ _NESTING_OF_A_PART = 2
 def parts_of(content: Any, scrubber: Scrubber) -> tuple[Part, ...]:
     if isinstance(content, str):
         return ({"type": "text", "content": scrubber.text(content)},)
-    return tuple([_part(fields_of(block), scrubber) for block in scrubber.within_budget(list_of(content))])
+    return tuple([_part(fields_of(block), scrubber) for block in list_of(content) if scrubber.has_room()])
 
 
 def tool_output(content: Any, scrubber: Scrubber) -> Any:
@@ -37,48 +37,54 @@ def _parsed(content: Any, scrubber: Scrubber) -> Any:
 
 def _part(block: Mapping[str, Any], scrubber: Scrubber) -> Part:
     kind = text_of(block.get("type")) or "unknown"
-    if kind == "text":
-        return {"type": "text", "content": scrubber.text(text_of(block.get("text")) or "")}
-
-    def label(key: str) -> str:
-        return scrubber.text(text_of(block.get(key)) or "")
-
-    def details(*keys: str) -> Part:
-        return {
-            "type": label("type"),
-            **{key: scrubber.value(block.get(key), _NESTING_OF_A_PART) for key in keys},
-        }
-
     match kind:
-        case "thinking":
-            return {"type": "reasoning", "content": label("thinking")}
-        case "compaction":
-            return {"type": "compaction", "content": label("content")}
+        case "text":
+            return {"type": "text", "content": scrubber.field(block, "text")}
         case "tool_use":
             arguments = scrubber.value(block.get("input"), _NESTING_OF_A_PART)
-            return {"type": "tool_call", "id": label("id"), "name": label("name"), "arguments": arguments}
+            return {
+                "type": "tool_call",
+                "id": scrubber.field(block, "id"),
+                "name": scrubber.field(block, "name"),
+                "arguments": arguments,
+            }
         case "tool_result":
             response = tool_output(block.get("content"), scrubber)
-            return {"type": "tool_call_response", "id": label("tool_use_id"), "response": response}
+            return {
+                "type": "tool_call_response",
+                "id": scrubber.field(block, "tool_use_id"),
+                "response": response,
+            }
+        case "thinking":
+            return {"type": "reasoning", "content": scrubber.field(block, "thinking")}
+        case "compaction":
+            return {"type": "compaction", "content": scrubber.field(block, "content")}
         case "server_tool_use" | "mcp_tool_use":
-            call = details("input")
+            call = _details(block, "input", scrubber)
             return {
                 "type": "server_tool_call",
-                "id": label("id"),
-                "name": label("name"),
+                "id": scrubber.field(block, "id"),
+                "name": scrubber.field(block, "name"),
                 "server_tool_call": call,
             }
         case "image" | "document":
             return _media(kind, fields_of(block.get("source")), scrubber)
     if kind.endswith("_tool_result"):
-        outcome = details("content")
+        outcome = _details(block, "content", scrubber)
         return {
             "type": "server_tool_call_response",
-            "id": label("tool_use_id"),
+            "id": scrubber.field(block, "tool_use_id"),
             "server_tool_call_response": outcome,
         }
     given = {key: value for key, value in block.items() if value is not None}
-    return {**scrubber.value(given, _NESTING_OF_A_PART), "type": f"anthropic.{label('type') or kind}"}
+    return {
+        **scrubber.value(given, _NESTING_OF_A_PART),
+        "type": f"anthropic.{scrubber.field(block, 'type') or kind}",
+    }
+
+
+def _details(block: Mapping[str, Any], key: str, scrubber: Scrubber) -> Part:
+    return {"type": scrubber.field(block, "type"), key: scrubber.value(block.get(key), _NESTING_OF_A_PART)}
 
 
 def _media(modality: str, source: Mapping[str, Any], scrubber: Scrubber) -> Part:
@@ -87,7 +93,7 @@ def _media(modality: str, source: Mapping[str, Any], scrubber: Scrubber) -> Part
     if file_id := text_of(source.get("file_id")):
         return {"type": "file", "modality": modality, "file_id": scrubber.text(file_id)}
     if source.get("type") == "text":
-        return {"type": "text", "content": scrubber.text(text_of(source.get("data")) or "")}
+        return {"type": "text", "content": scrubber.field(source, "data")}
     mime_type = text_of(source.get("media_type"))
     return {
         "type": "blob",

@@ -1,7 +1,8 @@
 """Turn any value into one that is safe on a span: masked, bounded, free of binary, and encodable."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from otel_claude_agent.core.fields import fields_of
@@ -20,6 +21,10 @@ _LONGEST_SECRET = 8192
 _BINARY_TYPES = ("base64", "image", "audio", "redacted_thinking")
 _OPAQUE_KEYS = frozenset(("encrypted_content", "encrypted_index", "cache_control"))
 
+_LONGEST_LABEL = 40
+_mask_label = functools.lru_cache(maxsize=1024)(mask_text)
+"""Keys, names and ids recur."""
+
 
 class Scrubber:
     """Copies values until its budget is spent."""
@@ -31,10 +36,11 @@ class Scrubber:
         self.cut = False
 
     def text(self, text: str) -> str:
-        room = max(self.left, 0)
+        room = self.left if self.left > 0 else 0
         too_long = len(text) > room + _LONGEST_SECRET
+        mask = _mask_label if len(text) <= _LONGEST_LABEL else mask_text
         # Masking comes first: half a secret has no shape to be known by.
-        text = mask_text(text[: room + _LONGEST_SECRET] if too_long else text)
+        text = mask(text[: room + _LONGEST_SECRET] if too_long else text)
         if runtime.redact is not None:
             text = _redact_for_user(text)
         try:
@@ -49,10 +55,16 @@ class Scrubber:
         self.left -= size + _NODE_COST
         return text
 
+    def field(self, fields: Mapping[str, Any], name: str) -> str:
+        """A field that should hold text. Anything else gives an empty one."""
+        return self.text(found if isinstance(found := fields.get(name), str) else "")
+
     def value(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, str):
             return self.text(str.__str__(value))
         self.left -= _NODE_COST
+        if type(value) is dict and depth < MAX_DEPTH:
+            return self._mapping(value, depth)
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int):
@@ -69,25 +81,34 @@ class Scrubber:
             self.cut = True
             return CUT
         if isinstance(value, (list, tuple, set, frozenset)):
-            return tuple(self.value(item, depth + 1) for item in self.within_budget(value))
+            return self._sequence(value, depth)
         if isinstance(value, Mapping):
             return self._mapping(value, depth)
         if hasattr(type(value), "model_fields") or hasattr(type(value), "__dataclass_fields__"):
             return self._mapping(_set_fields(value), depth)
         return self.text(_describe(value))
 
-    def within_budget(self, items: Any) -> Any:
+    def has_room(self) -> bool:
+        """Ask before each item: a no marks the copy as cut."""
+        if self.left <= 0:
+            self.cut = True
+        return self.left > 0
+
+    def _sequence(self, items: Iterable[Any], depth: int) -> tuple[Any, ...]:
+        copy = []
         for item in items:
-            if self.left <= 0:
-                self.cut = True
-                return
-            yield item
+            if not self.has_room():
+                break
+            copy.append(self.value(item, depth + 1))
+        return tuple(copy)
 
     def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         kind = mapping.get("type")
         holds_binary = isinstance(kind, str) and kind in _BINARY_TYPES
         copy = {}
-        for key, item in self.within_budget(mapping.items()):
+        for key, item in mapping.items():
+            if not self.has_room():
+                break
             name = self.text(str(key)) or '""'
             if name not in _OPAQUE_KEYS and not (holds_binary and name == "data"):
                 secret = item is not None and not isinstance(item, bool) and is_secret_key(name[-100:])

@@ -38,3 +38,15 @@ def test_a_long_thread_that_is_never_cached(turn):
 def test_a_short_read_alone_proves_nothing(turn):
     turn("a", Usage(3, 5, 0, 9000), system=[text(HANDBOOK, MARK)])
     assert named(turn("b", Usage(3, 5, 3000, 7000), "a")) == ("hit", None, None)
+
+
+def test_a_thread_may_take_up_the_cache_and_lose_it(bench, turn):
+    verdicts = [turn("a", Usage(900, 5)), turn("b", Usage(3, 5, 0, 3000), "a")]
+    bench.seconds += 400
+    verdicts += [turn("c", Usage(3500, 5), "b"), turn("d", Usage(3, 5, 0, 4000), "c")]
+    assert [(verdict.outcome, verdict.cause) for verdict in verdicts] == [
+        ("uncached", None),
+        ("write", None),
+        ("miss", "expired"),
+        ("write", None),
+    ]

@@ -138,6 +138,13 @@ def test_a_message_that_is_edited_in_place_is_converted_again(api, content_spans
     assert sent == [{"terms": ("old",)}, {"terms": ("new",)}]
 
 
+def test_the_messages_of_a_thread_are_masked_too(api, content_spans):
+    messages = [{"role": "user", "content": f"Use {KEY}"}]
+    ask(api, messages=messages, extra_body={"thread": {"type": "create"}})
+    sent = only(content_spans.all).attributes["gen_ai.input.messages"]
+    assert sent == ({"role": "user", "parts": ({"type": "text", "content": "Use ***"},)},)
+
+
 @pytest.mark.parametrize(("redact", "expected"), [(str.upper, "HELLO"), (int, "***")])
 def test_the_programs_own_redaction(api, redact, expected):
     with capture_spans(capture_content=True, redact=redact) as spans:

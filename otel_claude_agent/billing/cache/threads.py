@@ -6,14 +6,14 @@ from otel_claude_agent.billing.cache.counters import CacheCounters
 from otel_claude_agent.billing.cache.request import SentRequest
 from otel_claude_agent.billing.cache.rules import FIVE_MINUTES_NS, cacheable_tokens
 from otel_claude_agent.billing.cache.shelf import Shelf
-from otel_claude_agent.billing.cache.verdict import Verdict, outcome_of
+from otel_claude_agent.billing.cache.verdict import UNCACHED, Verdict, outcome_of
 from otel_claude_agent.billing.prices import Tariff
 from otel_claude_agent.billing.usage import Usage
 
 
 @dataclass(slots=True)
 class _Turn:
-    counters: CacheCounters
+    counters: CacheCounters | None
     uncached_tokens: int
     """All of its input, if it did not use the cache."""
     started_ns: int
@@ -28,10 +28,13 @@ class ThreadTurns:
         self, request: SentRequest, previous_id: str | None, usage: Usage, tariff: Tariff | None
     ) -> Verdict:
         previous = self._by_response.get(previous_id)
-        # A copy, since a fork continues from the same turn again.
-        counters = CacheCounters(previous.counters if previous else None)
-        verdict = counters.judge(request.model, usage, tariff, request.started_ns)
         uncached = usage.fresh_tokens if usage.fresh_tokens == usage.input_tokens else 0
+        if uncached and (previous is None or previous.uncached_tokens):
+            counters, verdict = None, UNCACHED  # Nothing was in the cache to be missed.
+        else:
+            # A copy, since a fork continues from the same turn again.
+            counters = CacheCounters(previous.counters if previous else None)
+            verdict = counters.judge(request.model, usage, tariff, request.started_ns)
         if request.response_id:
             self._by_response.put(request.response_id, _Turn(counters, uncached, request.started_ns))
 

@@ -101,23 +101,25 @@ def skip_native_span(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) ->
     return None if is_tracing() else wrapped(*args, **kwargs)
 
 
-class _ToolSpan:
+class _ToolSpan(RunningTool):
     """Stands in for the SDK's `tool_use_span`. The runner puts the result on the object that it yields."""
 
+    __slots__ = ("_native", "_run")
+
     def __init__(self, native: Any, call: ToolCall | None) -> None:
+        RunningTool.__init__(self, call, TOOL_ERROR)
         self._native = native
-        self._running = RunningTool(call, TOOL_ERROR)
 
     def __enter__(self) -> Any:
         self._run = self._native.__enter__()
-        self._running.__enter__()
+        RunningTool.__enter__(self)
         return self._run
 
-    def __exit__(self, *exc_info: Any) -> Any:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> Any:
         result = fields_of(getattr(self._run, "result", None))
-        self._running.result, self._running.failed = result.get("content"), bool(result.get("is_error"))
-        self._running.__exit__(*exc_info)
-        return self._native.__exit__(*exc_info)
+        self.result, self.failed = result.get("content"), bool(result.get("is_error"))
+        RunningTool.__exit__(self, kind, error, traceback)
+        return self._native.__exit__(kind, error, traceback)
 
 
 def tool_span(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:

@@ -48,14 +48,11 @@ class _Patch:
         self._target = module, path
         self._wrapper = functools.partial(self._load, wrapper) if isinstance(wrapper, str) else wrapper
         owner, name, original = wrapt.resolve_path(module, path)
-        is_method = isinstance(owner, type)
-        # `inspect` takes a plain wrapper for sync, and other libraries ask it about public methods.
-        is_public = name == "__call__" or not name.startswith("_")
         self._handle: Any
-        if type(original) is not FunctionType or (is_public and inspect.iscoroutinefunction(original)):
-            self._handle = wrapt.wrap_function_wrapper(module, path, self._call)
+        if type(original) is FunctionType:
+            self._handle = wrapt.wrap_object(module, path, self._shim, (name, isinstance(owner, type)))  # type: ignore[arg-type]
         else:
-            self._handle = wrapt.wrap_object(module, path, self._plain, (is_method,))  # type: ignore[arg-type]
+            self._handle = wrapt.wrap_function_wrapper(module, path, self._call)
 
     def remove(self) -> None:
         # Under another library's plain closure it cannot be taken off.
@@ -66,16 +63,23 @@ class _Patch:
     def _call(self, wrapped: Any, instance: Any, args: Arguments, kwargs: Keywords) -> Any:
         return self._wrapper(wrapped, instance, args, kwargs)
 
-    def _plain(self, original: FunctionType, is_method: bool) -> Callable[..., Any]:
+    def _shim(self, original: FunctionType, name: str, is_method: bool) -> Any:
         """Half the cost of wrapt's proxy."""
-
-        def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return self._wrapper(MethodType(original, instance), instance, args, kwargs)
 
         def function(*args: Any, **kwargs: Any) -> Any:
             return self._wrapper(original, None, args, kwargs)
 
-        return functools.wraps(original)(method if is_method else function)
+        def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return self._wrapper(MethodType(original, instance), instance, args, kwargs)
+
+        async def async_method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return await self._wrapper(MethodType(original, instance), instance, args, kwargs)
+
+        # Other libraries ask `inspect` whether a public method is async. A private one can spare the frame.
+        is_public = name == "__call__" or not name.startswith("_")
+        stays_async = is_public and inspect.iscoroutinefunction(original)
+        shim: Callable[..., Any] = (async_method if stays_async else method) if is_method else function
+        return functools.wraps(original)(shim)
 
     def _load(self, name: str, *call: Any) -> Any:
         module, _, function = name.rpartition(".")

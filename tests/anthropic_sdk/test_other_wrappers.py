@@ -1,7 +1,9 @@
 """Another library may wrap the same method, before us or after, and take its wrapper off at any time."""
 
 import functools
+import inspect
 
+import anthropic
 import pytest
 import wrapt
 from anthropic._base_client import SyncAPIClient
@@ -59,3 +61,16 @@ def test_each_sees_every_call_once_while_we_come_and_go(api, wrap, ours_first):
         assert len(spans.all) == 1
 
     assert clients == [client] * 4
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), [(anthropic.AsyncAnthropic, "request"), (anthropic.AsyncStream, "close")]
+)
+def test_a_public_method_still_looks_async(owner, name):
+    untraced = getattr(owner, name)
+    with capture_spans():
+        traced = getattr(owner, name)
+        assert traced is not untraced
+        assert inspect.iscoroutinefunction(traced)
+        assert inspect.signature(traced) == inspect.signature(untraced)
+    assert getattr(owner, name) is untraced

@@ -23,7 +23,7 @@ _OPAQUE_KEYS = frozenset(("encrypted_content", "encrypted_index", "cache_control
 
 _LONGEST_LABEL = 40
 _mask_label = functools.lru_cache(maxsize=1024)(mask_text)
-"""Keys, names and ids recur."""
+"""Keys, names and ids recur. It is for `str` itself, since a subclass may have no hash."""
 
 
 class Scrubber:
@@ -38,7 +38,7 @@ class Scrubber:
     def text(self, text: str) -> str:
         room = self.left if self.left > 0 else 0
         too_long = len(text) > room + _LONGEST_SECRET
-        mask = _mask_label if len(text) <= _LONGEST_LABEL else mask_text
+        mask = _mask_label if len(text) <= _LONGEST_LABEL and type(text) is str else mask_text
         # Masking comes first: half a secret has no shape to be known by.
         text = mask(text[: room + _LONGEST_SECRET] if too_long else text)
         if runtime.redact is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from otel_claude_agent.billing.cache.request import previous_turn_of
 from otel_claude_agent.billing.usage import Usage
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.genai import names
@@ -42,7 +43,7 @@ def describe_request(request: ModelRequest, attributes: dict[str, Any]) -> None:
         attributes[names.REQUEST_STREAM] = True
     if request.source:
         attributes[names.USAGE_SOURCE] = request.source
-    if "thread" in params and (previous := text_of(fields_of(params["thread"]).get("previous_message_id"))):
+    if "thread" in params and (previous := previous_turn_of(params)):
         attributes[names.PREVIOUS_RESPONSE_ID] = previous
     if not _RARE_PARAMETERS.isdisjoint(params):
         _describe_rare_parameters(params, attributes)

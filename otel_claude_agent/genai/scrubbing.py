@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import warn_once
 from otel_claude_agent.genai.redaction import MASK, is_secret_key, mask_text
 from otel_claude_agent.genai.runtime import runtime
@@ -36,7 +36,7 @@ class Scrubber:
         self.cut = False
 
     def text(self, text: str) -> str:
-        room = self.left if self.left > 0 else 0
+        room = max(self.left, 0)
         too_long = len(text) > room + _LONGEST_SECRET
         mask = _mask_label if len(text) <= _LONGEST_LABEL and type(text) is str else mask_text
         # Masking comes first: half a secret has no shape to be known by.
@@ -57,7 +57,7 @@ class Scrubber:
 
     def field(self, fields: Mapping[str, Any], name: str) -> str:
         """A field that should hold text. Anything else gives an empty one."""
-        return self.text(found if isinstance(found := fields.get(name), str) else "")
+        return self.text(text_of(fields.get(name)) or "")
 
     def value(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, str):

@@ -8,8 +8,7 @@ from typing import Any
 
 from otel_claude_agent.billing.cache.calls import CachedCall
 from otel_claude_agent.billing.cache.diagnosis import explain
-from otel_claude_agent.billing.cache.prompt import previous_turn_of
-from otel_claude_agent.billing.cache.request import MAX_BODY_BYTES, SentRequest
+from otel_claude_agent.billing.cache.request import MAX_BODY_BYTES, SentRequest, previous_turn_of
 from otel_claude_agent.billing.cache.rules import LONG_TOKENS
 from otel_claude_agent.billing.cache.shelf import Shelf
 from otel_claude_agent.billing.cache.threads import ThreadTurns

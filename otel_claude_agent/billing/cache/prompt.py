@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from otel_claude_agent.billing.cache.request import previous_turn_of
 from otel_claude_agent.billing.cache.rules import FIVE_MINUTES_NS, ONE_HOUR_NS
-from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.fields import fields_of, list_of
 
 MAX_BLOCKS = 20_000
 TOOLS, SYSTEM, MESSAGES = range(3)
@@ -78,11 +78,6 @@ def load_body(body: bytes) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return request if isinstance(request, dict) and previous_turn_of(request) is None else None
-
-
-def previous_turn_of(request: Mapping[str, Any]) -> str | None:
-    """The response that a request on a server-held thread continues from."""
-    return text_of(fields_of(request.get("thread")).get("previous_message_id"))
 
 
 def read_prompt(request: dict[str, Any] | None) -> Prompt | None:

@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from otel_claude_agent.core.fields import fields_of, text_of
+
 MAX_BODY_BYTES = 16 * 2**20
 
 
@@ -22,3 +24,8 @@ class SentRequest:
     """When the response began."""
     response_id: str | None = None
     """The id of the message that answered it, by which the next turn of a thread refers to it."""
+
+
+def previous_turn_of(request: Mapping[str, Any]) -> str | None:
+    """The response that a request on a server-held thread continues from."""
+    return text_of(fields_of(request.get("thread")).get("previous_message_id"))

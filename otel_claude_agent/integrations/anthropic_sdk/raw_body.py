@@ -15,7 +15,6 @@ from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
 from otel_claude_agent.integrations.anthropic_sdk.streamed_message import StreamedMessage
 
 _DATA_LINE = re.compile(rb'^data: ?((\{"type": ?"content_block_delta")?.*)', re.MULTILINE)
-_decode_json = json.JSONDecoder().raw_decode
 
 
 class RawBody:
@@ -86,16 +85,8 @@ class RawBody:
             if is_delta and message.only_counts:
                 message.chunks += 1
             else:
-                message.read(_parse_line(data))
+                message.read(_parse(data))
         del self._unread[: complete + 1]
-
-
-def _parse_line(data: bytes) -> Any:
-    """An event is UTF-8, so this spares most of what `json.loads` takes."""
-    try:
-        return _decode_json(data.decode().lstrip())[0]
-    except (ValueError, RecursionError):
-        return None
 
 
 def _parse(content: bytes | bytearray) -> Any:

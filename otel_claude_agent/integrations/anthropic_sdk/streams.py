@@ -123,7 +123,7 @@ def _loop(events: Any, message: StreamedMessage, held: object) -> Any:
     return (_read_async if hasattr(events, "__anext__") else _read)(events, message, held)
 
 
-# These two loops are the whole cost of a stream. A function call for each delta would double it.
+# These two loops are the whole cost of a stream, so they share no body: that would be a call for each delta.
 # They keep no state, since a program may leave one loop over a stream and begin another.
 
 

@@ -24,8 +24,8 @@ from typing import Any
 import claude_agent_sdk as sdk
 
 import otel_claude_agent as oca
-from otel_claude_agent.billing.usage import read_usage
 from otel_claude_agent.testing import ScriptedAPI, clean_environment
+from otel_claude_agent.wire.messages import read_usage
 
 MODEL = "claude-sonnet-4-6"
 SYSTEM_TOKENS = 40_000

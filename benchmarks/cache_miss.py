@@ -7,9 +7,10 @@ import statistics
 import time
 import tracemalloc
 
-from otel_claude_agent.billing.cache.history import RequestHistory, SentRequest
-from otel_claude_agent.billing.prices import tariff_for
-from otel_claude_agent.billing.usage import Usage
+from otel_claude_agent.cache.history import RequestHistory
+from otel_claude_agent.core.records import SentRequest
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.pricing.prices import tariff_for
 
 MODEL = "claude-sonnet-4-6"
 MARK = {"cache_control": {"type": "ephemeral"}}

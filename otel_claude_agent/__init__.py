@@ -27,12 +27,12 @@ if TYPE_CHECKING:
     from otel_claude_agent.adapters.session import AgentSession as AgentSession
     from otel_claude_agent.adapters.session import AgentSessionChatModel as AgentSessionChatModel
     from otel_claude_agent.adapters.session import SessionState as SessionState
-    from otel_claude_agent.genai.listeners import ChatModelListener as ChatModelListener
-    from otel_claude_agent.genai.traced_tool import traced_tool as traced_tool
     from otel_claude_agent.instrumentor import configure as configure
     from otel_claude_agent.instrumentor import instrument as instrument
     from otel_claude_agent.instrumentor import uninstrument as uninstrument
     from otel_claude_agent.trace_context import TraceContext as TraceContext
+    from otel_claude_agent.tracing.listeners import ChatModelListener as ChatModelListener
+    from otel_claude_agent.tracing.traced_tool import traced_tool as traced_tool
 
 _HOMES = {
     "AgentProcessError": "adapters.errors",
@@ -43,7 +43,7 @@ _HOMES = {
     "Capability": "adapters.chat_model",
     "ChatModel": "adapters.chat_model",
     "ChatModelError": "adapters.errors",
-    "ChatModelListener": "genai.listeners",
+    "ChatModelListener": "tracing.listeners",
     "ChatReply": "adapters.reply",
     "ChatTimeoutError": "adapters.errors",
     "ClaudeAgentChatModel": "adapters.agent_model",
@@ -57,7 +57,7 @@ _HOMES = {
     "UnsupportedFeatureError": "adapters.errors",
     "configure": "instrumentor",
     "instrument": "instrumentor",
-    "traced_tool": "genai.traced_tool",
+    "traced_tool": "tracing.traced_tool",
     "uninstrument": "instrumentor",
 }
 __all__ = list(_HOMES)

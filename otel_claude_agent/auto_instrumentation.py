@@ -13,8 +13,8 @@ from otel_claude_agent.core.settings import resolve
 from otel_claude_agent.export import console
 from otel_claude_agent.export.last_word import print_last_word
 from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.genai.runtime import runtime
 from otel_claude_agent.instrumentor import instrument, uninstrument
+from otel_claude_agent.tracing.owner import runtime
 
 _OPTIONS = (
     "tracer_provider",

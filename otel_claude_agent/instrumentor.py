@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from otel_claude_agent import integrations
 from otel_claude_agent.core import settings
 from otel_claude_agent.core.guard import warn_once
-from otel_claude_agent.genai.runtime import runtime
+from otel_claude_agent.tracing.owner import runtime
 
 if TYPE_CHECKING:
     from opentelemetry._logs import LoggerProvider
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
     from otel_claude_agent.export.session import Session
-    from otel_claude_agent.genai.listeners import ChatModelListener
+    from otel_claude_agent.tracing.listeners import ChatModelListener
 
 _CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _CAPTURE_MODES = {
@@ -45,7 +45,7 @@ def instrument(
     and adds its listeners.
     """
     if prices := prices or settings.read_variable("prices"):
-        from otel_claude_agent.billing.prices import use_price_file
+        from otel_claude_agent.pricing.prices import use_price_file
 
         use_price_file(os.fspath(prices))
     if capture_content is not None or not runtime.instrumented:

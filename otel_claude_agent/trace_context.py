@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from otel_claude_agent import integrations
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.steps import Step
 from otel_claude_agent.export.console import Event, LocalTrace
-from otel_claude_agent.genai.origin import Scope, current_scope
-from otel_claude_agent.genai.step import Step
-from otel_claude_agent.views.text import TextTrace, summary_line
+from otel_claude_agent.render.text import TextTrace, summary_line
+from otel_claude_agent.tracing.origin import Scope, current_scope
 
 
 class _Collector(LocalTrace):
@@ -67,7 +67,7 @@ class TraceContext:
             case "json":
                 return json.dumps({"trace": {"events": self.events, "summary": self.summary}})
             case "spans":
-                from otel_claude_agent.views.span_dump import dump_step
+                from otel_claude_agent.render.json_text import dump_step
 
                 return "\n".join(map(dump_step, self._collector.steps))
         raise InputError(f"the trace format must be text, json or spans, not {trace_format!r}")

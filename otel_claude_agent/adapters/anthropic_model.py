@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import anthropic
+import pydantic
 
 from otel_claude_agent.adapters import defaults
 from otel_claude_agent.adapters.api_client import ApiClient, sdk_parameters
 from otel_claude_agent.adapters.call import Call, Work
 from otel_claude_agent.adapters.chat_model import Capability, ChatModel
 from otel_claude_agent.adapters.errors import UnsupportedFeatureError
-from otel_claude_agent.adapters.json_output import json_output
 from otel_claude_agent.adapters.mcp_config import McpConfig
 from otel_claude_agent.adapters.messages import Json, blocks_of
 from otel_claude_agent.adapters.tool_loop import ToolLoop
 from otel_claude_agent.adapters.toolbox import Toolbox
-from otel_claude_agent.genai.listeners import ChatModelListener
+from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
+from otel_claude_agent.tracing.listeners import ChatModelListener
 
 _OWN = {"cache_ttl", "max_turns", "response_format"}
 _NOT_IN_EVERY_SDK = {"temperature", "top_p", "top_k", "cache_control", "diagnostics", "speed"}
@@ -76,3 +80,25 @@ class AnthropicChatModel(ChatModel):
             request["output_config"] = {**request.get("output_config", {}), "format": output_format}
         cache_ttl, max_turns = request.pop("cache_ttl", "5m"), request.pop("max_turns", defaults.MAX_TURNS)
         return ToolLoop(self._client, self.provider, request, toolbox, cache_ttl, max_turns, parse).run
+
+
+class JsonOutput(NamedTuple):
+    format: Json
+    parse: Callable[[str], Any]
+
+
+def json_output(response_format: Any) -> JsonOutput:
+    parse: Callable[[str], Any] = json.loads
+    if response_format in ("json", {"type": "json_object"}):
+        raise UnsupportedFeatureError("the API gives JSON only to a schema: pass one, or a type")
+    try:
+        if isinstance(response_format, Mapping):
+            schema = response_format
+            if schema.get("type") == "json_schema":
+                schema = schema.get("json_schema", schema)["schema"]
+        else:
+            adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(response_format)
+            schema, parse = adapter.json_schema(), adapter.validate_json
+        return JsonOutput({"type": "json_schema", "schema": anthropic.transform_schema(dict(schema))}, parse)
+    except (KeyError, ValueError, AssertionError, pydantic.PydanticUserError) as error:
+        raise InputError(f"response_format is neither a type nor a usable JSON schema: {error}") from error

@@ -18,8 +18,8 @@ from otel_claude_agent.adapters.messages import Json, messages_of
 from otel_claude_agent.adapters.reply import ChatReply
 from otel_claude_agent.adapters.streams import AsyncChatStream, ChatStream
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.genai import names
-from otel_claude_agent.genai.listeners import ChatModelListener
+from otel_claude_agent.core.records import ANTHROPIC
+from otel_claude_agent.tracing.listeners import ChatModelListener
 
 if TYPE_CHECKING:
     from anthropic.types import Message, MessageParam
@@ -48,7 +48,7 @@ class ChatModel(abc.ABC):
     """
 
     supported_capabilities: ClassVar[frozenset[Capability]]
-    provider: str = names.ANTHROPIC
+    provider: str = ANTHROPIC
 
     def __init__(
         self, listeners: Iterable[ChatModelListener], timeout: float | None, parameters: Mapping[str, Any]

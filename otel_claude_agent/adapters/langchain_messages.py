@@ -13,7 +13,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from otel_claude_agent.adapters.errors import UnsupportedFeatureError
 from otel_claude_agent.adapters.messages import Json, blocks_of
 from otel_claude_agent.adapters.reply import ChatReply, add_blocks
-from otel_claude_agent.billing.usage import Usage
+from otel_claude_agent.core.usage import Usage
 
 _ORIGINAL_BLOCKS = "anthropic_content"
 """In `additional_kwargs`. The API wants thinking blocks back with a tool's result, unchanged and in place."""

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from otel_claude_agent.billing.prices import tariff_for
-from otel_claude_agent.billing.usage import Usage, read_usage
-from otel_claude_agent.genai import names
+from otel_claude_agent.core.records import ANTHROPIC
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.pricing.prices import tariff_for
+from otel_claude_agent.wire.messages import read_usage
 
 if TYPE_CHECKING:
     from anthropic.types import MessageParam
@@ -30,7 +31,7 @@ class Charge(NamedTuple):
     cost_usd: float | None
 
 
-def charge_for(reported_usage: Any, model: str | None, provider: str = names.ANTHROPIC) -> Charge:
+def charge_for(reported_usage: Any, model: str | None, provider: str = ANTHROPIC) -> Charge:
     usage, tariff = read_usage(reported_usage), tariff_for(model or "", provider)
     return Charge(usage, tariff.cost(usage) if tariff else None)
 

@@ -20,7 +20,7 @@ from otel_claude_agent.adapters.messages import Json
 from otel_claude_agent.adapters.reply import ChatReply
 from otel_claude_agent.adapters.toolbox import Toolbox
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.genai.listeners import ChatModelListener
+from otel_claude_agent.tracing.listeners import ChatModelListener
 
 if TYPE_CHECKING:
     from claude_agent_sdk import ClaudeSDKClient

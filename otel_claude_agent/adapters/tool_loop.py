@@ -16,11 +16,11 @@ from otel_claude_agent.adapters.reply import ChatReply, add_blocks, charge_for
 from otel_claude_agent.adapters.toolbox import Toolbox
 from otel_claude_agent.adapters.tools import FUNCTIONS, Tool, ToolOutput, safe_name
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.genai import awaited_tools
-from otel_claude_agent.genai.agent_run import AgentRun
-from otel_claude_agent.genai.origin import traced_origin
-from otel_claude_agent.genai.records import ToolRequest
-from otel_claude_agent.genai.traced_tool import RunningTool
+from otel_claude_agent.core.records import ToolRequest
+from otel_claude_agent.tracing import awaited_tools
+from otel_claude_agent.tracing.operations import AgentRun
+from otel_claude_agent.tracing.origin import traced_origin
+from otel_claude_agent.tracing.traced_tool import RunningTool
 
 _MAX_NAME_LENGTH = 64
 

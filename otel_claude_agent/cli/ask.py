@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
+import importlib.util
+import inspect
+import io
 import logging
+import os
+import re
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, TextIO
 
 import click
 
 from otel_claude_agent.adapters import defaults
 from otel_claude_agent.adapters.errors import ChatModelError
-from otel_claude_agent.cli.ask_input import load_tools, read_question, read_system
-from otel_claude_agent.cli.ask_output import AnswerWriter, answer_stream
-from otel_claude_agent.cli.traced_command import traced_command
-from otel_claude_agent.cli.tracing_flags import tracing_flags
+from otel_claude_agent.cli.tracing_flags import traced_command, tracing_flags
 from otel_claude_agent.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -109,9 +116,125 @@ def _stream(adapter: ChatModel, question: str, writer: AnswerWriter) -> ChatRepl
 
 
 def _fail(message: str) -> None:
-    from otel_claude_agent.genai.scrubbing import Scrubber
-    from otel_claude_agent.views.wording import visible
+    from otel_claude_agent.runs.wording import visible
+    from otel_claude_agent.spans.masking import Scrubber
 
     masked = Scrubber(_MAX_ERROR_CHARACTERS).text(message) or ""
     click.echo(f"otel-claude: {visible(masked, _MAX_ERROR_CHARACTERS)}", err=True)
     sys.exit(1)
+
+
+MAX_TEXT_BYTES = 32 * 2**20
+"""The most that the API takes in one request."""
+
+
+def read_question(argument: str) -> str:
+    question = _read_text(sys.stdin.buffer, "the question") if argument == "-" else argument
+    if not question.strip():
+        raise InputError("the question is empty")
+    return question.strip("\n")
+
+
+def read_system(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return _read_text(file, path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def load_tools(name: str) -> list[Any]:
+    """Those in the module's `__all__`, or else the public functions that it defines."""
+    from otel_claude_agent.adapters.tools import is_sdk_tool
+
+    try:
+        module = _import(name)
+        listed = [getattr(module, each) for each in getattr(module, "__all__", ())]
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"cannot load the tools in {name}: {type(error).__name__}: {cause}") from error
+    if not hasattr(module, "__all__"):
+        public = (value for each, value in vars(module).items() if not each.startswith("_"))
+        listed = [value for value in public if _home_of(value) == module.__name__]
+    tools = {id(value): value for value in listed if inspect.isroutine(value) or is_sdk_tool(value)}
+    if not tools:
+        raise InputError(f"{name} has no public functions to use as tools")
+    return list(tools.values())
+
+
+def _home_of(value: Any) -> str | None:
+    return getattr(getattr(value, "func", value), "__module__", None)
+
+
+def _import(name: str) -> ModuleType:
+    # At the end of the path, a file that is named like a library does not take its place.
+    if not name.endswith(".py"):
+        sys.path.append(os.getcwd())
+        return importlib.import_module(name)
+    path = Path(name).resolve()
+    sys.path.append(str(path.parent))
+    own_name = (
+        path.stem if "." not in path.stem and path.stem not in sys.modules else f"_tools_{len(sys.modules)}"
+    )
+    spec: Any = importlib.util.spec_from_file_location(own_name, path)
+    module = sys.modules[own_name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _read_text(file: BinaryIO, what: str) -> str:
+    content = file.read(MAX_TEXT_BYTES + 1)
+    if len(content) > MAX_TEXT_BYTES:
+        raise InputError(f"{what} is larger than {MAX_TEXT_BYTES >> 20} MB")
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{what} is not UTF-8 text (byte {error.start})") from error
+
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+@contextlib.contextmanager
+def answer_stream() -> Iterator[TextIO]:
+    """The real stdout. What a tool prints meanwhile goes to stderr, apart from the answer."""
+    stdout = sys.stdout
+    with contextlib.redirect_stdout(sys.stderr):
+        yield stdout
+
+
+class AnswerWriter:
+    """It also watches the spans, to end its line before the trace begins one on the same terminal."""
+
+    wants_results = False
+
+    def __init__(self, stdout: TextIO) -> None:
+        self.is_terminal = stdout.isatty()
+        self._stdout = stdout
+        self._in_line = self._was_interrupted = False
+
+    def __enter__(self) -> Self:
+        from otel_claude_agent.tracing.owner import runtime
+
+        if self.is_terminal and runtime.watchers:
+            runtime.watchers = (self, *runtime.watchers)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._end_line()
+
+    def write(self, text: str) -> None:
+        if self.is_terminal:
+            text = text.removeprefix("\n\n") if self._was_interrupted else text
+            text = _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text.replace("\r\n", "\n"))
+        encoding = self._stdout.encoding
+        self._stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        self._stdout.flush()
+        self._in_line, self._was_interrupted = not text.endswith("\n"), False
+
+    def _end_line(self, *_: object) -> None:
+        if self._in_line:
+            self.write("\n")
+        self._was_interrupted = True
+
+    step_started = step_event = step_ended = _end_line

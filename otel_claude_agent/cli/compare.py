@@ -20,7 +20,7 @@ from otel_claude_agent.cli.saved_runs import load, prices_option, print_json, pr
 @prices_option
 def compare(base: str, new: str, fail_over: tuple[str, ...], as_json: bool, prices: str | None) -> None:
     """Show what changed between two saved runs."""
-    from otel_claude_agent.views.comparison import Comparison, Totals, read_limits
+    from otel_claude_agent.runs.comparison import Comparison, Totals, read_limits
 
     limits = read_limits(fail_over)
     comparison = Comparison(*(Totals.of(file, load([file], prices)[0]) for file in (base, new)))
@@ -28,7 +28,7 @@ def compare(base: str, new: str, fail_over: tuple[str, ...], as_json: bool, pric
     if as_json:
         print_json({**comparison.as_json(), "regressions": regressions})
     else:
-        from otel_claude_agent.views.terminal import drawn
+        from otel_claude_agent.render.terminal import drawn
 
         print_rich([part for table in comparison.tables() for part in ("", drawn(table))][1:])
     for message in (*comparison.caveats(), *regressions):

@@ -8,8 +8,8 @@ from typing import Any
 
 import anthropic
 
-from otel_claude_agent.genai.traced_tool import traced_tool
 from otel_claude_agent.testing import Reply, ScriptedAPI, tool_use
+from otel_claude_agent.tracing.traced_tool import traced_tool
 
 MODEL = "claude-sonnet-4-6"
 HANDBOOK = "".join(

@@ -23,7 +23,7 @@ def report(files: tuple[str, ...], as_json: bool, html: str | None, top: int, pr
 
     A FILE is from --save, the OpenTelemetry Collector or Jaeger's v3 API; - is standard input.
     """
-    from otel_claude_agent.views.report import Report
+    from otel_claude_agent.runs.report import Report
 
     if as_json and html is not None:
         raise click.UsageError("give either --json or --html")
@@ -32,11 +32,11 @@ def report(files: tuple[str, ...], as_json: bool, html: str | None, top: int, pr
     if as_json:
         print_json({**result.as_json(), "warnings": warnings})
     elif html is not None:
-        from otel_claude_agent.views.page import page
+        from otel_claude_agent.render.page import page
 
         _write_page(html, page(result, [os.path.basename(file) for file in files], warnings, top))
     else:
-        from otel_claude_agent.views.terminal import report_parts
+        from otel_claude_agent.render.terminal import report_parts
 
         print_rich(report_parts(result, top))
 

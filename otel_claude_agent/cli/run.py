@@ -8,7 +8,7 @@ import click
 
 from otel_claude_agent.cli.tracing_flags import tracing_flags
 
-_BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap")
+_BOOTSTRAP = os.path.join(os.path.dirname(__file__), "..", "launch", "bootstrap")
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -23,17 +23,17 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
     """
     import tempfile
 
-    from otel_claude_agent.cli import launcher
     from otel_claude_agent.core.settings import resolve
     from otel_claude_agent.export.checks import check_settings
     from otel_claude_agent.export.last_word import conclude_run
     from otel_claude_agent.export.ledger import Ledger
     from otel_claude_agent.export.stderr import Stderr, identity
+    from otel_claude_agent.launch import launcher
 
     settings = resolve(flags, trace_by_default=True)
     program = launcher.find(command[0])
     if settings.prices:
-        from otel_claude_agent.billing.prices import use_price_file
+        from otel_claude_agent.pricing.prices import use_price_file
 
         # The program reads it again; a bad one is refused here, before that starts.
         use_price_file(settings.prices)

@@ -15,7 +15,7 @@ import click
 from otel_claude_agent.core.settings import read_variable
 
 if TYPE_CHECKING:
-    from otel_claude_agent.views.run import Run
+    from otel_claude_agent.runs.run import Run
 
 _BLOCK_BYTES = 2**20
 _PROGRESS_FROM_BYTES = 16 * 2**20
@@ -32,11 +32,11 @@ def load(
     files: Sequence[str], prices: str | None, left_out: Container[str] | None = None, **options: bool
 ) -> tuple[Run, list[str]]:
     """The run, and the warnings that were printed. No content is read unless `left_out` says otherwise."""
-    from otel_claude_agent.billing.prices import use_price_file
-    from otel_claude_agent.export.reading import read_steps
-    from otel_claude_agent.views.run import Run
-    from otel_claude_agent.views.saved_step import CONTENT
-    from otel_claude_agent.views.wording import counted
+    from otel_claude_agent.pricing.prices import use_price_file
+    from otel_claude_agent.runs.attributes import CONTENT
+    from otel_claude_agent.runs.reading import read_steps
+    from otel_claude_agent.runs.run import Run
+    from otel_claude_agent.runs.wording import counted
 
     if prices := prices or read_variable("prices"):
         use_price_file(os.path.expanduser(prices))
@@ -72,7 +72,7 @@ def print_lines(lines: Iterable[str]) -> None:
 
 
 def print_json(document: dict[str, Any]) -> None:
-    from otel_claude_agent.views.json_text import json_pieces
+    from otel_claude_agent.render.json_text import json_pieces
 
     sys.stdout.writelines(json_pieces(document))
     print_lines([""])

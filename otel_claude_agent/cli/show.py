@@ -34,27 +34,27 @@ def show(
     """
     import shutil
 
-    from otel_claude_agent.views import replay
-    from otel_claude_agent.views.events import Shown
-    from otel_claude_agent.views.text import TextTrace, summary_line
-    from otel_claude_agent.views.tree import Tree
+    from otel_claude_agent.render import tree
+    from otel_claude_agent.render.text import TextTrace, summary_line
+    from otel_claude_agent.render.tree import Tree
+    from otel_claude_agent.runs.events import Shown
 
     args, results = _switch("include_args", include_args), _switch("include_results", include_results)
     shown = Shown(args, results, include_content)
-    run, _ = load(files, prices, () if trace_format == "spans" else replay.not_shown(shown), keep_steps=True)
+    run, _ = load(files, prices, () if trace_format == "spans" else tree.not_shown(shown), keep_steps=True)
     colour, summary = _wants_colour(), run.summary.as_json()
     if trace_format == "spans":
-        print_lines(replay.spans_of(run))
+        print_lines(tree.spans_of(run))
         return
     if trace_format == "json":
-        print_json({"trace": {"events": replay.events_of(run, shown), "summary": summary}})
+        print_json({"trace": {"events": tree.events_of(run, shown), "summary": summary}})
     else:
         if trace_format == "text":
-            print_lines((*map(TextTrace(colour).lines, replay.events_of(run, shown)), ""))
+            print_lines((*map(TextTrace(colour).lines, tree.events_of(run, shown)), ""))
         else:
             print_lines(Tree(run, shown, shutil.get_terminal_size(_PIPED_SIZE).columns, colour).lines())
         print_lines([summary_line(summary, colour)])
-    if absent := replay.not_captured(run, shown):
+    if absent := tree.not_captured(run, shown):
         warn(f"no {' or '.join(absent)} to show: they are saved only with --capture-content")
 
 

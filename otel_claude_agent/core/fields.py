@@ -1,10 +1,12 @@
 """One way to read API data, whether it arrives as JSON or as one of the SDK's pydantic models."""
 
+import re
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
 NO_FIELDS: Mapping[str, Any] = MappingProxyType({})
+_CODE = re.compile(r"[\w.-]{1,64}")
 
 
 def fields_of(value: Any) -> Mapping[str, Any]:
@@ -29,3 +31,8 @@ def text_of(value: Any) -> str | None:
 def list_of(value: Any) -> list[Any] | tuple[Any, ...]:
     """A sequence that is safe to walk: never an iterator, which the SDK has yet to consume."""
     return value if isinstance(value, (list, tuple)) else ()
+
+
+def code_of(value: Any) -> str | None:
+    """The value if it is a short code, and so neither content nor high in cardinality."""
+    return value if isinstance(value, str) and _CODE.fullmatch(value) else None

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.genai.runtime import runtime
+from otel_claude_agent.tracing.owner import runtime
 
 REQUEST_BYTES = 3_000_000
 """A gRPC server refuses more than 4 MiB by default."""

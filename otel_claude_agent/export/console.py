@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from otel_claude_agent.core.steps import Step, StepEvent
 from otel_claude_agent.export.ledger import Share
 from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.genai import names
-from otel_claude_agent.genai.runtime import runtime
-from otel_claude_agent.genai.step import Step, StepEvent
-from otel_claude_agent.views.events import Shown, end_event, note_event, start_event
-from otel_claude_agent.views.summary import Summary
-from otel_claude_agent.views.text import TextTrace
+from otel_claude_agent.render.text import TextTrace
+from otel_claude_agent.runs.events import Shown, end_event, note_event, start_event
+from otel_claude_agent.runs.summary import Summary
+from otel_claude_agent.spans import names
+from otel_claude_agent.tracing.owner import runtime
 
 MAX_KEPT_EVENTS = 200_000
 """A JSON trace is held in memory until the end. Past this, it keeps the newest events."""

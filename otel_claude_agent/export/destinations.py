@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import context, trace
 
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.records import Failure
 from otel_claude_agent.core.settings import Settings, standard_exporters
 from otel_claude_agent.export import console, endings, otlp
 from otel_claude_agent.export.batching import BatchedSpans
@@ -19,9 +20,8 @@ from otel_claude_agent.export.ledger import Share
 from otel_claude_agent.export.providers import Destination, Providers
 from otel_claude_agent.export.saving import SavedFile
 from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.genai import operation
-from otel_claude_agent.genai.records import Failure
-from otel_claude_agent.genai.runtime import given_providers, runtime
+from otel_claude_agent.tracing import operations
+from otel_claude_agent.tracing.owner import given_providers, runtime
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan
@@ -75,9 +75,11 @@ class Destinations:
         self._is_open = False
         deadline = time.monotonic() + endings.EXIT_SECONDS
         if abrupt:
-            endings.within(_ABANDON_SECONDS, lambda: operation.abandon_open_operations(Failure("terminated")))
+            endings.within(
+                _ABANDON_SECONDS, lambda: operations.abandon_open_operations(Failure("terminated"))
+            )
         else:
-            operation.abandon_open_operations()
+            operations.abandon_open_operations()
         destinations, self.providers.destinations = self.providers.destinations, {}
         closing = (*destinations.values(), self._measurements)
         endings.side_by_side([functools.partial(each.close, deadline) for each in closing if each])
@@ -86,7 +88,7 @@ class Destinations:
         if abrupt:
             endings.within(deadline - time.monotonic(), self.providers.flush_programs_own)
         imported = "anthropic" in sys.modules or "claude_agent_sdk" in sys.modules
-        share: Share = {"called": operation.any_started(), "imported": imported}
+        share: Share = {"called": operations.any_started(), "imported": imported}
         if self._local:
             share |= self._local.share(self._events)
             if self._jaeger and self._jaeger.delivered:

@@ -13,7 +13,7 @@ JAEGER_UI = "http://localhost:16686"
 
 
 def trace_document(shares: list[Share]) -> dict[str, Any]:
-    from otel_claude_agent.views.summary import Summary
+    from otel_claude_agent.runs.summary import Summary
 
     shares = [share for share in shares if "summary" in share]
     # The calls that an MCP server of this run served have been counted by their caller.
@@ -31,7 +31,7 @@ def print_last_word(
     shares: list[Share], settings: Settings, stderr: Stderr, *, with_json: bool = True
 ) -> None:
     if settings.trace and settings.trace_format == "text" and any("summary" in share for share in shares):
-        from otel_claude_agent.views.text import summary_line
+        from otel_claude_agent.render.text import summary_line
 
         stderr.print("\n" + summary_line(trace_document(shares)["trace"]["summary"], stderr.has_colour))
     if traces := [share["jaeger_trace"] for share in shares if share.get("jaeger_trace")]:

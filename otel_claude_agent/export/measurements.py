@@ -18,7 +18,7 @@ from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 from otel_claude_agent.export.batching import in_requests, is_full, shut_down
 from otel_claude_agent.export.otlp import Collector
 from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.genai.runtime import runtime
+from otel_claude_agent.tracing.owner import runtime
 
 
 class Measurements:

@@ -8,8 +8,8 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from otel_claude_agent.genai import names
 from otel_claude_agent.instrumentor import instrument, uninstrument
+from otel_claude_agent.spans import names
 
 
 class CapturedSpans:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import otel_claude_agent as oca
 from otel_claude_agent.adapters.breakpoints import with_breakpoints
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.genai import names
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, text, thinking, tool_use
 from otel_claude_agent.testing.prompt_cache import PromptCache
 from tests.adapters.support import FORMS, MODEL, endless, handbook, uses_tool, wait_for

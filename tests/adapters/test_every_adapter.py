@@ -7,7 +7,7 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 import otel_claude_agent as oca
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.genai import names
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, thinking
 from tests.adapters.support import FORMS, MODEL, endless, handbook, text_of
 

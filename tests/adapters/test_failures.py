@@ -7,8 +7,8 @@ import signal
 import pytest
 
 import otel_claude_agent as oca
-from otel_claude_agent.genai import operation
 from otel_claude_agent.testing import Rejection, Reply, tool_use
+from otel_claude_agent.tracing import operations
 from tests.adapters.support import FORMS, Recorder, children, endless, offered, silent, wait_for
 
 agents_only = pytest.mark.parametrize("kind", ["agent", "session"])
@@ -23,7 +23,7 @@ def reported(listener, spans):
     def the_error():
         (error,) = listener.of("error")
         assert len(of_the_app.of("error")) == 1
-        assert not operation._open
+        assert not operations._open
         return error
 
     return the_error

@@ -7,7 +7,7 @@ import pytest
 
 import otel_claude_agent as oca
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.genai import names
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, tool_use
 from tests.adapters.support import FORMS, MODEL, offered, text_of, tool_results, uses_tool
 

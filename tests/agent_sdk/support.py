@@ -15,7 +15,7 @@ from claude_agent_sdk import (
 )
 from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITransport
 
-from otel_claude_agent.genai import names
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing import tool_use
 
 MODEL = "claude-sonnet-4-6"

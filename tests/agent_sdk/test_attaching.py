@@ -8,7 +8,7 @@ from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITra
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 import otel_claude_agent as oca
-from otel_claude_agent.genai import names
+from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX
 from otel_claude_agent.integrations.agent_sdk import internals
 from otel_claude_agent.integrations.agent_sdk.launch import read_launch
 from otel_claude_agent.testing import Reply, capture_spans
@@ -128,20 +128,20 @@ def test_uninstrument_takes_the_wrappers_off():
 @pytest.mark.parametrize(
     ("environment", "endpoint"),
     [
-        ({"ANTHROPIC_BASE_URL": ""}, (names.ANTHROPIC, "api.anthropic.com", 443)),
-        ({"CLAUDE_CODE_USE_BEDROCK": "1"}, (names.BEDROCK, None, None)),
+        ({"ANTHROPIC_BASE_URL": ""}, (ANTHROPIC, "api.anthropic.com", 443)),
+        ({"CLAUDE_CODE_USE_BEDROCK": "1"}, (BEDROCK, None, None)),
         (
             {"CLAUDE_CODE_USE_VERTEX": "true", "CLOUD_ML_REGION": "us-east5"},
-            (names.VERTEX, "us-east5-aiplatform.googleapis.com", 443),
+            (VERTEX, "us-east5-aiplatform.googleapis.com", 443),
         ),
         (
             {
                 "CLAUDE_CODE_USE_FOUNDRY": "1",
                 "ANTHROPIC_FOUNDRY_BASE_URL": "https://user:pw@example.test:8443",
             },
-            (names.FOUNDRY, "example.test", 8443),
+            (FOUNDRY, "example.test", 8443),
         ),
-        ({"CLAUDE_CODE_USE_BEDROCK": "0"}, (names.ANTHROPIC, "127.0.0.1", 1)),
+        ({"CLAUDE_CODE_USE_BEDROCK": "0"}, (ANTHROPIC, "127.0.0.1", 1)),
     ],
 )
 def test_the_provider_comes_from_the_clis_environment(environment, endpoint):

@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otel_claude_agent.core import guard
-from otel_claude_agent.genai import names, operation
-from otel_claude_agent.integrations.agent_sdk.transcripts import Transcript
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Rejection, Reply, capture_spans, tool_use
+from otel_claude_agent.tracing import operations
+from otel_claude_agent.wire.transcripts import Transcript
 from tests.agent_sdk.support import Relay, delegate, options, script_by_prompt
 
 WORDS = st.sampled_from(
@@ -151,7 +152,7 @@ def test_damaged_frames_reach_the_app_as_they_would_untraced(api, caplog):
         with capture_spans(capture_content=capture_content) as spans:
             assert seen_by_the_app(replayed) == untraced
         assert not guard.faults
-        assert not operation._open
+        assert not operations._open
         assert spans.agents
         assert all(span.start_time <= span.end_time for span in spans.all)
 

@@ -15,7 +15,7 @@ from claude_agent_sdk import (
 )
 from opentelemetry import context as otel_context
 
-from otel_claude_agent.genai import names
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Rejection, Reply, tool_use
 from tests.agent_sdk.support import (
     CHAT,

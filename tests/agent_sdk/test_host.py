@@ -9,7 +9,7 @@ from claude_agent_sdk import ClaudeSDKClient, ResultMessage, query, tool
 from opentelemetry import trace
 
 import otel_claude_agent as oca
-from otel_claude_agent.genai import names
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, capture_spans, tool_use
 from tests.agent_sdk.support import (
     CHAT,

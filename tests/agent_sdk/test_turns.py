@@ -7,7 +7,7 @@ from claude_agent_sdk import (
     tool,
 )
 
-from otel_claude_agent.genai import names
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, thinking, tool_use
 from tests.agent_sdk.support import (
     CHAT,

@@ -7,10 +7,10 @@ import pytest
 from opentelemetry import context
 
 import otel_claude_agent as oca
-from otel_claude_agent.genai.origin import here
-from otel_claude_agent.genai.records import ToolRequest
-from otel_claude_agent.genai.tool_call import ToolCall
+from otel_claude_agent.core.records import ToolRequest
 from otel_claude_agent.testing import Rejection, Reply, tool_use
+from otel_claude_agent.tracing.operations import ToolCall
+from otel_claude_agent.tracing.origin import here
 from tests.anthropic_sdk.calls import MODEL, QUESTION, error_of, needs_current_sdk, needs_native_tracing, only
 
 CHAT = f"chat {MODEL}"

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from otel_claude_agent.core.patching import Patches
-from otel_claude_agent.genai.origin import traced_origin
-from otel_claude_agent.integrations.agent_sdk import internals, partial_messages, taps
+from otel_claude_agent.integrations.agent_sdk import connection, internals
+from otel_claude_agent.tracing.origin import traced_origin
 
 
 def apply(patches: Patches) -> None:
@@ -19,16 +19,16 @@ def apply(patches: Patches) -> None:
 
 def _build_command(build: Callable[..., Any], transport: Any, args: Any, kwargs: Any) -> Any:
     command = build(*args, **kwargs)
-    return (traced_origin() and partial_messages.switch_on(transport, command)) or command
+    return (traced_origin() and connection.switch_on(transport, command)) or command
 
 
 def _start(start: Callable[..., Any], query: Any, args: Any, kwargs: Any) -> Any:
     # Also when nothing is traced yet: a later turn may be, and it needs the CLI's totals up to then.
-    taps.attach(query, from_start=True)
+    connection.attach(query, from_start=True)
     return start(*args, **kwargs)
 
 
 def _ask(ask: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
     if (query := internals.CLIENT_QUERY.of(client)) is not None:
-        taps.attach(query, from_start=False)
+        connection.attach(query, from_start=False)
     return ask(*args, **kwargs)

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from otel_claude_agent.billing.cache.counters import CacheCounters
+from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
-from otel_claude_agent.genai import names
-from otel_claude_agent.genai.agent_run import AgentRun
-from otel_claude_agent.genai.records import Failure, ToolRequest
-from otel_claude_agent.integrations.agent_sdk import events, failures
-from otel_claude_agent.integrations.agent_sdk.call import request_id_of
-from otel_claude_agent.integrations.agent_sdk.calls import Calls
-from otel_claude_agent.integrations.agent_sdk.shared import Shared
+from otel_claude_agent.core.records import Failure, ToolRequest
+from otel_claude_agent.integrations.agent_sdk import notices
+from otel_claude_agent.integrations.agent_sdk.calls import Calls, request_id_of
 from otel_claude_agent.integrations.agent_sdk.tools import Tools
-from otel_claude_agent.integrations.agent_sdk.transcripts import Transcript
+from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
+from otel_claude_agent.spans import names
+from otel_claude_agent.tracing.operations import AgentRun
+from otel_claude_agent.wire.transcripts import Transcript
 
 _MADE_UP_BY_THE_CLI = "<synthetic>"
 _MORE_TO_COME = (None, "tool_use", "max_tokens", "pause_turn")
@@ -57,7 +56,7 @@ class Agent:
             for block in map(fields_of, list_of(message.get("content"))):
                 self._on_tool_result(block, entry, at)
         elif entry.get("subtype") == "compact_boundary" and self._is_new(entry.get("uuid")):
-            self.run.add_event(names.COMPACTION_EVENT, events.of_compaction(entry), at)
+            self.run.add_event(names.COMPACTION_EVENT, notices.of_compaction(entry), at)
             self.calls.counters.reset()
             self.calls.note_moment(at)
 
@@ -73,20 +72,20 @@ class Agent:
 
     def stop_work(self, failure: Failure | None, at: int, *, cut_short: bool) -> None:
         self.calls.finish_all(failure, at, cut_short=cut_short)
-        died = failure is not None and failure.type == failures.CLI_EXITED
-        self.tools.finish_all(Failure(failures.CLI_EXITED if died else failures.INTERRUPTED), at)
+        died = failure is not None and failure.type == notices.CLI_EXITED
+        self.tools.finish_all(Failure(notices.CLI_EXITED if died else notices.INTERRUPTED), at)
 
     def _on_tool_result(self, block: Mapping[str, Any], entry: Mapping[str, Any], at: int) -> None:
         call_id = text_of(block.get("tool_use_id")) or ""
         if tool := self.tools.unfinished.get(call_id):
-            self.tools.on_result(tool, block, failures.of_tool(block, entry), at)
+            self.tools.on_result(tool, block, notices.of_tool(block, entry), at)
             self.calls.new_input.append(block)
             self.calls.note_moment(at)
             if agent_id := text_of(fields_of(entry.get("toolUseResult")).get("agentId")):
                 self.launched[agent_id] = call_id
 
     def _on_notice(self, entry: Mapping[str, Any], at: int) -> None:
-        if failure := failures.of_notice(entry):
+        if failure := notices.of_notice(entry):
             self.noticed_failure = failure
             if self._is_new(fields_of(entry.get("message")).get("id")):
                 self.calls.on_rejection(failure, request_id_of(entry), at)

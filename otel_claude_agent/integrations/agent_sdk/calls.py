@@ -7,20 +7,19 @@ from collections.abc import Mapping
 from time import time_ns
 from typing import Any
 
-from otel_claude_agent.billing.cache.counters import CacheCounters
-from otel_claude_agent.billing.cache.verdict import Verdict
-from otel_claude_agent.billing.prices import Tariff
-from otel_claude_agent.billing.usage import Usage
-from otel_claude_agent.core.fields import fields_of, text_of
-from otel_claude_agent.genai import names
-from otel_claude_agent.genai.agent_run import AgentRun
-from otel_claude_agent.genai.chat_attributes import INTERRUPTED
-from otel_claude_agent.genai.model_call import ModelCall
-from otel_claude_agent.genai.records import Failure, ModelRequest, ModelResponse
-from otel_claude_agent.integrations.agent_sdk import events, failures
-from otel_claude_agent.integrations.agent_sdk.call import Call
-from otel_claude_agent.integrations.agent_sdk.ledger import same_model
-from otel_claude_agent.integrations.agent_sdk.shared import Shared
+from otel_claude_agent.cache.counters import CacheCounters
+from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse, Verdict
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.integrations.agent_sdk import notices
+from otel_claude_agent.integrations.agent_sdk.totals import same_model
+from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
+from otel_claude_agent.pricing.prices import Tariff
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attributes import INTERRUPTED
+from otel_claude_agent.tracing.operations import AgentRun, ModelCall
+from otel_claude_agent.wire.messages import read_usage
+from otel_claude_agent.wire.transcripts import LATE_NS
 
 _REMEMBERED_MOMENTS = 64
 
@@ -66,7 +65,7 @@ class Calls:
         else:
             self._retries += 1
         span = self.latest.span if self.latest else self._run
-        span.add_event(names.RETRY_EVENT, events.of_retry(notice), at)
+        span.add_event(names.RETRY_EVENT, notices.of_retry(notice), at)
 
     def on_output(self) -> None:
         if call := self.latest:
@@ -124,7 +123,7 @@ class Calls:
             self._finish(call, None, at)
         if under_way:
             under_way.end_ns = at
-            if cut_short and (failure is None or failure.type == failures.INTERRUPTED):
+            if cut_short and (failure is None or failure.type == notices.INTERRUPTED):
                 self._interrupt(under_way)
                 failure = None
             self._finish(under_way, failure, at)
@@ -135,7 +134,7 @@ class Calls:
 
     def _drop_broken_stream(self, at: int) -> None:
         if (call := self.latest) and call.is_streaming:
-            self._finish(call, None if call.is_final else Failure(failures.STREAM_FAILED), at)
+            self._finish(call, None if call.is_final else Failure(notices.STREAM_FAILED), at)
             self.note_moment(at)
 
     def _call_for(self, message: Mapping[str, Any], at: int) -> Call | None:
@@ -174,7 +173,7 @@ class Calls:
             self.latest = None
         response.content = max(call.sent_blocks, call.saved_blocks, key=len)
         if call.drop_made_up_ending():
-            failure = failure or Failure(failures.STREAM_FAILED)
+            failure = failure or Failure(notices.STREAM_FAILED)
         model = response.model or self.model or ""
         if response.usage:
             self._shared.ledger.add_traced(model, response.usage, failed=failure is not None)
@@ -183,3 +182,61 @@ class Calls:
             return self.counters.judge(model, usage, tariff, call.span.start_ns)
 
         call.span.finish(response, failure, call.end_ns or at, judge)
+
+
+_LARGEST_PLACEHOLDER = 32
+_MOST_CHARACTERS_IN_A_TOKEN = 16
+
+
+class Call:
+    def __init__(self, span: ModelCall, retries: int) -> None:
+        self.span = span
+        self.response = ModelResponse(retries=retries)
+        self.end_ns: int | None = None
+        """When its last block was complete."""
+        self.is_streaming = False
+        self.sent_blocks: list[Any] = []
+        self.saved_blocks: list[Any] = []
+        self._opening_usage: Mapping[str, Any] = {}
+
+    @property
+    def is_final(self) -> bool:
+        return self.response.stop_reason is not None
+
+    def update(self, usage: Any, stop_reason: Any) -> None:
+        """Until there is a stop reason, the output count is a placeholder."""
+        if self.is_final:
+            return
+        self.response.stop_reason = text_of(stop_reason)
+        known = {key: value for key, value in fields_of(usage).items() if value is not None}
+        if not self.is_final:
+            known.pop("output_tokens", None)
+        if known:
+            self.response.usage = read_usage({**self._opening_usage, **known})
+            self._opening_usage = self._opening_usage or known
+
+    def add_blocks(self, entry: Mapping[str, Any], at: int, *, saved: bool) -> None:
+        response = self.response
+        if self.end_ns is None and response.first_chunk_ns and response.first_chunk_ns > at:
+            was_read_late = response.first_chunk_ns > at + LATE_NS
+            response.first_chunk_ns = None if was_read_late else at
+        self.end_ns = max(self.end_ns or 0, at)
+        blocks = self.saved_blocks if saved else self.sent_blocks
+        blocks += list_of(fields_of(entry.get("message")).get("content"))
+        response.request_id = response.request_id or request_id_of(entry)
+
+    def drop_made_up_ending(self) -> bool:
+        """A stream that broke is saved with a stop reason and the placeholder, too small for its blocks."""
+        usage = self.response.usage
+        if usage is None or usage.output_tokens is None or usage.output_tokens > _LARGEST_PLACEHOLDER:
+            return False
+        blocks = map(fields_of, self.saved_blocks)
+        written = sum(len(str(block.get(key, ""))) for block in blocks for key in ("text", "id", "input"))
+        if written <= usage.output_tokens * _MOST_CHARACTERS_IN_A_TOKEN:
+            return False
+        usage.output_tokens = self.response.stop_reason = None
+        return True
+
+
+def request_id_of(entry: Mapping[str, Any]) -> str | None:
+    return text_of(entry.get("request_id") or entry.get("requestId"))

@@ -10,11 +10,10 @@ from urllib.parse import urlsplit
 
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.patching import lookup
-from otel_claude_agent.genai import names
-from otel_claude_agent.genai.records import Endpoint
+from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint
 from otel_claude_agent.integrations.agent_sdk import internals
 
-_CLOUDS = {"BEDROCK": names.BEDROCK, "VERTEX": names.VERTEX, "FOUNDRY": names.FOUNDRY}
+_CLOUDS = {"BEDROCK": BEDROCK, "VERTEX": VERTEX, "FOUNDRY": FOUNDRY}
 _RESUMING_FLAGS = frozenset(("resume", "continue", "from-pr"))
 
 
@@ -67,7 +66,7 @@ def _options_of(transport: Any) -> Mapping[str, Any]:
 def _endpoint(environment: Mapping[str, str]) -> Endpoint:
     cloud = next((cloud for cloud in _CLOUDS if is_on(environment, f"CLAUDE_CODE_USE_{cloud}")), None)
     if cloud is None:
-        provider, url = names.ANTHROPIC, environment.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
+        provider, url = ANTHROPIC, environment.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
     else:
         provider, url = _CLOUDS[cloud], environment.get(f"ANTHROPIC_{cloud}_BASE_URL", "")
     if not url and cloud == "VERTEX" and (region := environment.get("CLOUD_ML_REGION")):

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import time_ns
 from typing import Any
 
-from otel_claude_agent.billing.cache.counters import CacheCounters
+from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.genai import names
-from otel_claude_agent.genai.origin import traced_origin
-from otel_claude_agent.genai.records import Failure, ToolRequest
-from otel_claude_agent.genai.tool_call import ToolCall
-from otel_claude_agent.integrations.agent_sdk import events, failures, routing
-from otel_claude_agent.integrations.agent_sdk.clock import Clock
+from otel_claude_agent.core.records import Failure, ToolRequest
+from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.launch import Launch
-from otel_claude_agent.integrations.agent_sdk.ledger import Ledger, as_requested
-from otel_claude_agent.integrations.agent_sdk.shared import Shared
-from otel_claude_agent.integrations.agent_sdk.transcripts import BRIEF_WAIT_NS, FULL_WAIT_NS, Transcripts
-from otel_claude_agent.integrations.agent_sdk.turn import Prompt, Turn
-from otel_claude_agent.integrations.agent_sdk.turns import Turns
+from otel_claude_agent.integrations.agent_sdk.subagents import Subagent
+from otel_claude_agent.integrations.agent_sdk.totals import Ledger, as_requested
+from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
+from otel_claude_agent.integrations.agent_sdk.turns import Prompt, Turn, Turns
+from otel_claude_agent.spans import names
+from otel_claude_agent.tracing.operations import ToolCall
+from otel_claude_agent.tracing.origin import traced_origin
+from otel_claude_agent.wire.transcripts import (
+    BRIEF_WAIT_NS,
+    FULL_WAIT_NS,
+    LATE_NS,
+    MILLISECOND,
+    Transcripts,
+    stamp_of,
+)
 
 _CONTROL_LINE = '{"type": "control_'
 _NO_SESSION_IDS = ("", "default")
@@ -80,7 +86,7 @@ class Session:
                 return
         at = self._clock.time_of(frame)
         if parent:
-            routing.on_subagent_frame(self._turns.open, parent, frame, at)
+            on_subagent_frame(self._turns.open, parent, frame, at)
         elif kind == "system":
             self._on_system_frame(frame, at)
         elif kind == "result":
@@ -88,7 +94,7 @@ class Session:
         elif kind == "conversation_reset":
             self._ledger.restart()
         elif kind == "error":
-            self.close(failures.of_reader(frame))
+            self.close(notices.of_reader(frame))
         else:
             self._on_main_frame(frame, at)
         if kind != "assistant" or parent:
@@ -114,7 +120,7 @@ class Session:
     def running_tool(
         self, asked: ToolRequest, agent_id: str | None, *, guess: bool = False
     ) -> ToolCall | None:
-        return routing.running_tool(self._turns.open, asked, agent_id, guess)
+        return running_tool(self._turns.open, asked, agent_id, guess)
 
     @guarded
     def close(self, failure: Failure | None) -> None:
@@ -133,7 +139,7 @@ class Session:
             turn.finish(now, reconcile=turn is turns[-1])
 
     def _abandon(self, failure: Failure | None) -> None:
-        self.close(failure or Failure(failures.PROCESS_EXIT))
+        self.close(failure or Failure(notices.PROCESS_EXIT))
 
     def _new_turn(self, prompt: Prompt) -> Turn | None:
         if prompt.origin is None:
@@ -150,7 +156,7 @@ class Session:
         if subtype == "init":
             self._on_init(frame)
         elif subtype.startswith("task_") and self._turns.open:
-            routing.on_task_frame(self._turns.open, frame, at)
+            on_task_frame(self._turns.open, frame, at)
             self._held_since_ns = time_ns() if subtype == "task_notification" else None
         elif subtype == "api_retry" and (turn := self._working_turn(at)):
             turn.main.calls.on_retry(frame, at)
@@ -187,7 +193,7 @@ class Session:
             if had_tools and not turn.main.tools.unfinished:
                 self._turns.absorb_queued(at)
         elif kind == "rate_limit_event" and self._turns.open:
-            attributes = events.of_rate_limit(frame)
+            attributes = notices.of_rate_limit(frame)
             if attributes.get(names.RATE_LIMIT_STATUS) != "allowed":
                 self._turns.open[-1].run.add_event(names.RATE_LIMIT_EVENT, attributes, at)
 
@@ -227,3 +233,87 @@ class Session:
         for turn in over:
             # While a subagent runs, the totals can hold calls that its transcript does not have yet.
             turn.finish(now, reconcile=turn is over[-1] and not self.has_subagents)
+
+
+_ENDED = ("completed", "failed", "stopped", "killed")
+
+
+def on_task_frame(turns: Sequence[Turn], frame: Mapping[str, Any], at: int) -> None:
+    subtype, task_id = frame.get("subtype"), text_of(frame.get("task_id"))
+    if subtype == "task_started" and frame.get("task_type") == "local_agent":
+        call_id, parent_id = text_of(frame.get("tool_use_id")), text_of(frame.get("parent_task_id"))
+        owners = (turn for turn in turns if call_id in turn.shared.tools or turn.subagents.find(parent_id))
+        next(owners, turns[-1]).subagents.start(task_id, call_id, frame, at)
+        return
+    status = frame.get("status") or fields_of(frame.get("patch")).get("status")
+    for turn in turns:
+        if subagent := turn.subagents.find(task_id):
+            subagent.tool_names.add(text_of(frame.get("last_tool_name")))
+            if status in _ENDED:
+                turn.subagents.end(subagent, notices.of_task(status), at)
+
+
+def on_subagent_frame(turns: Sequence[Turn], call_id: str, frame: Mapping[str, Any], at: int) -> None:
+    retry = frame.get("subagent_retry")
+    task_id = text_of(frame.get("agent_id") or fields_of(retry).get("agent_id"))
+    is_answer = frame.get("type") == "assistant"
+    for turn in turns:
+        subagents = turn.subagents
+        subagent = subagents.find(task_id) or subagents.find(None, call_id)
+        if subagent is None and is_answer:
+            subagent = subagents.start_unannounced(call_id, frame)
+        if subagent is None:
+            continue
+        subagent.sends_frames |= is_answer
+        # What has been saved meanwhile happened first.
+        turn.catch_up(at - MILLISECOND)
+        agent = subagents.adopt(subagent) if is_answer or retry else subagent.agent
+        if agent and retry:
+            agent.calls.on_retry(retry, at)
+        elif agent:
+            agent.on_entry(frame, at)
+        return
+
+
+def running_tool(
+    turns: Sequence[Turn], asked: ToolRequest, agent_id: str | None, guess: bool
+) -> ToolCall | None:
+    """The span of a tool that is seen to run. Unless `guess`, None while it is not clear whose tool it is."""
+    now = time_ns()
+    callers: list[tuple[Turn, Subagent]] = []
+    for turn in turns:
+        turn.catch_up(now)
+        if tool := turn.shared.tools.get(asked.call_id or ""):
+            return tool.queue.span_of(tool, now)
+        found = [turn.subagents.find(agent_id)] if agent_id else turn.subagents.possible_callers(asked.name)
+        callers += ((turn, subagent) for subagent in found if subagent)
+    if not callers or (len(callers) > 1 and not guess):
+        return None
+    turn, subagent = callers[-1]
+    agent = turn.subagents.adopt(subagent, anywhere=guess)
+    return agent.tools.span_of(agent.tools.on_asked(asked, now), now) if agent else None
+
+
+class Clock:
+    """When things happened. A frame can be read long after it was written, so the CLI's own stamp wins."""
+
+    def __init__(self, *, shared_with_cli: bool) -> None:
+        self._shared = shared_with_cli
+        self._latest = 0
+        self._lag = 0
+        """How late the last stamped frame was read. One without a stamp is taken to be as late."""
+
+    def now(self) -> int:
+        """The time of something that this process does."""
+        self._latest, self._lag = time_ns(), 0
+        return self._latest
+
+    def time_of(self, frame: Mapping[str, Any]) -> int:
+        now = time_ns()
+        stamp = stamp_of(frame) if self._shared else None
+        if stamp is None:
+            return now - self._lag if self._lag > LATE_NS else now
+        stamp = min(stamp, now)
+        self._latest = max(self._latest, stamp)
+        self._lag = now - self._latest
+        return stamp

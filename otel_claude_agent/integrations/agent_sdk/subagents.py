@@ -11,16 +11,15 @@ from dataclasses import dataclass, field
 from time import time_ns
 from typing import Any
 
-from otel_claude_agent.billing.cache.counters import CacheCounters
+from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import fields_of, text_of
-from otel_claude_agent.genai.agent_run import AgentRun
-from otel_claude_agent.genai.records import Failure
-from otel_claude_agent.integrations.agent_sdk import failures
+from otel_claude_agent.core.records import Failure
+from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
-from otel_claude_agent.integrations.agent_sdk.clock import LATE_NS, MILLISECOND
-from otel_claude_agent.integrations.agent_sdk.shared import Shared
 from otel_claude_agent.integrations.agent_sdk.tools import Tool
-from otel_claude_agent.integrations.agent_sdk.transcripts import BRIEF_WAIT_NS, Transcript, Transcripts
+from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
+from otel_claude_agent.tracing.operations import AgentRun
+from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS, MILLISECOND, Transcript, Transcripts
 
 
 @dataclass(slots=True, eq=False)
@@ -91,7 +90,7 @@ class Subagents:
     def end(self, subagent: Subagent, failure: Failure | None, at: int) -> None:
         if subagent.end_ns is None:
             subagent.end_ns, subagent.failure = at, failure
-            self._shared.ledger.doubts_output |= bool(failure and failure.type == failures.INTERRUPTED)
+            self._shared.ledger.doubts_output |= bool(failure and failure.type == notices.INTERRUPTED)
 
     def catch_up(self, until_ns: int) -> None:
         self._discover(self._main)
@@ -121,7 +120,7 @@ class Subagents:
         for subagent in self.open[::-1]:
             if subagent.agent and subagent.agent.has_answered:
                 self.end(subagent, None, subagent.agent.last_ns)
-            self.end(subagent, failure or Failure(failures.INTERRUPTED), at)
+            self.end(subagent, failure or Failure(notices.INTERRUPTED), at)
             self._finish(subagent, subagent.end_ns or at)
 
     def possible_callers(self, tool_name: str) -> list[Subagent]:

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from otel_claude_agent.genai.agent_run import AgentRun
-from otel_claude_agent.genai.records import Failure, ToolRequest
-from otel_claude_agent.genai.tool_call import ToolCall
-from otel_claude_agent.integrations.agent_sdk.shared import Shared
+from otel_claude_agent.core.records import Failure, ToolRequest
+from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
+from otel_claude_agent.tracing.operations import AgentRun, ToolCall
 
 _RUN_SIDE_BY_SIDE = frozenset(
     ("Agent", "Task", "Read", "Glob", "Grep", "WebFetch", "WebSearch", "ToolSearch")

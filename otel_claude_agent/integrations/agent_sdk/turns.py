@@ -1,10 +1,114 @@
-"""Which turn the CLI's main agent is working on. Its frames do not say which prompt they answer."""
+"""One prompt and all that follows from it: also background subagents, and the answer to their reports."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from otel_claude_agent.integrations.agent_sdk.turn import Prompt, Turn
+from otel_claude_agent.cache.counters import CacheCounters
+from otel_claude_agent.core.fields import text_of
+from otel_claude_agent.core.records import Failure
+from otel_claude_agent.integrations.agent_sdk import notices
+from otel_claude_agent.integrations.agent_sdk.agent import Agent
+from otel_claude_agent.integrations.agent_sdk.calls import Call
+from otel_claude_agent.integrations.agent_sdk.subagents import Subagents
+from otel_claude_agent.integrations.agent_sdk.totals import UnseenCalls
+from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
+from otel_claude_agent.spans import names
+from otel_claude_agent.tracing.operations import AgentRun
+from otel_claude_agent.tracing.origin import Origin
+from otel_claude_agent.wire.transcripts import MILLISECOND, Transcripts
+
+
+@dataclass(slots=True, eq=False)
+class Prompt:
+    origin: Origin | None
+    """None if it is not to be traced."""
+    asked_ns: int
+    content: Any = None
+    conversation_id: str | None = None
+    """The program's own."""
+
+
+class Turn:
+    def __init__(
+        self,
+        prompt: Prompt,
+        origin: Origin,
+        shared: Shared,
+        transcripts: Transcripts,
+        counters: CacheCounters,
+        system: str | None,
+    ) -> None:
+        self.run = AgentRun(
+            origin, prompt=prompt.content, start_ns=prompt.asked_ns, conversation_id=prompt.conversation_id
+        )
+        self.shared = shared
+        self.main = Agent(self.run, shared, counters, prompt.content, system)
+        self.subagents = Subagents(self.main, shared, transcripts)
+        self.unseen_calls = UnseenCalls(self.run, shared.endpoint)
+        self._transcripts = transcripts
+        self._failure: Failure | None = None
+        self._answer: str | None = None
+        # A span processor of the program's may have set one too.
+        own = self.run.conversation_id or getattr(self.run.span, "attributes", {}).get(names.CONVERSATION_ID)
+        self._own_conversation_id = text_of(own)
+
+    def identify(self, session_id: str | None, model: str | None) -> None:
+        self.shared.model = self.main.calls.model = model
+        if conversation_id := self._own_conversation_id or session_id:
+            self.run.attributes[names.CONVERSATION_ID] = conversation_id
+
+    def gaps(self) -> list[Call]:
+        """The calls whose output count is still unknown."""
+        agents = (self.main, *(each.agent for each in self.subagents.open if each.agent))
+        return [call for agent in agents for call in agent.calls.open.values() if not call.is_final]
+
+    def catch_up(self, until_ns: int) -> None:
+        if any(not (call.is_final or call.is_streaming) for call in self.main.calls.open.values()):
+            self.read_main_transcript(until_ns)
+        self.main.report_progress()
+        if self.subagents.open or self.main.launched:
+            self.subagents.catch_up(until_ns)
+
+    def read_main_transcript(self, until_ns: int) -> None:
+        if transcript := self._transcripts.main():
+            self.main.read(transcript, self.run.start_ns - MILLISECOND, until_ns)
+
+    def on_result(self, result: Mapping[str, Any], at: int) -> None:
+        self._failure = notices.of_result(result, self.main.noticed_failure) or self._failure
+        self._answer = None if self._failure else text_of(result.get("result"))
+        self.main.last_ns = max(self.main.last_ns, at)
+        self.shared.ledger.doubts_output |= bool(self._failure and self._failure.type == notices.INTERRUPTED)
+
+    def fill_only_gap(self, stop_reason: str | None) -> None:
+        """If one call alone lacks its output count, the CLI's totals give it. `stop_reason` is the turn's."""
+        gaps = self.gaps()
+        if len(gaps) != 1 or (usage := gaps[0].response.usage) is None:
+            return
+        if (output := self.shared.ledger.output_of_only_gap(usage)) is not None:
+            usage.output_tokens = output
+            if gaps[0].response is self.main.calls.last_response:
+                gaps[0].response.stop_reason = stop_reason
+
+    def rest(self) -> None:
+        """The main agent has given its result."""
+        self.main.stop_work(self._failure, self.main.last_ns, cut_short=self._failure is not None)
+        self.subagents.catch_up(self.main.last_ns)
+
+    def cut_short(self, failure: Failure | None, at: int) -> None:
+        """The main agent will give no result."""
+        self._failure = failure or self.main.noticed_failure or self._failure
+        self.main.last_ns = max(self.main.last_ns, at)
+        self.subagents.finish_all(failure, at)
+        self.main.stop_work(failure, at, cut_short=True)
+
+    def finish(self, at: int, *, reconcile: bool) -> None:
+        self.subagents.finish_all(None, at)
+        end_ns = max(self.main.last_ns, self.subagents.last_ns)
+        self.unseen_calls.finish(self.shared.ledger.settle() if reconcile else (), end_ns)
+        self.run.finish(self._failure, end_ns, self._answer)
 
 
 class Turns:

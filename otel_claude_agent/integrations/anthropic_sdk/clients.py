@@ -11,12 +11,11 @@ from opentelemetry.trace import Tracer
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import Arguments, Keywords
-from otel_claude_agent.genai import names
-from otel_claude_agent.genai.records import Endpoint
-from otel_claude_agent.genai.runtime import runtime
+from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint
 from otel_claude_agent.integrations.anthropic_sdk.headers import trace_header_writer
+from otel_claude_agent.tracing.owner import runtime
 
-_PROVIDERS = {"Bedrock": names.BEDROCK, "Vertex": names.VERTEX, "Foundry": names.FOUNDRY}
+_PROVIDERS = {"Bedrock": BEDROCK, "Vertex": VERTEX, "Foundry": FOUNDRY}
 _RESOLVED_TRACE_OPTIONS = {"enabled", "content_mode", "max_content_bytes"}
 
 
@@ -53,7 +52,7 @@ def _read_profile(client: Any) -> ClientProfile:
     classes = " ".join(
         kind.__name__ for kind in type(client).__mro__ if kind.__module__.startswith("anthropic")
     )
-    provider = next((provider for word, provider in _PROVIDERS.items() if word in classes), names.ANTHROPIC)
+    provider = next((provider for word, provider in _PROVIDERS.items() if word in classes), ANTHROPIC)
     options = fields_of(getattr(client, "_open_telemetry", None))
     traces = options.get("traces", {})
     # People set this variable to stop double spans, not to stop ours.

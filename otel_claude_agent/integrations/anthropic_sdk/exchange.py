@@ -9,23 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context as otel_context
 
-from otel_claude_agent.billing.cache.request import SentRequest
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.patching import Arguments, Keywords
-from otel_claude_agent.genai import awaited_tools, names
-from otel_claude_agent.genai.model_call import ModelCall
-from otel_claude_agent.genai.origin import Origin
-from otel_claude_agent.genai.records import Failure, ModelRequest, read_message
+from otel_claude_agent.core.records import Failure, ModelRequest, SentRequest
 from otel_claude_agent.integrations.anthropic_sdk.bodies import read_body, with_earlier_hops
 from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile
 from otel_claude_agent.integrations.anthropic_sdk.headers import header
+from otel_claude_agent.spans import names
+from otel_claude_agent.tracing import awaited_tools
+from otel_claude_agent.tracing.operations import ModelCall
+from otel_claude_agent.tracing.origin import Origin
+from otel_claude_agent.wire.messages import read_message
 
 if TYPE_CHECKING:
-    from otel_claude_agent.billing.cache.history import RequestHistory
-    from otel_claude_agent.billing.cache.verdict import Verdict
-    from otel_claude_agent.billing.prices import Tariff
-    from otel_claude_agent.billing.usage import Usage
+    from otel_claude_agent.cache.history import RequestHistory
+    from otel_claude_agent.core.records import Verdict
+    from otel_claude_agent.core.usage import Usage
+    from otel_claude_agent.pricing.prices import Tariff
 
 MESSAGES_URLS = frozenset(("/v1/messages", "/v1/messages?beta=true"))
 
@@ -34,7 +35,7 @@ _EXCHANGE_KEY = otel_context.create_key("otel-claude-exchange")
 
 @functools.cache
 def request_history() -> RequestHistory:
-    from otel_claude_agent.billing.cache.history import RequestHistory
+    from otel_claude_agent.cache.history import RequestHistory
 
     return RequestHistory()
 

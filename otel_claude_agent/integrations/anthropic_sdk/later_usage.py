@@ -7,15 +7,15 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from otel_claude_agent.billing.cache.verdict import outcome_of
-from otel_claude_agent.billing.usage import read_usage
+from otel_claude_agent.cache.rules import outcome_of
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.recent import Recent
-from otel_claude_agent.genai.model_call import ModelCall
-from otel_claude_agent.genai.origin import Origin, traced_origin
-from otel_claude_agent.genai.records import Failure, ModelRequest, ModelResponse, read_message
+from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse
 from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile, profile_of
+from otel_claude_agent.tracing.operations import ModelCall
+from otel_claude_agent.tracing.origin import Origin, traced_origin
+from otel_claude_agent.wire.messages import read_message, read_usage
 
 REMEMBERED_CALLS = 200_000
 """Twice the largest batch. A result or an event that is read again within this many counts once."""

@@ -3,8 +3,8 @@
 from typing import Any
 
 from otel_claude_agent.core.patching import Arguments, Keywords
-from otel_claude_agent.genai.origin import is_tracing
 from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS
+from otel_claude_agent.tracing.origin import is_tracing
 
 
 def skip_span(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:

@@ -8,10 +8,10 @@ from opentelemetry.context import attach, detach
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.patching import Arguments, Keywords
-from otel_claude_agent.genai.origin import traced_origin
 from otel_claude_agent.integrations.anthropic_sdk import streams
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
 from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, Exchange
+from otel_claude_agent.tracing.origin import traced_origin
 
 
 def send(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:

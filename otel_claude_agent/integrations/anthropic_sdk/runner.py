@@ -12,13 +12,12 @@ from opentelemetry import context as otel_context
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import Arguments, Keywords
-from otel_claude_agent.genai import awaited_tools
-from otel_claude_agent.genai.agent_run import AgentRun
-from otel_claude_agent.genai.origin import is_tracing, traced_origin
-from otel_claude_agent.genai.records import Failure, ToolRequest
-from otel_claude_agent.genai.tool_call import TOOL_ERROR, ToolCall
-from otel_claude_agent.genai.traced_tool import RunningTool
+from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
+from otel_claude_agent.tracing import awaited_tools
+from otel_claude_agent.tracing.operations import TOOL_ERROR, AgentRun, ToolCall
+from otel_claude_agent.tracing.origin import is_tracing, traced_origin
+from otel_claude_agent.tracing.traced_tool import RunningTool
 
 _DONE = object()
 _UNTRACED_CLIENT = SimpleNamespace(_tracer=None)

@@ -12,11 +12,11 @@ from typing import Any
 
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import record_fault
-from otel_claude_agent.genai import awaited_tools
-from otel_claude_agent.genai.chat_attributes import INTERRUPTED
-from otel_claude_agent.genai.records import Failure
-from otel_claude_agent.genai.runtime import runtime
+from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
+from otel_claude_agent.spans.attributes import INTERRUPTED
+from otel_claude_agent.tracing import awaited_tools
+from otel_claude_agent.tracing.owner import runtime
 
 CUT_SHORT = "incomplete_stream"
 

@@ -1,1 +1,0 @@
-"""Prices and the cache diagnosis. Nothing here knows of OpenTelemetry."""

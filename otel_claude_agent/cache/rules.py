@@ -1,0 +1,59 @@
+"""The prompt cache's documented figures, its verdicts, and the fix for each."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from otel_claude_agent.core.records import Verdict
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.pricing.releases import release_of
+
+FIVE_MINUTES_NS = 300 * 10**9
+ONE_HOUR_NS = 3600 * 10**9
+LOOKBACK_POSITIONS = 20
+
+LONG_TOKENS = 1024
+"""A prefix worth a breakpoint of its own."""
+HIGHEST_MINIMUM_TOKENS = 4096
+NOISE_TOKENS = 16
+"""A read that falls short by no more than this is the framing of a turn, not a miss."""
+
+_RAISED_MINIMUMS = {
+    ("opus", (4, 5)): 4096,
+    ("opus", (4, 6)): 4096,
+    ("opus", (4, 7)): 2048,
+    ("haiku", (3, 0)): 2048,
+    ("haiku", (3, 5)): 2048,
+    ("haiku", (4, 5)): 4096,
+}
+
+
+@lru_cache(256)
+def cacheable_tokens(model: str) -> int:
+    """A length from which this model surely caches a prefix."""
+    release = release_of(model)
+    return _RAISED_MINIMUMS.get(release, LONG_TOKENS) if release else HIGHEST_MINIMUM_TOKENS
+
+
+HIT = Verdict("hit")
+WRITE = Verdict("write")
+UNCACHED = Verdict("uncached")
+
+FIXES: dict[str, str] = {
+    "model_changed": "Keep a conversation on one model: each model has its own cache.",
+    "tools_changed": "Send the same tools in the same order on every call.",
+    "system_changed": "Keep the system prompt fixed, and move what varies to after the last breakpoint.",
+    "messages_changed": "Only append to the history, and move what varies to after the last breakpoint.",
+    "parameters_changed": "Keep tool_choice, thinking, effort, speed and betas the same from call to call.",
+    "expired": 'Call again before the entry expires, or mark it with "ttl": "1h".',
+    "lookback_exceeded": "Add a breakpoint within 20 blocks of the previous call's last one.",
+    "concurrent_write": "Wait for the first response to begin before sending calls that share its prefix.",
+    "too_short": "Mark a longer prefix: this one is below the model's minimum.",
+    "no_breakpoint": "Put cache_control on the last block that stays the same from call to call.",
+    "unknown": "Nothing visible explains it: the entry may have been evicted, or the prompt changed unseen.",
+}
+
+
+def outcome_of(usage: Usage) -> Verdict:
+    """The verdict when nothing is known to be wrong."""
+    return HIT if usage.cache_read_tokens else WRITE if usage.cache_write_tokens else UNCACHED

@@ -1,0 +1,57 @@
+"""What a model call was billed for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(slots=True)
+class Usage:
+    """Billed counts. With `iterations`, the token counts are their sums."""
+
+    fresh_tokens: int = 0
+    """Input that was neither read from the cache nor written to it: the API's `input_tokens`."""
+    output_tokens: int | None = None
+    """None when the call ended before the API gave the count."""
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    """The part of `cache_write_tokens` that lives for an hour."""
+    thinking_tokens: int = 0
+    """The part of `output_tokens` spent on thinking."""
+    web_searches: int = 0
+    web_fetches: int = 0
+    service_tier: str | None = None
+    speed: str | None = None
+    inference_geo: str | None = None
+    iterations: tuple[Iteration, ...] = ()
+
+    @property
+    def input_tokens(self) -> int:
+        """All input, cached or not."""
+        return self.fresh_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+
+@dataclass(slots=True)
+class Iteration:
+    """One of several passes that the API made for a call: a message, a compaction, an advisor's turn."""
+
+    kind: str
+    model: str | None
+    usage: Usage
+
+
+def part_of(call: Usage, iteration: Iteration) -> Usage:
+    """The iteration's counts, on the terms that only the whole call reports."""
+    return replace(
+        iteration.usage,
+        web_searches=0,
+        service_tier=call.service_tier,
+        inference_geo=call.inference_geo,
+        speed=None if iteration.kind == "advisor_message" else call.speed,
+    )
+
+
+def first_pass(call: Usage) -> Usage:
+    """The counts for the prompt as it was sent. Later passes read what the call itself added."""
+    return part_of(call, call.iterations[0]) if call.iterations else call

@@ -1,1 +1,0 @@
-"""What a span says: names, plain records, operations, listeners, content and metrics."""

@@ -1,0 +1,1 @@
+"""Starting a traced program, and the process that delivers its spans."""

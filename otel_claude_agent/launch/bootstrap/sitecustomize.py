@@ -1,0 +1,47 @@
+"""Every Python under `otel-claude run` runs this at start-up, whatever its version or environment."""
+
+import os
+import sys
+
+
+def _run_the_hidden_sitecustomize():
+    # type: () -> None
+    folder = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if getattr(error, "name", "sitecustomize") != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)
+
+
+def _start_tracing():
+    # type: () -> None
+    try:
+        from otel_claude_agent.launch.startup import start
+    except (ImportError, SyntaxError):
+        _tell_the_launcher()
+    else:
+        start()
+
+
+def _tell_the_launcher():
+    # type: () -> None
+    try:
+        import json
+
+        ledger = os.open(json.loads(os.environ["_OTEL_CLAUDE_RUN"])["path"], os.O_WRONLY | os.O_APPEND)
+        if os.fstat(ledger).st_size < 4096:
+            os.write(ledger, (json.dumps({"not_installed_in": sys.executable}) + "\n").encode())
+        os.close(ledger)
+    except (KeyError, OSError, ValueError):
+        pass
+
+
+try:
+    _run_the_hidden_sitecustomize()
+finally:
+    _start_tracing()

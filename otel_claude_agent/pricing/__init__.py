@@ -1,0 +1,1 @@
+"""What a call costs. Nothing here knows of OpenTelemetry."""

@@ -1,0 +1,65 @@
+"""Steps and reports as JSON text."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.runs.attributes import SavedStep
+
+_encode = json.JSONEncoder(default=lambda row: row.as_json()).encode
+
+
+def json_pieces(value: Any, indent: str = "") -> Iterator[str]:
+    """An item of a list may be an object with an `as_json` method."""
+    inner = f"\n{indent}  "
+    if isinstance(value, dict) and value:
+        for position, (key, item) in enumerate(value.items()):
+            yield f"{',' if position else '{'}{inner}{_encode(key)}: "
+            yield from json_pieces(item, f"{indent}  ")
+        yield f"\n{indent}}}"
+    elif isinstance(value, list) and value:
+        for position, item in enumerate(value):
+            yield f"{',' if position else '['}{inner}{_encode(item)}"
+        yield f"\n{indent}]"
+    else:
+        yield _encode(value)
+
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def dump_step(step: Step) -> str:
+    status = {"status_code": "ERROR" if step.failed else "UNSET"}
+    if step.status_message:
+        status["description"] = step.status_message
+    span: dict[str, Any] = {
+        "name": step.name,
+        "context": _context(step.trace_id, step.span_id),
+        "parent_id": step.parent_id and f"0x{step.parent_id}",
+        "start_time": _time(step.start_ns),
+        "end_time": _time(step.end_ns or step.start_ns),
+        "status": status,
+        "attributes": step.attributes,
+        "events": [
+            {"name": event.name, "timestamp": _time(event.time_ns), "attributes": event.attributes}
+            for event in step.events
+        ],
+    }
+    if isinstance(step, SavedStep):
+        status["status_code"] = step.status
+        span["kind"] = f"SpanKind.{step.kind}"
+        span["links"] = [{"context": _context(*link[:2]), "attributes": link[2]} for link in step.links]
+        span["resource"] = {"attributes": step.resource}
+    return json.dumps(span, indent=4)
+
+
+def _context(trace_id: str, span_id: str) -> dict[str, str]:
+    return {"trace_id": f"0x{trace_id}", "span_id": f"0x{span_id}"}
+
+
+def _time(time_ns: int) -> str:
+    return (_EPOCH + timedelta(microseconds=time_ns // 1000)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

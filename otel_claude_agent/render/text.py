@@ -1,0 +1,258 @@
+"""The text trace: a line for each event, and one for the summary."""
+
+from __future__ import annotations
+
+import itertools
+import zlib
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from otel_claude_agent.runs.events import Event
+from otel_claude_agent.runs.wording import (
+    cache_fault,
+    counted,
+    dollars,
+    duration,
+    joined,
+    literal,
+    percent,
+    total_cost,
+    visible,
+)
+
+BOLD, DIM, RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = 1, 2, 31, 32, 33, 34, 35, 36
+
+
+def paint(text: str, code: int, colour: bool) -> str:
+    return f"\x1b[{code}m{text}\x1b[0m" if colour and text else text
+
+
+_REMEMBERED_SPANS = 4096
+_ONE_AT_A_TIME = ("llm_request", "subagent_start")
+_STARTS = (*_ONE_AT_A_TIME, "tool_call")
+_ENDS = ("llm_response", "subagent_end", "tool_result")
+
+
+@dataclass(slots=True, eq=False)
+class _Lane:
+    """Steps that follow from one another."""
+
+    origin: str
+    is_tagged: bool = False
+    running: dict[str, tuple[str, int]] = field(default_factory=dict)
+
+
+class Lanes:
+    """Threads share it with no lock, which a fork could leave held. A race costs no more than a tag."""
+
+    def __init__(self) -> None:
+        self._by_span: OrderedDict[str, _Lane] = OrderedDict()
+        self._busy: set[_Lane] = set()
+        self._latest: _Lane | None = None
+        self._began_alone: _Lane | None = None
+
+    def tag(self, event: Event) -> str | None:
+        """A short mark for the event's lane, once that lane has met another."""
+        kind, span_id = event["type"], event["spanId"]
+        origin = event.get("parentId") or span_id
+        if kind.startswith("agent_") or (kind == "note" and span_id not in self._by_span):
+            origin = span_id
+        lane = self._by_span.get(span_id) or self._by_span.get(origin)
+        role = kind, event.get("depth", 0)
+        if lane is None:
+            lane = _Lane(origin)
+        elif kind in _ONE_AT_A_TIME and role in lane.running.values():
+            lane, origin = _Lane(span_id), span_id
+        elif self._latest and self._latest is not lane:
+            lane.is_tagged = self._latest.is_tagged = True
+        self._remember(lane, span_id, *(() if origin in self._by_span else (origin,)))
+        self._latest = lane
+        if len(self._busy) > (lane in self._busy):
+            lane.is_tagged = True
+            if (alone := self._began_alone) and alone.running:
+                alone.is_tagged = True
+        if kind in _STARTS:
+            if not lane.is_tagged:
+                self._began_alone = lane
+            lane.running[span_id] = role
+            self._busy.add(lane)
+        elif kind in _ENDS:
+            self._release(lane, span_id)
+        # A hash, since a counter would repeat in each of the processes that share a terminal.
+        return f"{zlib.crc32(ascii(lane.origin).encode()) & 0xFFFF:04x}" if lane.is_tagged else None
+
+    def _remember(self, lane: _Lane, *span_ids: str) -> None:
+        for span_id in span_ids:
+            self._by_span[span_id] = lane
+        while len(self._by_span) > _REMEMBERED_SPANS:
+            span_id, oldest = self._by_span.popitem(last=False)
+            self._release(oldest, span_id)
+
+    def _release(self, lane: _Lane, span_id: str) -> None:
+        lane.running.pop(span_id, None)
+        if not lane.running:
+            self._busy.discard(lane)
+
+
+_TAG_COLOURS = (GREEN, YELLOW, BLUE, MAGENTA, CYAN)
+_CLOCK_WIDTH = len("[12:34:56.001] ")
+_HEADING_WIDTH = 15
+_DEEPEST_INDENT = 12
+_ONE_ARGUMENT, _ALL_ARGUMENTS, _LONG_TEXT = 80, 240, 400
+
+_HEADINGS = {
+    "llm_request": ("→ LLM request", CYAN),
+    "llm_response": ("← LLM response", CYAN),
+    "tool_call": ("→ Tool", GREEN),
+    "tool_result": ("← Tool result", GREEN),
+    "subagent_start": ("→ Subagent", MAGENTA),
+    "subagent_end": ("← Subagent", MAGENTA),
+    "agent_start": ("→ Agent", MAGENTA),
+    "agent_error": ("← Agent", MAGENTA),
+}
+_ENDINGS = {
+    "end_turn": "final",
+    "stop": "final",
+    "stop_sequence": "final",
+    "tool_use": "tool call requested",
+    "tool_call": "tool call requested",
+    "max_tokens": "cut off at max_tokens",
+    "length": "cut off at max_tokens",
+    "pause_turn": "paused",
+    "refusal": "refused",
+}
+
+
+class TextTrace:
+    """Give it the events in order."""
+
+    def __init__(self, colour: bool = False) -> None:
+        self._colour = colour
+        self._lanes = Lanes()
+
+    def lines(self, event: Event) -> str:
+        colour = self._colour
+        clock = datetime.fromisoformat(event["timestamp"]).astimezone().time().isoformat("milliseconds")
+        heading, hue = _HEADINGS.get(event["type"]) or (note_heading(event), YELLOW)
+        hue = RED if event.get("success") is False else hue
+        indent = "  " * min(event.get("depth", 0), _DEEPEST_INDENT)
+        lead, margin = indent, " " * _CLOCK_WIDTH + indent
+        if tag := self._lanes.tag(event):
+            lead = f"{paint(f'#{tag}', _TAG_COLOURS[int(tag, 16) % len(_TAG_COLOURS)], colour)} {indent}"
+            margin += " " * (len(tag) + 2)
+        lead += paint(heading.ljust(_HEADING_WIDTH), hue, colour)
+        first = f"{paint(f'[{clock}]', DIM, colour)} {lead} {_detail(event)}"
+        below = (margin + paint(text, hue, colour) for text, hue in lines_below(event))
+        return "\n".join((first.rstrip(), *below))
+
+
+def summary_line(summary_json: Mapping[str, Any], colour: bool = False) -> str:
+    return f"{paint('Trace summary:', BOLD, colour)} {joined(summary_parts(summary_json))}"
+
+
+def summary_parts(summary: Mapping[str, Any]) -> list[str]:
+    partial, faults = summary["partialCalls"], summary["cacheFaults"]
+    parts = (
+        counted(summary["modelCalls"], "model call") + _failures(summary["modelErrors"]),
+        counted(summary["toolCalls"], "tool call") + _failures(summary["toolErrors"]),
+        duration(summary["totalDurationMs"]),
+        f"tokens {summary['tokensIn']:,} in / {summary['tokensOut']:,} out",
+        (summary["cacheReadTokens"] or summary["cacheWriteTokens"] or faults)
+        and f"{percent(summary['cacheHitRate'] or 0)} cached",
+        total_cost(summary),
+        partial and f"output unknown for {counted(partial, 'call')}",
+    )
+    return [part for part in parts if part]
+
+
+def _detail(event: Event) -> str:
+    """What the first line of an event says after its heading."""
+    agent = visible(event.get("agent", ""))
+    match event["type"]:
+        case "llm_request":
+            sizes = ((event.get("messages", 0), "message"), (event.get("tools", 0), "tool"))
+            return joined((visible(event["model"]), *(counted(*size) for size in sizes if size[0])))
+        case "llm_response":
+            source = event.get("usageSource")
+            learned = source and f"{visible(event['model'])} ({visible(source).replace('_', ' ')})"
+            return joined((learned or duration(event["durationMs"]), _usage(event), outcome(event)))
+        case "tool_call":
+            return visible(event["tool"]) + (f"({arguments(event['args'])})" if "args" in event else "")
+        case "tool_result":
+            return joined((visible(event["tool"]), duration(event["durationMs"]), outcome(event) or "ok"))
+        case "subagent_end" | "agent_error":
+            cost = total_cost(
+                {"costUsd": event.get("totalCostUsd"), "unpricedCalls": event.get("unpricedCalls")}
+            )
+            return joined((agent, duration(event["durationMs"]), cost, outcome(event) or "ok"))
+        case "note":
+            return arguments(event["details"])
+    return agent
+
+
+def _usage(response: Event) -> str:
+    if "tokensIn" not in response and "tokensOut" not in response:
+        return ""
+    cached, thinking = response.get("cacheReadTokens"), response.get("thinkingTokens")
+    tokens = f"{response.get('tokensIn', 0):,} in" + (f" ({cached:,} cached)" if cached else "")
+    tokens += f" / {response['tokensOut']:,} out" if "tokensOut" in response else " / ? out"
+    tokens += f" ({thinking:,} thinking)" if thinking else ""
+    if "costUsd" not in response:
+        return f"{tokens} · unpriced"
+    return f"{tokens} · {'' if 'tokensOut' in response else 'at least '}{dollars(response['costUsd'])}"
+
+
+def outcome(event: Event) -> str:
+    """How a step ended; empty if there is nothing to say."""
+    if event["success"]:
+        reason = event.get("stopReason", "")
+        return _ENDINGS.get(reason) or visible(reason)
+    kind, status, error = event.get("errorType"), event.get("statusCode"), event["error"]
+    label = visible(kind or "") + (f" {status}" if status and str(status) != kind else "")
+    said = (label.strip(), "" if error in (kind, "error") else visible(error, _LONG_TEXT))
+    return ": ".join(filter(None, ("failed", *said)))
+
+
+def _cache_line(cache: Mapping[str, Any]) -> str | None:
+    cause, api_reason, lost = cache.get("cause"), cache.get("apiReason"), cache.get("lostUsd")
+    if not cause and not api_reason:
+        return None
+    parts = (
+        cause and cache_fault(cause, cache.get("location"), cache.get("offset")),
+        lost and f"{dollars(lost)} lost",
+        api_reason and f"the API says {visible(api_reason)}",
+    )
+    heading = {"miss": "cache miss", "uncached": "not cached"}.get(cache.get("outcome", ""), "cache")
+    return f"! {heading}: {joined(parts)}"
+
+
+def lines_below(event: Event) -> Iterator[tuple[str, int]]:
+    if (cache := event.get("cache")) and (line := _cache_line(cache)):
+        yield line, YELLOW
+        for key, label in (("before", "was"), ("after", "now")):
+            if key in cache:
+                yield f"  {label}: {literal(cache[key], _LONG_TEXT)}", YELLOW
+        if "fix" in cache:
+            yield f"  fix: {cache['fix']}", DIM
+    for key in ("prompt", "thinking", "reply", "result"):
+        if key in event:
+            yield f"  {key}: {literal(event[key], _LONG_TEXT)}", DIM
+
+
+def note_heading(event: Event) -> str:
+    return "! " + visible(event["name"], 40).replace("_", " ").replace(".", " ").capitalize()
+
+
+def arguments(given: Any) -> str:
+    if not isinstance(given, dict):
+        return literal(given, _ALL_ARGUMENTS)
+    first = itertools.islice(given.items(), _ALL_ARGUMENTS // 4)
+    pairs = ", ".join(f"{visible(name, 40)}={literal(value, _ONE_ARGUMENT)}" for name, value in first)
+    return visible(pairs, _ALL_ARGUMENTS)
+
+
+def _failures(count: int) -> str:
+    return f" ({count:,} failed)" if count else ""

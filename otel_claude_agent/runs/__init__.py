@@ -1,0 +1,1 @@
+"""Saved runs: reading them, and their steps, totals, report and comparison."""

@@ -1,0 +1,106 @@
+"""Typed reads of a step's attributes. A span may come from any file: a value of a wrong type is absent."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from otel_claude_agent.core.fields import list_of, text_of
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.spans import names
+
+Attributes = Mapping[str, Any]
+
+UNKNOWN = "unknown"
+_LARGEST = 10**15
+
+
+def count_of(attributes: Attributes, name: str) -> int | None:
+    count = attributes.get(name)
+    return count if type(count) is int and 0 <= count < _LARGEST else None
+
+
+def amount_of(attributes: Attributes, name: str) -> float | None:
+    amount = attributes.get(name)
+    return amount if isinstance(amount, (int, float)) and -_LARGEST < amount < _LARGEST else None
+
+
+def label_of(attributes: Attributes, name: str) -> str | None:
+    label = attributes.get(name)
+    return label if isinstance(label, str) and label else None
+
+
+def model_of(attributes: Attributes) -> str:
+    return label_of(attributes, names.RESPONSE_MODEL) or label_of(attributes, names.REQUEST_MODEL) or UNKNOWN
+
+
+def tool_of(attributes: Attributes) -> str:
+    return label_of(attributes, names.TOOL_NAME) or UNKNOWN
+
+
+def stop_reason_of(attributes: Attributes) -> str | None:
+    finish_reasons = list_of(attributes.get(names.FINISH_REASONS))
+    return label_of(attributes, names.STOP_REASON) or (text_of(finish_reasons[0]) if finish_reasons else None)
+
+
+def has_usage(attributes: Attributes) -> bool:
+    return names.INPUT_TOKENS in attributes or names.OUTPUT_TOKENS in attributes
+
+
+def duration_ms(step: Step) -> float:
+    return ((step.end_ns or step.start_ns) - step.start_ns) / 1e6
+
+
+RESULTS = frozenset((names.TOOL_RESULT, names.SDK_TOOL_RESULT))
+MESSAGES = frozenset((names.INPUT_MESSAGES, names.OUTPUT_MESSAGES))
+CONTENT = RESULTS | MESSAGES | {names.TOOL_ARGUMENTS, names.SYSTEM_INSTRUCTIONS, names.TOOL_DEFINITIONS}
+
+_SYNONYMS = {
+    names.OLDER_CACHE_WRITE_TOKENS: names.CACHE_WRITE_TOKENS,
+    names.SDK_TOOL_RESULT: names.TOOL_RESULT,
+}
+_COMPACTION = {
+    names.SDK_COMPACTION_INPUT_TOKENS: names.INPUT_TOKENS,
+    names.SDK_COMPACTION_OUTPUT_TOKENS: names.OUTPUT_TOKENS,
+}
+
+
+@dataclass(slots=True)
+class SavedStep(Step):
+    attributes: dict[str, Any]
+    _: KW_ONLY
+    kind: str
+    status: str
+    scope: str
+    resource: Mapping[str, Any]
+    links: Sequence[tuple[str, str, Mapping[str, Any]]] = ()
+    """The trace id, span id and attributes of each."""
+
+    def translate(self) -> None:
+        """Give another tracer's attributes the names and meanings of ours."""
+        attributes = self.attributes
+        for theirs, ours in _SYNONYMS.items():
+            if theirs in attributes:
+                attributes.setdefault(ours, attributes.pop(theirs))
+        # The anthropic SDK leaves what a compaction was billed out of the call's own counts.
+        for extra, total in _COMPACTION.items():
+            if tokens := count_of(attributes, extra):
+                attributes[total] = (count_of(attributes, total) or 0) + tokens
+        if names.INPUT_TOKENS in attributes and names.OUTPUT_TOKENS not in attributes:
+            attributes[names.USAGE_PARTIAL] = True
+
+    def mask_secrets(self) -> None:
+        """Other tracers record content as it is."""
+        content = CONTENT.intersection(self.attributes)
+        if not content and not self.status_message:
+            return
+        from otel_claude_agent.spans.masking import Scrubber
+
+        self.status_message = self.status_message and Scrubber().text(self.status_message)
+        for name in content:
+            value = self.attributes[name]
+            if name in MESSAGES and isinstance(value, list):
+                self.attributes[name] = [Scrubber().value(message) for message in value]
+            else:
+                self.attributes[name] = Scrubber().value(value)

@@ -1,0 +1,197 @@
+"""The totals of a run. Tokens and dollars come from chat steps alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.runs.attributes import amount_of, count_of, has_usage
+from otel_claude_agent.spans import names
+
+DOLLAR_DIGITS = 10
+"""Enough for one token at the lowest rate, and few enough to hide the noise of adding floats."""
+
+
+@dataclass(slots=True)
+class Spend:
+    calls: int = 0
+    errors: int = 0
+    tokens_in: int = 0
+    tokens_out: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    thinking_tokens: int = 0
+    cost_usd: float = 0.0
+    priced_calls: int = 0
+    unpriced_calls: int = 0
+    partial_calls: int = 0
+    cache_faults: int = 0
+    lost_usd: float = 0.0
+
+    @classmethod
+    def of(cls, chat: Step) -> Spend:
+        attributes = chat.attributes
+        cost = amount_of(attributes, names.COST)
+        tokens_in = count_of(attributes, names.INPUT_TOKENS) or 0
+        # With no input of its own, it is the output of calls that have their steps.
+        is_remainder = not tokens_in and attributes.get(names.USAGE_SOURCE) == "reconciled"
+        return cls(
+            int(not is_remainder),
+            int(chat.failed),
+            tokens_in,
+            count_of(attributes, names.OUTPUT_TOKENS) or 0,
+            count_of(attributes, names.CACHE_READ_TOKENS) or 0,
+            count_of(attributes, names.CACHE_WRITE_TOKENS) or 0,
+            count_of(attributes, names.REASONING_TOKENS) or 0,
+            cost or 0.0,
+            int(cost is not None),
+            int(cost is None and has_usage(attributes)),
+            int(attributes.get(names.USAGE_PARTIAL) is True),
+            int(names.CACHE_CAUSE in attributes),
+            amount_of(attributes, names.CACHE_LOST) or 0.0,
+        )
+
+    @classmethod
+    def total(cls, parts: Iterable[Spend]) -> Spend:
+        total = cls()
+        for part in parts:
+            total.add(part)
+        return total
+
+    def add(self, other: Spend) -> None:
+        self.calls += other.calls
+        self.errors += other.errors
+        self.tokens_in += other.tokens_in
+        self.tokens_out += other.tokens_out
+        self.cache_read_tokens += other.cache_read_tokens
+        self.cache_write_tokens += other.cache_write_tokens
+        self.thinking_tokens += other.thinking_tokens
+        self.cost_usd += other.cost_usd
+        self.priced_calls += other.priced_calls
+        self.unpriced_calls += other.unpriced_calls
+        self.partial_calls += other.partial_calls
+        self.cache_faults += other.cache_faults
+        self.lost_usd += other.lost_usd
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "modelCalls": self.calls,
+            "modelErrors": self.errors,
+            "tokensIn": self.tokens_in,
+            "tokensOut": self.tokens_out,
+            "cacheReadTokens": self.cache_read_tokens,
+            "cacheWriteTokens": self.cache_write_tokens,
+            "thinkingTokens": self.thinking_tokens,
+            "cacheHitRate": round(self.cache_read_tokens / self.tokens_in, 6) if self.tokens_in else None,
+            "costUsd": round(self.cost_usd, DOLLAR_DIGITS) if self.priced_calls else None,
+            "unpricedCalls": self.unpriced_calls,
+            "partialCalls": self.partial_calls,
+            "cacheFaults": self.cache_faults,
+            "cacheLostUsd": round(self.lost_usd, DOLLAR_DIGITS),
+        }
+
+
+_KEPT_INTERVALS = 4096
+
+
+class BusyTime:
+    """Unless it is `exact`, memory is bounded: the oldest intervals are added up and forgotten.
+
+    That loses only the gaps between the early children of a step that has thousands.
+    """
+
+    def __init__(self, *, exact: bool = False) -> None:
+        self._exact = exact
+        self._intervals: list[tuple[int, int]] = []
+        self._tidy_at = 2 * _KEPT_INTERVALS
+        self._forgotten_ns = 0
+        self._forgotten_until = 0
+
+    def add(self, start_ns: int, end_ns: int) -> None:
+        if start_ns < self._forgotten_until <= end_ns:
+            start_ns = self._forgotten_until
+        self._intervals.append((start_ns, end_ns))
+        if len(self._intervals) >= self._tidy_at:
+            self._tidy()
+
+    def total_ns(self) -> int:
+        self._tidy()
+        return self._forgotten_ns + sum(end - start for start, end in self._intervals)
+
+    def state(self) -> dict[str, Any]:
+        self._tidy()
+        return {"forgotten_ns": self._forgotten_ns, "intervals": [list(each) for each in self._intervals]}
+
+    def add_state(self, state: dict[str, Any]) -> None:
+        self._forgotten_ns += state["forgotten_ns"]
+        for start_ns, end_ns in state["intervals"]:
+            self.add(start_ns, end_ns)
+
+    def _tidy(self) -> None:
+        merged: list[tuple[int, int]] = []
+        for interval in sorted(self._intervals):
+            if not merged or interval[0] > merged[-1][1]:
+                merged.append(interval)
+            elif interval[1] > merged[-1][1]:
+                merged[-1] = merged[-1][0], interval[1]
+        if not self._exact and len(merged) > _KEPT_INTERVALS:
+            old, merged = merged[:-_KEPT_INTERVALS], merged[-_KEPT_INTERVALS:]
+            self._forgotten_ns += sum(end - start for start, end in old)
+            self._forgotten_until = old[-1][1]
+        self._intervals = merged
+        self._tidy_at = 2 * max(len(merged), _KEPT_INTERVALS)
+
+
+class Summary:
+    """Not safe for threads. Memory is bounded unless `exact_time` is set, as steps out of order need."""
+
+    def __init__(self, *, exact_time: bool = False) -> None:
+        self.spend = Spend()
+        self.tool_calls = 0
+        self.tool_errors = 0
+        self._busy = BusyTime(exact=exact_time)
+
+    @property
+    def model_calls(self) -> int:
+        return self.spend.calls
+
+    def add(self, step: Step) -> None:
+        operation = step.attributes.get(names.OPERATION)
+        spend = Spend.of(step) if operation == names.CHAT else None
+        self.count(operation, step.start_ns, step.end_ns or step.start_ns, step.failed, spend)
+
+    def count(self, operation: object, start_ns: int, end_ns: int, failed: bool, spend: Spend | None) -> None:
+        """`add`, for a step of which no more than this was kept."""
+        if spend is not None:
+            self.spend.add(spend)
+        elif operation == names.EXECUTE_TOOL:
+            self.tool_calls += 1
+            self.tool_errors += failed
+        elif operation != names.INVOKE_AGENT:
+            return
+        self._busy.add(start_ns, end_ns)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "toolCalls": self.tool_calls,
+            "toolErrors": self.tool_errors,
+            "totalDurationMs": round(self._busy.total_ns() / 1e6, 3),
+            **self.spend.as_json(),
+        }
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "spend": asdict(self.spend),
+            "tool_calls": self.tool_calls,
+            "tool_errors": self.tool_errors,
+            "busy": self._busy.state(),
+        }
+
+    def add_state(self, state: dict[str, Any]) -> None:
+        """Add the totals of another summary, as its `state` gave them."""
+        self.spend.add(Spend(**state["spend"]))
+        self.tool_calls += state["tool_calls"]
+        self.tool_errors += state["tool_errors"]
+        self._busy.add_state(state["busy"])

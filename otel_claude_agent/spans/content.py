@@ -1,0 +1,261 @@
+"""Prompts and replies as span attributes, in the conventions' structured form and within a budget."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.masking import CUT, MAX_DEPTH, VALUE_BUDGET, Scrubber
+from otel_claude_agent.tracing.owner import runtime
+
+if TYPE_CHECKING:
+    from otel_claude_agent.core.records import Verdict
+
+REQUEST_BUDGET = 1_000_000
+"""Bytes for the system prompt and the messages. Past it, the oldest messages are left out."""
+_MEMO_BUDGET = 8_000_000
+_ENTRY_COST = 500
+
+
+class _Converted(NamedTuple):
+    original: Any
+    message: dict[str, Any]
+    size: int
+    cut: bool
+
+
+class _Memo:
+    """A history is sent again with every turn, and masking is the dear part, so each message is done once."""
+
+    def __init__(self) -> None:
+        self.recent: dict[Any, _Converted] = {}
+        self.older: dict[Any, _Converted] = {}
+        self.size = 0
+        self.redact = runtime.redact
+
+    def keep(self, key: Any, converted: _Converted) -> None:
+        self.size += converted.size + _ENTRY_COST
+        if self.size > _MEMO_BUDGET:
+            self.older, self.recent, self.size = self.recent, {}, 0
+        self.recent[key] = converted
+
+
+class _NotPlainError(Exception):
+    """A message holds something that cannot be copied and compared cheaply."""
+
+
+_memo = _Memo()
+
+
+def request_content(params: Mapping[str, Any]) -> dict[str, Any]:
+    global _memo
+    if _memo.redact is not runtime.redact:
+        _memo = _Memo()
+    attributes: dict[str, Any] = {}
+    left, cut = REQUEST_BUDGET, False
+    if system := params.get("system"):
+        _, instructions, size, cut = _convert({"role": "system", "content": system})
+        attributes[names.SYSTEM_INSTRUCTIONS] = instructions["parts"]
+        left -= size
+    messages = []
+    # The server holds a thread's history, so its messages are not sent again.
+    convert = _convert_anew if type(params.get("thread")) is dict else _convert
+    for original in reversed(list_of(params.get("messages"))):
+        _, message, size, was_cut = convert(original)
+        left -= size
+        cut = cut or was_cut or left < 0
+        if left < 0:
+            break
+        messages.append(message)
+    if messages:
+        attributes[names.INPUT_MESSAGES] = tuple(reversed(messages))
+    if tools := list_of(params.get("tools")):
+        attributes[names.TOOL_DEFINITIONS] = tuple([_definition(fields_of(tool)) for tool in tools])
+    if cut:
+        attributes[names.CONTENT_TRUNCATED] = True
+    return attributes
+
+
+def response_content(content: Sequence[Any] | str, finish_reason: str | None) -> dict[str, Any]:
+    scrubber = Scrubber()
+    message = {"role": "assistant", "parts": parts_of(content, scrubber)}
+    if finish_reason:
+        message["finish_reason"] = finish_reason
+    attributes: dict[str, Any] = {names.OUTPUT_MESSAGES: (message,)}
+    if scrubber.cut:
+        attributes[names.CONTENT_TRUNCATED] = True
+    return attributes
+
+
+def _definition(tool: Mapping[str, Any]) -> dict[str, str]:
+    kind = text_of(tool.get("type")) or "custom"
+    return {
+        "type": "function" if kind == "custom" else f"anthropic.{kind}",
+        "name": text_of(tool.get("name")) or kind,
+    }
+
+
+def _convert(original: Any) -> _Converted:
+    try:
+        key = content = original["content"]
+        if type(content) is not str:
+            last = content[-1]
+            key = last.get("id") or last.get("text") or (last["tool_use_id"],)
+        known = _memo.recent.get(key)
+        if known is not None and known.original == original:
+            return known
+        known = _memo.older.get(key)
+        if known is None or known.original != original:
+            known = _convert_anew(original, _snapshot(original, 0))
+        if not known.cut:
+            _memo.keep(key, known)
+        return known
+    except (_NotPlainError, LookupError, TypeError, AttributeError):
+        return _convert_anew(original)
+
+
+def _convert_anew(original: Any, snapshot: Any = None) -> _Converted:
+    fields = fields_of(original)
+    scrubber = Scrubber()
+    parts = parts_of(fields.get("content"), scrubber)
+    role = text_of(fields.get("role")) or "user"
+    if parts and parts[0]["type"] == parts[-1]["type"] == "tool_call_response":
+        role = "tool"
+    return _Converted(snapshot, {"role": role, "parts": parts}, VALUE_BUDGET - scrubber.left, scrubber.cut)
+
+
+def _snapshot(value: Any, depth: int) -> Any:
+    """A copy that the program's later edits cannot reach."""
+    kind = type(value)
+    if kind is str or value is None or kind in (int, bool, float):
+        return value
+    if depth < MAX_DEPTH:
+        # Binary payloads are not converted, so the memo's budget would not see them.
+        if kind is dict and "data" not in value:
+            return {
+                key: item if type(item) is str else _snapshot(item, depth + 1) for key, item in value.items()
+            }
+        if kind is list:
+            return [_snapshot(item, depth + 1) for item in value]
+    raise _NotPlainError
+
+
+Part = dict[str, Any]
+
+_NESTING_OF_A_PART = 2
+
+
+def parts_of(content: Any, scrubber: Scrubber) -> tuple[Part, ...]:
+    if isinstance(content, str):
+        return ({"type": "text", "content": scrubber.text(content)},)
+    return tuple([_part(fields_of(block), scrubber) for block in list_of(content) if scrubber.has_room()])
+
+
+def tool_output(content: Any, scrubber: Scrubber) -> Any:
+    """A tool's result. Text stays text, unless it is a JSON object or list."""
+    blocks = list_of(content)
+    if len(blocks) == 1 and fields_of(blocks[0]).get("type") == "text":
+        content = fields_of(blocks[0]).get("text")
+    return scrubber.value(_parsed(content, scrubber), _NESTING_OF_A_PART)
+
+
+def _parsed(content: Any, scrubber: Scrubber) -> Any:
+    if isinstance(content, str) and content.startswith(("{", "[")) and len(content) < scrubber.left // 4:
+        try:
+            return json.loads(content)
+        except (ValueError, RecursionError):
+            pass
+    return content
+
+
+def _part(block: Mapping[str, Any], scrubber: Scrubber) -> Part:
+    kind = text_of(block.get("type")) or "unknown"
+    match kind:
+        case "text":
+            return {"type": "text", "content": scrubber.field(block, "text")}
+        case "tool_use":
+            arguments = scrubber.value(block.get("input"), _NESTING_OF_A_PART)
+            return {
+                "type": "tool_call",
+                "id": scrubber.field(block, "id"),
+                "name": scrubber.field(block, "name"),
+                "arguments": arguments,
+            }
+        case "tool_result":
+            response = tool_output(block.get("content"), scrubber)
+            return {
+                "type": "tool_call_response",
+                "id": scrubber.field(block, "tool_use_id"),
+                "response": response,
+            }
+        case "thinking":
+            return {"type": "reasoning", "content": scrubber.field(block, "thinking")}
+        case "compaction":
+            return {"type": "compaction", "content": scrubber.field(block, "content")}
+        case "server_tool_use" | "mcp_tool_use":
+            call = _details(block, "input", scrubber)
+            return {
+                "type": "server_tool_call",
+                "id": scrubber.field(block, "id"),
+                "name": scrubber.field(block, "name"),
+                "server_tool_call": call,
+            }
+        case "image" | "document":
+            return _media(kind, fields_of(block.get("source")), scrubber)
+    if kind.endswith("_tool_result"):
+        outcome = _details(block, "content", scrubber)
+        return {
+            "type": "server_tool_call_response",
+            "id": scrubber.field(block, "tool_use_id"),
+            "server_tool_call_response": outcome,
+        }
+    given = {key: value for key, value in block.items() if value is not None}
+    return {
+        **scrubber.value(given, _NESTING_OF_A_PART),
+        "type": f"anthropic.{scrubber.field(block, 'type') or kind}",
+    }
+
+
+def _details(block: Mapping[str, Any], key: str, scrubber: Scrubber) -> Part:
+    return {"type": scrubber.field(block, "type"), key: scrubber.value(block.get(key), _NESTING_OF_A_PART)}
+
+
+def _media(modality: str, source: Mapping[str, Any], scrubber: Scrubber) -> Part:
+    if url := text_of(source.get("url")):
+        return {"type": "uri", "modality": modality, "uri": scrubber.text(url)}
+    if file_id := text_of(source.get("file_id")):
+        return {"type": "file", "modality": modality, "file_id": scrubber.text(file_id)}
+    if source.get("type") == "text":
+        return {"type": "text", "content": scrubber.field(source, "data")}
+    mime_type = text_of(source.get("media_type"))
+    return {
+        "type": "blob",
+        "modality": modality,
+        **({"mime_type": scrubber.text(mime_type)} if mime_type else {}),
+    }
+
+
+_SHOWN_EACH_SIDE = 24
+_MASKED_EACH_SIDE = 8192
+
+
+def excerpt_of_change(verdict: Verdict) -> tuple[str, str] | None:
+    if verdict.before is None or verdict.after is None:
+        return None
+    # A wide window is masked before the narrow one is cut, since the change may lie inside a secret.
+    offset = verdict.offset or 0
+    window = slice(max(0, offset - _MASKED_EACH_SIDE), offset + _MASKED_EACH_SIDE)
+    before, after = Scrubber().text(verdict.before[window]), Scrubber().text(verdict.after[window])
+    change = len(os.path.commonprefix((before, after)))  # noqa: RUF071
+    if change >= min(len(before), len(after)) and (before == after or change > offset - window.start):
+        return None
+    start, end = max(0, change - _SHOWN_EACH_SIDE), change + _SHOWN_EACH_SIDE
+
+    def around(text: str) -> str:
+        return (CUT if start else "") + text[start:end] + (CUT if end < len(text) else "")
+
+    return around(before), around(after)

@@ -1,0 +1,242 @@
+"""Turn any value into one that is safe on a span: masked, bounded, free of binary, and encodable."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.guard import warn_once
+from otel_claude_agent.tracing.owner import runtime
+
+MASK = "***"
+
+_KINDS_OF_KEY = ("api", "access", "private", "secret", "signing", "encryption", "account", "license")
+_SECRET_WORDS = (
+    *("password", "passwd", "passphrase", "pwd", "secret", "token"),
+    *("credential", "credentials", "authorization", "cookie"),
+    *(f"{kind}{joint}key" for kind in _KINDS_OF_KEY for joint in ("", "_", "-", " ")),
+)
+_SECRET_NAMES = ("auth", "pass", "jwt", "otp", "bearer")
+_ALSO_IN_PROSE = (" key", " token", " secret", " credentials")
+_LONGEST_KEY = 20
+_VALUE = (
+    r"""=?[ \t]{0,8}+(?:\\"((?:[^"\\\n]|\\[^"])++)|"((?:[^"\\\n]|\\.)++)|'([^'\n]++)"""
+    r"""|(?:(?:Bearer|Basic|Token)[ ])?([^\s"'&{\[\\][^\s"'&]*+))"""
+)
+_TOKEN = "[A-Za-z0-9_-]"
+_UNDERSCORED = ("gh[oprsu]", "github_pat", "[rs]k_live", "[rs]k_test", "whsec", "hf", "npm")
+
+_compiled = functools.cache(re.compile)
+
+
+def _prefixed(prefix: str, rest: str) -> tuple[str, str]:
+    # The prefix leads and the word boundary looks back, which lets the engine skip to each candidate.
+    starts_word = rf"(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[nrt]{prefix})|(?<=%..{prefix}))"
+    return prefix + starts_word + rest, MASK
+
+
+# Patterns run only on text in which their cue is found. A cue begins with its rarest character, since
+# looking for one character is the quickest search. No pattern can fail after a long match, so none is
+# quadratic.
+_SHAPES = {
+    "-(?:----B|(?<=sk-)|(?<=xox.-)|(?<=glpat-))": [
+        (r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*?)(?:-----END [A-Z ]{1,40}-----|\Z)", MASK),
+        _prefixed("sk-", f"{_TOKEN}{{16,}}"),
+        _prefixed("xox", f"[abeprs]-{_TOKEN}{{10,}}"),
+        _prefixed("glpat-", f"{_TOKEN}{{16,}}"),
+    ],
+    "Iza": [_prefixed("AIza", f"{_TOKEN}{{30,}}")],
+    "J(?<=eyJ)": [_prefixed("eyJ", rf"{_TOKEN}{{8,}}(?:\.{_TOKEN}+){{0,4}}")],
+    "IA": [(r"A[KS]IA[A-Z0-9]{16}", MASK)],
+    "_[A-Za-z0-9]{16}": [
+        (rf"_(?=[A-Za-z0-9]{{16}})(?:{'|'.join(f'(?<={each}_)' for each in _UNDERSCORED)})\w+", f"_{MASK}")
+    ],
+    "Bearer ": [(r"Bearer (?![a-z]{1,19}\b)[\w.~+/=-]{8,}", f"Bearer {MASK}")],
+    "@": [(r"(://[^\s/:@]{0,256}+:)[^\s/]{1,256}@", rf"\1{MASK}@")],
+    "--[a-z]": [(rf"(--[a-z-]{{0,20}}?(?:{'|'.join(_SECRET_WORDS)}) )(?!-)\S+", rf"\1{MASK}")],
+    ";base64,": [(r";base64,[A-Za-z0-9+/=]{64,}", ";base64,…")],
+}
+_CUES = [(cue[0], cue) for cue in _SHAPES]
+
+_KEY_END = f"(?i:{'|'.join(sorted({word[-3:] for word in _SECRET_WORDS}))})"
+_CLOSER = r"""[\\"' ]"""
+_AFTER_LIKELY_KEY = f"(?:(?<={_KEY_END}.)|(?<={_KEY_END}{_CLOSER}.)|(?<={_CLOSER}{{2}}.))"
+_SEPARATORS = [(separator, separator + _AFTER_LIKELY_KEY) for separator in ":="]
+
+
+@functools.lru_cache(maxsize=4096)
+def is_secret_key(key: str) -> bool:
+    key = key.lower()
+    has_word = "password" in key or "secret" in key.replace("secretar", "")
+    return has_word or key.endswith(_SECRET_WORDS) or key in _SECRET_NAMES
+
+
+def mask_text(text: str) -> str:
+    for character, cue in _CUES:
+        if character in text and _compiled(cue).search(text):
+            for pattern, replacement in _SHAPES[cue]:
+                text = _compiled(pattern).sub(replacement, text)
+    for character, separator in _SEPARATORS:
+        if character in text and (first := _compiled(separator).search(text)):
+            text = _mask_assignments(text, first)
+    return text
+
+
+def _mask_assignments(text: str, first_separator: re.Match[str]) -> str:
+    """`password=x` and `"api_key": "x"`, as found in commands, URLs, headers and JSON."""
+    pieces: list[str] = []
+    copied, after = 0, first_separator.start()
+    while separator := first_separator.re.search(text, after):
+        after = separator.end()
+        key = text[max(0, after - _LONGEST_KEY) : after - 1].rstrip("\\\"' ").lower()
+        if not key.endswith(_SECRET_WORDS) or (key.endswith(_ALSO_IN_PROSE) and _is_prose(text, after - 1)):
+            continue
+        if (value := _compiled(_VALUE).match(text, after)) and value.lastindex:
+            pieces += (text[copied : value.start(value.lastindex)], MASK)
+            copied = after = value.end()
+    return "".join(pieces) + text[copied:] if pieces else text
+
+
+def _is_prose(text: str, separator: int) -> bool:
+    """As in `no API key: set one first`."""
+    return _compiled(r": [a-z]{1,10} [A-Za-z]").match(text, separator) is not None
+
+
+VALUE_BUDGET = 250_000
+"""Bytes for one message, one system prompt, or one tool's arguments or result."""
+MAX_DEPTH = 24
+"""Protobuf refuses to decode more than 100 levels, and spends three on each of ours."""
+CUT = "…"
+
+_NODE_COST = 16
+_LONGEST_SECRET = 8192
+_BINARY_TYPES = ("base64", "image", "audio", "redacted_thinking")
+_OPAQUE_KEYS = frozenset(("encrypted_content", "encrypted_index", "cache_control"))
+
+_LONGEST_LABEL = 40
+_mask_label = functools.lru_cache(maxsize=1024)(mask_text)
+"""Keys, names and ids recur. It is for `str` itself, since a subclass may have no hash."""
+
+
+class Scrubber:
+    """Copies values until its budget is spent."""
+
+    __slots__ = ("cut", "left")
+
+    def __init__(self, budget: int = VALUE_BUDGET) -> None:
+        self.left = budget
+        self.cut = False
+
+    def text(self, text: str) -> str:
+        room = max(self.left, 0)
+        too_long = len(text) > room + _LONGEST_SECRET
+        mask = _mask_label if len(text) <= _LONGEST_LABEL and type(text) is str else mask_text
+        # Masking comes first: half a secret has no shape to be known by.
+        text = mask(text[: room + _LONGEST_SECRET] if too_long else text)
+        if runtime.redact is not None:
+            text = _redact_for_user(text)
+        try:
+            size = len(text) if text.isascii() else len(text.encode())
+        except UnicodeEncodeError:
+            # A lone surrogate would make the exporter drop the whole batch.
+            encoded = text.encode(errors="replace")
+            text, size = encoded.decode(), len(encoded)
+        if size > room or too_long:
+            self.cut = True
+            text = text.encode()[:room].decode(errors="ignore") + CUT
+        self.left -= size + _NODE_COST
+        return text
+
+    def field(self, fields: Mapping[str, Any], name: str) -> str:
+        """A field that should hold text. Anything else gives an empty one."""
+        return self.text(text_of(fields.get(name)) or "")
+
+    def value(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, str):
+            return self.text(str.__str__(value))
+        self.left -= _NODE_COST
+        if type(value) is dict and depth < MAX_DEPTH:
+            return self._mapping(value, depth)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int):
+            return (
+                int(value)
+                if value.bit_length() < 64
+                else self.text(hex(value) if value.bit_length() > 9999 else str(value))
+            )
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        if isinstance(value, (bytes, bytearray, memoryview)):
+            return f"<{len(value)} bytes>"
+        if depth >= MAX_DEPTH:
+            self.cut = True
+            return CUT
+        if isinstance(value, (list, tuple, set, frozenset)):
+            return self._sequence(value, depth)
+        if isinstance(value, Mapping):
+            return self._mapping(value, depth)
+        if hasattr(type(value), "model_fields") or hasattr(type(value), "__dataclass_fields__"):
+            return self._mapping(_set_fields(value), depth)
+        return self.text(_describe(value))
+
+    def has_room(self) -> bool:
+        """Ask before each item: a no marks the copy as cut."""
+        if self.left <= 0:
+            self.cut = True
+        return self.left > 0
+
+    def _sequence(self, items: Iterable[Any], depth: int) -> tuple[Any, ...]:
+        copy = []
+        for item in items:
+            if not self.has_room():
+                break
+            copy.append(self.value(item, depth + 1))
+        return tuple(copy)
+
+    def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        kind = mapping.get("type")
+        holds_binary = isinstance(kind, str) and kind in _BINARY_TYPES
+        copy = {}
+        for key, item in mapping.items():
+            if not self.has_room():
+                break
+            name = self.text(str(key)) or '""'
+            if name not in _OPAQUE_KEYS and not (holds_binary and name == "data"):
+                secret = item is not None and not isinstance(item, bool) and is_secret_key(name[-100:])
+                copy[name] = MASK if secret else self.value(item, depth + 1)
+        return copy
+
+
+def _set_fields(record: Any) -> dict[str, Any]:
+    fields = fields_of(record) or {
+        name: getattr(record, name) for name in getattr(record, "__dataclass_fields__", ())
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _describe(value: Any) -> str:
+    """Values of the standard library print their content. Others may run any code or print any secret."""
+    kind = type(value)
+    if kind.__module__.partition(".")[0] in (
+        "datetime",
+        "decimal",
+        "fractions",
+        "ipaddress",
+        "pathlib",
+        "uuid",
+    ):
+        return str(value)
+    return f"<{kind.__name__}>"
+
+
+def _redact_for_user(text: str) -> str:
+    try:
+        return str.__str__(runtime.redact(text)) if runtime.redact else text
+    except Exception as error:
+        warn_once(f"the redact callback raised {type(error).__name__}, so that text was left out")
+        return MASK

@@ -1,0 +1,104 @@
+"""The conventions' metrics, and our counters of dollars."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opentelemetry.metrics import Meter
+
+from otel_claude_agent.genai.shortcuts import Recorder, recorder_for
+from otel_claude_agent.spans import names
+from otel_claude_agent.tracing.operations import AgentRun, ModelCall, Operation
+
+_SECONDS = [0.01 * 2**power for power in range(14)]
+_AGENT_SECONDS = [*(0.1 * 2**power for power in range(13)), 900, 1800, 3600, 7200, 14400, 43200, 86400]
+_TOKENS = [4.0**power for power in range(14)]
+_CALLS = [2.0**power for power in range(8)]
+
+_CHAT_LABELS = (
+    names.OPERATION,
+    names.PROVIDER,
+    names.REQUEST_MODEL,
+    names.RESPONSE_MODEL,
+    names.SERVER_ADDRESS,
+    names.SERVER_PORT,
+)
+_TOOL_LABELS = (names.TOOL_NAME, names.TOOL_TYPE, names.AGENT_NAME, names.ERROR_TYPE)
+_AGENT_LABELS = (names.OPERATION, names.AGENT_NAME)
+_TOKEN_COUNTERS = {
+    names.INPUT_TOKENS: "input_tokens",
+    names.OUTPUT_TOKENS: "output_tokens",
+    names.CACHE_READ_TOKENS: "cache_read.input_tokens",
+    names.CACHE_WRITE_TOKENS: "cache_write.input_tokens",
+}
+
+
+class Meters:
+    def __init__(self, meter: Meter) -> None:
+        def histogram(name: str, unit: str, buckets: list[float]) -> Recorder:
+            instrument = meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets)
+            return recorder_for(instrument, "record")
+
+        def counter(name: str, unit: str, description: str = "") -> Recorder:
+            return recorder_for(meter.create_counter(name, unit, description), "add")
+
+        inference = "gen_ai.client.inference"
+        self._duration = histogram(f"{inference}.duration", "s", _SECONDS)
+        self._first_chunk = histogram(f"{inference}.time_to_first_chunk", "s", _SECONDS)
+        self._per_chunk = histogram(f"{inference}.time_per_output_chunk", "s", _SECONDS)
+        self._input_size = histogram(f"{inference}.operation.input_tokens", "{token}", _TOKENS)
+        self._output_size = histogram(f"{inference}.operation.output_tokens", "{token}", _TOKENS)
+        self._tokens = {
+            attribute: counter(f"{inference}.usage.{suffix}", "{token}")
+            for attribute, suffix in _TOKEN_COUNTERS.items()
+        }
+        self._reasoning = counter(f"{inference}.usage.reasoning.output_tokens", "{token}")
+        self._cost = counter("claude_agent.cost", "{USD}", "Cost of model calls at list prices")
+        self._lost = counter("claude_agent.cache.lost", "{USD}", "Paid above the price of a cache hit")
+        self._tool_duration = histogram("gen_ai.execute_tool.duration", "s", _SECONDS)
+        self._agent_duration = histogram("gen_ai.invoke_agent.duration", "s", _AGENT_SECONDS)
+        self._agent_model_calls = histogram("gen_ai.invoke_agent.inference_calls", "{inference_call}", _CALLS)
+        self._agent_tool_calls = histogram("gen_ai.invoke_agent.tool_calls", "{tool_call}", _CALLS)
+
+    def record(self, operation: Operation, seconds: float) -> None:
+        attributes = operation.attributes
+        if isinstance(operation, ModelCall):
+            self._record_model_call(operation, seconds)
+        elif isinstance(operation, AgentRun):
+            labels = _pick(attributes, _AGENT_LABELS)
+            self._agent_model_calls(operation.model_calls, labels)
+            self._agent_tool_calls(operation.tool_calls, labels)
+            self._agent_duration(seconds, labels | _pick(attributes, (names.REQUEST_MODEL, names.ERROR_TYPE)))
+        else:
+            self._tool_duration(seconds, _pick(attributes, _TOOL_LABELS))
+
+    def _record_model_call(self, call: ModelCall, seconds: float) -> None:
+        attributes = call.attributes
+        labels = _pick(attributes, _CHAT_LABELS)
+        error_type = attributes.get(names.ERROR_TYPE)
+        outcome = {**labels, names.ERROR_TYPE: error_type} if error_type else labels
+        source = attributes.get(names.USAGE_SOURCE)
+        # Usage that is learned after the fact has no true duration, and a reconciled sum is not one call.
+        if source is None:
+            self._duration(seconds, outcome, call.context())
+        if source != "reconciled":
+            self._input_size(attributes.get(names.INPUT_TOKENS, 0), outcome)
+            self._output_size(attributes.get(names.OUTPUT_TOKENS, 0), outcome)
+        if (first_chunk := attributes.get(names.TIME_TO_FIRST_CHUNK)) is not None:
+            self._first_chunk(first_chunk, labels)
+            if call.chunks > 1:
+                self._per_chunk(max(seconds - first_chunk, 0) / (call.chunks - 1), labels)
+        of_any_modality = {**labels, names.TOKEN_MODALITY: "unknown"}
+        for attribute, add in self._tokens.items():
+            if count := attributes.get(attribute):
+                add(count, of_any_modality)
+        if count := attributes.get(names.REASONING_TOKENS):
+            self._reasoning(count, labels)
+        if cost := attributes.get(names.COST):
+            self._cost(cost, labels)
+        if lost := attributes.get(names.CACHE_LOST):
+            self._lost(lost, {**labels, names.CACHE_CAUSE: attributes[names.CACHE_CAUSE]})
+
+
+def _pick(attributes: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: attributes[key] for key in keys if key in attributes}

@@ -1,1 +1,0 @@
-"""Spans to events, summaries, trees, reports and comparisons. No I/O."""

@@ -1,0 +1,1 @@
+"""The formats of requests, responses and transcripts, free of any SDK."""

@@ -1,0 +1,126 @@
+"""The history stays bounded, and takes any input from any thread."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from otel_claude_agent.cache import similarity
+from otel_claude_agent.cache.history import RequestHistory
+from otel_claude_agent.cache.prompt import MAX_BLOCKS, MAX_BODY_BYTES
+from otel_claude_agent.cache.rules import FIXES
+from otel_claude_agent.cache.similarity import common_prefix
+from otel_claude_agent.core.recent import Shelf
+from otel_claude_agent.core.records import SentRequest
+from otel_claude_agent.core.usage import Usage
+from tests.cache.conversations import HANDBOOK, MARK, MODEL, named, story, text, turns
+
+SYSTEM = [text(HANDBOOK, MARK)]
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 100))))
+def test_a_shelf_keeps_its_newest_item_and_its_bounds(puts):
+    shelf = Shelf(8, 300)
+    for key, size in puts:
+        shelf.put(key, item := SimpleNamespace(size=size))
+        kept = list(shelf.newest_first())
+        assert kept[0] is item
+        assert len(kept) <= 8
+        assert sum(each.size for each in kept) <= 300
+
+
+@given(st.binary(max_size=40), st.binary(max_size=4), st.binary(max_size=4))
+def test_common_prefix(shared, one, other):
+    old, new = shared + one, shared + other
+    assert common_prefix(old, b"xy" + new, 2) == max(
+        n for n in range(len(old) + 1) if new.startswith(old[:n])
+    )
+
+
+def test_what_was_sent_counts_and_not_what_the_app_made_of_it_since(bench):
+    messages = turns(*story(1, 3), mark=MARK)
+    call = bench.start(messages, system=SYSTEM)
+    messages[:] = [object()]
+    bench.finish(call)
+    bench.seconds += 1
+    assert named(bench.send(turns(*story(1, 5), mark=MARK), system=SYSTEM)) == ("hit", None, None)
+
+
+def test_a_body_past_the_size_limit_gets_an_outcome_only(bench):
+    request, usage = bench.start(turns("Hi"), system=SYSTEM)
+    huge = replace(request, body=request.body + b" " * MAX_BODY_BYTES)
+    assert [named(bench.finish((huge, usage))) for _ in range(2)] == [("write", None, None)] * 2
+
+
+def test_a_prompt_past_the_block_limit_gets_an_outcome_only(bench):
+    request, usage = bench.start(turns("Hi"), system=SYSTEM)
+    body = json.dumps({"system": SYSTEM, "messages": turns(*["a"] * (MAX_BLOCKS + 1))}).encode()
+    assert [bench.finish((replace(request, body=body), usage)).cause for _ in range(2)] == [None] * 2
+
+
+KEYS = "messages system tools content text type role cache_control ttl thread output_config tool_result"
+words = st.sampled_from(KEYS.split())
+values = st.recursive(
+    st.none() | st.integers() | words,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=4),
+)
+bodies = st.binary() | st.builds(
+    lambda fields: json.dumps(fields, separators=(",", ":")).encode(),
+    values
+    | st.fixed_dictionaries(
+        {
+            "messages": st.lists(st.fixed_dictionaries({"content": values}), max_size=2),
+            "system": values,
+            "cache_control": st.sampled_from([None, {}]),
+        }
+    ),
+)
+tokens = st.sampled_from([0, 1, 5000])
+
+
+@given(st.lists(st.tuples(bodies, tokens, tokens, tokens), min_size=2, max_size=6))
+def test_any_body_gets_a_verdict(sent):
+    history = RequestHistory()
+    for body, fresh, read, written in sent:
+        request = SentRequest(body, {}, MODEL, "scope", None, 0, 1)
+        assert history.judge(request, Usage(fresh, 1, read, written), None).cause in (None, *FIXES)
+
+
+def test_it_can_be_entered_in_the_middle_of_a_diagnosis(bench, monkeypatch):
+    bench.send(turns("Hi"), system=[text(f"1 {HANDBOOK}", MARK)])
+    waiting = [bench.start(turns("Hi"), system=[text(f"2 {HANDBOOK}", MARK)])]
+    load_body, inner = similarity.load_body, []
+
+    def finalize_first(body):
+        if waiting:
+            inner.append(bench.finish(waiting.pop()))
+        return load_body(body)
+
+    monkeypatch.setattr(similarity, "load_body", finalize_first)
+    outer = bench.send(turns("Hi"), system=[text(f"3 {HANDBOOK}", MARK)])
+    assert [inner[0].cause, outer.cause] == ["system_changed"] * 2
+
+
+@pytest.fixture
+def restless_threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)
+
+
+def test_conversations_in_many_threads(bench, restless_threads):
+    conversations = []
+    for user in range(16):
+        conversations.append([])
+        for count in range(1, 30, 2):
+            conversations[-1].append(bench.start(turns(*story(user, count), mark=MARK), system=SYSTEM))
+            bench.seconds += 1
+    with ThreadPoolExecutor(8) as pool:
+        causes = pool.map(lambda calls: {bench.finish(call).cause for call in calls}, conversations)
+    assert list(causes) == [{None}] * 16

@@ -1,0 +1,40 @@
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from otel_claude_agent.cli.main import main
+from otel_claude_agent.pricing.prices import use_price_file
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs `otel-claude` in this process, 80 columns wide."""
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["otel-claude", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ending:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ending.value.code, out=out, err=err)
+
+    yield run
+    use_price_file(None)
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+@pytest.fixture
+def report(cli):
+    def run(*arguments):
+        done = cli("report", "--json", *arguments)
+        assert done.status == 0, done.err
+        return json.loads(done.out)
+
+    return run

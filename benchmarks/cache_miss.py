@@ -10,7 +10,9 @@ import tracemalloc
 from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
-from otel_claude_agent.pricing.prices import tariff_for
+from otel_claude_agent.pricing.prices import Prices
+
+tariff_for = Prices().tariff_for
 
 MODEL = "claude-sonnet-4-6"
 MARK = {"cache_control": {"type": "ephemeral"}}

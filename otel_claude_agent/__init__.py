@@ -28,10 +28,12 @@ if TYPE_CHECKING:
     from otel_claude_agent.adapters.session import AgentSessionChatModel as AgentSessionChatModel
     from otel_claude_agent.adapters.session import SessionState as SessionState
     from otel_claude_agent.instrumentor import configure as configure
+    from otel_claude_agent.instrumentor import flush as flush
     from otel_claude_agent.instrumentor import instrument as instrument
     from otel_claude_agent.instrumentor import uninstrument as uninstrument
     from otel_claude_agent.trace_context import TraceContext as TraceContext
     from otel_claude_agent.tracing.listeners import ChatModelListener as ChatModelListener
+    from otel_claude_agent.tracing.owner import Tracing as Tracing
     from otel_claude_agent.tracing.traced_tool import traced_tool as traced_tool
 
 _HOMES = {
@@ -53,9 +55,11 @@ _HOMES = {
     "SessionState": "adapters.session",
     "SessionStateError": "adapters.errors",
     "TraceContext": "trace_context",
+    "Tracing": "tracing.owner",
     "TurnLimitError": "adapters.errors",
     "UnsupportedFeatureError": "adapters.errors",
     "configure": "instrumentor",
+    "flush": "instrumentor",
     "instrument": "instrumentor",
     "traced_tool": "tracing.traced_tool",
     "uninstrument": "instrumentor",

@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from opentelemetry.instrumentation.instrumentor import BaseInstrumentor  # type: ignore[attr-defined]
+from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from otel_claude_agent.core.settings import resolve
-from otel_claude_agent.export import console
-from otel_claude_agent.export.last_word import print_last_word
-from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.instrumentor import instrument, uninstrument
-from otel_claude_agent.tracing.owner import runtime
+from otel_claude_agent.core.settings import Settings, resolve
+from otel_claude_agent.instrumentor import instrument, nested_options, open_destinations
 
 _OPTIONS = (
     "tracer_provider",
@@ -27,35 +23,28 @@ _OPTIONS = (
 )
 
 
-class ClaudeInstrumentor(BaseInstrumentor):  # type: ignore[misc]
+class ClaudeInstrumentor(BaseInstrumentor):
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()
 
     def _instrument(self, **kwargs: Any) -> None:
-        instrument(**{name: kwargs[name] for name in _OPTIONS if name in kwargs})
+        self._tracing = instrument(**{name: kwargs[name] for name in _OPTIONS if name in kwargs})
 
     def _uninstrument(self, **kwargs: Any) -> None:
-        uninstrument()
+        self._tracing.close()
 
 
 class ConsoleTraceExporter(SpanExporter):
-    """`OTEL_TRACES_EXPORTER=claude_console`. It watches, since an exporter gets spans only in batches."""
+    """`OTEL_TRACES_EXPORTER=claude_console`. It hears records: an exporter gets spans too late."""
 
     def __init__(self) -> None:
-        self._settings = settings = resolve({"trace": True})
-        self._stderr = Stderr()
-        self._events = console.event_store()
-        output = console.output_for(settings.trace_format, self._stderr, self._events)
-        self._trace = console.LocalTrace(output, args=settings.include_args, results=settings.include_results)
-        runtime.watchers += (self._trace,)
+        # The other exporters and the metrics are the business of `opentelemetry-instrument`.
+        chosen = resolve({"trace": True})
+        settings = Settings(True, chosen.trace_format, chosen.include_args, chosen.include_results)
+        self._tracing, _ = open_destinations(nested_options(), settings)
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        if self._settings.trace_format == "spans":
-            for span in spans:
-                self._stderr.print(span.to_json())
         return SpanExportResult.SUCCESS
 
     def shutdown(self) -> None:
-        runtime.watchers = tuple(watcher for watcher in runtime.watchers if watcher is not self._trace)
-        if share := self._trace.share(self._events):
-            print_last_word([share], self._settings, self._stderr)
+        self._tracing.close()

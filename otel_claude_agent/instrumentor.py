@@ -2,62 +2,58 @@
 
 from __future__ import annotations
 
+import atexit
+import dataclasses
 import os
 import sys
+import time
+import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from opentelemetry import context, trace
 
 from otel_claude_agent import integrations
-from otel_claude_agent.core import settings
-from otel_claude_agent.core.guard import warn_once
-from otel_claude_agent.tracing.owner import runtime
+from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.settings import (
+    Settings,
+    capture_mode,
+    open_saved_file,
+    read_variable,
+    resolve,
+)
+from otel_claude_agent.core.system import stderr_identity, system
+from otel_claude_agent.export import EXIT_SECONDS, global_provider
+from otel_claude_agent.pricing.prices import Prices
+from otel_claude_agent.tracing import owner
+from otel_claude_agent.tracing.operations import abandon_open_operations
+from otel_claude_agent.tracing.owner import Options, Tracing
 
 if TYPE_CHECKING:
     from opentelemetry._logs import LoggerProvider
     from opentelemetry.metrics import MeterProvider
-    from opentelemetry.trace import TracerProvider
 
-    from otel_claude_agent.export.session import Session
+    from otel_claude_agent.export.destinations import Destinations
+    from otel_claude_agent.export.feed import Outlet
     from otel_claude_agent.tracing.listeners import ChatModelListener
-
-_CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-_CAPTURE_MODES = {
-    "NO_CONTENT": (False, False),
-    "SPAN_ONLY": (True, False),
-    "EVENT_ONLY": (False, True),
-    "SPAN_AND_EVENT": (True, True),
-}
 
 
 def instrument(
     *,
-    tracer_provider: TracerProvider | None = None,
+    tracer_provider: trace.TracerProvider | None = None,
     meter_provider: MeterProvider | None = None,
     logger_provider: LoggerProvider | None = None,
     capture_content: bool | None = None,
     redact: Callable[[str], str] | None = None,
     listeners: Iterable[ChatModelListener] = (),
     prices: str | os.PathLike[str] | None = None,
-) -> None:
+) -> Tracing:
     """Trace every Claude call of this process, to the given providers or else the global ones.
 
     `redact` is given each piece of captured text after our own masking. A later call changes what it names
-    and adds its listeners.
+    and adds its listeners, until the `Tracing` that it returns is closed.
     """
-    if prices := prices or settings.read_variable("prices"):
-        from otel_claude_agent.pricing.prices import use_price_file
-
-        use_price_file(os.fspath(prices))
-    if capture_content is not None or not runtime.instrumented:
-        runtime.capture(*_capture_mode(capture_content))
-    if tracer_provider is not None:
-        runtime.tracer = runtime.tracer_for(tracer_provider)
-    runtime.meter_provider = meter_provider or runtime.meter_provider
-    runtime.logger_provider = logger_provider or runtime.logger_provider
-    runtime.redact = redact or runtime.redact
-    runtime.listeners += tuple(listener for listener in listeners if listener not in runtime.listeners)
-    runtime.instrumented = True
-    integrations.install()
+    return open_tracing(share_content(nested_options(**locals()), capture_content))
 
 
 def configure(
@@ -72,48 +68,169 @@ def configure(
     metrics: bool | None = None,
     save: str | os.PathLike[str] | None = None,
     prices: str | os.PathLike[str] | None = None,
-) -> None:
-    """Instrument, and set up destinations as the flags of `otel-claude run` do.
+) -> Tracing:
+    """Instrument, and set up destinations in this process, as the flags of `otel-claude run` do.
 
     A keyword that is left out is read from its variable, or else off. A later call adds destinations.
     """
     given = {name: value for name, value in locals().items() if value is not None}
-    from otel_claude_agent.export import session
+    options = share_content(nested_options(capture_content=capture_content, prices=prices), capture_content)
+    shown = {name: given[name] for name in ("include_args", "include_results") if name in given}
+    feeds = tuple(
+        dataclasses.replace(feed, settings=feed.settings._replace(**shown)) for feed in options.feeds
+    )
+    if feeds and "otlp" not in given and metrics:
+        given["otlp"] = next((feed.settings.otlp for feed in reversed(feeds) if feed.settings.otlp), None)
+    return open_destinations(dataclasses.replace(options, feeds=feeds), resolve(given))[0]
 
-    if trace_format:
-        given.setdefault("trace", True)
-    earlier = session.current.settings._asdict() if session.current and not session.current.is_closed else {}
-    open_session(settings.resolve(earlier | given))
 
+def flush(timeout: float = 10.0) -> bool:
+    """Deliver the spans, metrics and log events of what has ended. False if some did not arrive in time.
 
-def open_session(chosen: settings.Settings) -> Session:
-    from otel_claude_agent.export import session
-    from otel_claude_agent.export.checks import check_settings
-
-    check_settings(chosen)
-    instrument(capture_content=chosen.capture_content, prices=chosen.prices)
-    if session.current is None or session.current.is_closed:
-        session.current = session.Session(chosen, None, lambda: None)
-    session.current.open(chosen)
-    return session.current
+    It covers our own destinations, and the providers that our spans go to.
+    """
+    deadline, options = time.monotonic() + timeout, owner.current().options
+    results = [guarded(feed.outlet.flush)(deadline) for feed in options.feeds]
+    tracer_provider = options.tracer_provider or trace.get_tracer_provider()
+    for provider in (tracer_provider, *owner.current().signals.providers()):
+        if (left := deadline - time.monotonic()) > 0 and hasattr(provider, "force_flush"):
+            results.append(guarded(provider.force_flush)(round(left * 1000)))
+    return all(results)
 
 
 def uninstrument() -> None:
-    """Undo `instrument` and `configure`. What is held is delivered first."""
-    session = sys.modules.get("otel_claude_agent.export.session")
-    if session and session.current:
-        session.current.end()
-    integrations.remove()
-    runtime.reset()
+    """Close every `Tracing` that the program has opened. That of `otel-claude run` around it stays."""
+    for tracing in reversed(owner.opened()):
+        if not tracing.is_of_run:
+            tracing.close()
+    owner.forget_standby()
+    if not owner.is_instrumented():
+        integrations.remove(also_if_kept=True)
 
 
-def _capture_mode(chosen: bool | None) -> tuple[bool, bool]:
-    """Whether content goes on spans, and whether on log events."""
-    chosen = settings.read_variable("capture_content") if chosen is None else chosen
-    if chosen is False:
-        return False, False
-    mode = os.environ.get(_CAPTURE_VARIABLE, "").strip().upper() or "NO_CONTENT"
-    if mode not in _CAPTURE_MODES and not chosen:
-        warn_once(f"{_CAPTURE_VARIABLE} must be one of {', '.join(_CAPTURE_MODES)}; no content is captured")
-    on_spans, on_events = _CAPTURE_MODES.get(mode, (False, False))
-    return on_spans or bool(chosen), on_events
+def nested_options(
+    *,
+    capture_content: bool | None = None,
+    listeners: Iterable[ChatModelListener] = (),
+    prices: str | os.PathLike[str] | None = None,
+    **named: Any,
+) -> Options:
+    """Those in effect, with the changes that `instrument` was given."""
+    outer = owner.current().options if owner.is_instrumented() else None
+    options = dataclasses.replace(
+        outer or Options(), **{name: value for name, value in named.items() if value}
+    )
+    changes: dict[str, Any] = {}
+    if capture_content is not None or outer is None:
+        changes["content_on_spans"], changes["content_on_events"] = capture_mode(capture_content)
+    if prices := prices or (None if outer else read_variable("prices")):
+        changes["prices"] = Prices(os.fspath(prices))
+    added = (listener for listener in listeners if listener not in options.listeners)
+    return dataclasses.replace(options, listeners=(*options.listeners, *added), **changes)
+
+
+def share_content(options: Options, capture_content: bool | None) -> Options:
+    """What the program says of content holds for the destinations that are already open, too."""
+    if capture_content is None:
+        return options
+    feeds = tuple(dataclasses.replace(feed, with_content=capture_content) for feed in options.feeds)
+    return dataclasses.replace(options, feeds=feeds)
+
+
+def open_tracing(options: Options, *, shares_memory: bool = True) -> Tracing:
+    is_outermost = not owner.is_instrumented()
+    tracing = owner.nest(options, shares_memory=shares_memory)
+    if is_outermost:
+        tracing.on_close.callback(integrations.remove)
+    if options.providers:
+        options.providers.join(options.tracer_provider)
+    integrations.install()
+    return tracing
+
+
+def with_outlet(
+    options: Options, outlet: Outlet, settings: Settings, *, with_content: bool, is_remote: bool = False
+) -> Options:
+    """The first one also brings a provider of ours, and the trace context of the environment."""
+    from otel_claude_agent.export.feed import Feed
+    from otel_claude_agent.export.providers import Providers
+
+    providers = options.providers or Providers(lambda: owner.current().options.feeds)
+    if options.providers is None:
+        providers.join(trace.get_tracer_provider())
+        options = dataclasses.replace(
+            options, providers=providers, inherited_context=_inherit_trace_context()
+        )
+    feed = Feed(outlet, settings, providers, with_content, is_remote)
+    return dataclasses.replace(options, feeds=(*options.feeds, feed))
+
+
+def open_destinations(
+    options: Options, settings: Settings, *, prints_document: bool = True
+) -> tuple[Tracing, Destinations]:
+    """Without `prints_document`, the caller takes the JSON trace from the destinations' console."""
+    from otel_claude_agent.export.destinations import Destinations
+
+    if settings.save:
+        system.close(open_saved_file(settings.save))
+    for feed in options.feeds:
+        is_on_stderr = prints_document or settings.trace_format != "json"
+        shares_stderr = is_on_stderr and feed.outlet.stderr_identity == stderr_identity()
+        settings = settings.beyond(feed.settings, shares_stderr=shares_stderr)
+    destinations, is_first, pid = Destinations(settings), options.providers is None, os.getpid()
+    if settings.has_destination or is_first:
+        with_content = options.content_on_spans or options.content_on_events
+        options = with_outlet(options, destinations, settings, with_content=with_content)
+    tracing = open_tracing(options)
+    if is_first and (providers := options.providers):
+        tracing.on_close.callback(providers.close)
+        tracing.on_close.callback(global_provider.stand_in(lambda: providers.own, providers.join))
+    if not settings.has_destination:
+        return tracing, destinations
+
+    @tracing.on_close.callback
+    @guarded
+    def conclude() -> None:
+        atexit.unregister(conclude)
+        _in_process.discard(destinations)
+        abandon_open_operations(lambda consumer: getattr(consumer, "outlet", None) is destinations)
+        if pid != os.getpid():
+            destinations.console = None  # The summary is the parent's.
+        destinations.conclude(time.monotonic() + EXIT_SECONDS, with_document=prints_document)
+        destinations.close()
+
+    atexit.register(conclude)
+    _in_process.add(destinations)
+    return tracing, destinations
+
+
+def _inherit_trace_context() -> context.Context:
+    if "TRACEPARENT" not in os.environ or trace.get_current_span().get_span_context().is_valid:
+        return context.Context()
+    from opentelemetry import propagate
+
+    variables = {name.lower(): os.environ.get(name) for name in ("TRACEPARENT", "TRACESTATE", "BAGGAGE")}
+    inherited = propagate.extract({name: value for name, value in variables.items() if value})
+    context.attach(context.Context({**context.get_current(), **inherited}))
+    return inherited
+
+
+_in_process: weakref.WeakSet[Destinations] = weakref.WeakSet()
+
+
+@guarded
+def _after_fork() -> None:
+    for destinations in _in_process:
+        destinations.start_afresh()
+        # A worker of `multiprocessing` runs no exit handlers but that package's own.
+        if util := sys.modules.get("multiprocessing.util"):
+            util.register_after_fork(destinations, _flush_when_the_worker_ends)
+
+
+def _flush_when_the_worker_ends(destinations: Destinations) -> None:
+    finalize = sys.modules["multiprocessing.util"].Finalize
+    finalize(None, lambda: destinations.flush(time.monotonic() + EXIT_SECONDS), exitpriority=0)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -7,21 +7,39 @@ from typing import Any, Self
 
 from otel_claude_agent import integrations
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.core.steps import Step
-from otel_claude_agent.export.console import Event, LocalTrace
+from otel_claude_agent.core.records import Consumer, Record
+from otel_claude_agent.core.steps import Step, StepEvent
+from otel_claude_agent.render.json_text import dump_step
 from otel_claude_agent.render.text import TextTrace, summary_line
+from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
+from otel_claude_agent.runs.summary import Summary
+from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.origin import Scope, current_scope
 
 
-class _Collector(LocalTrace):
+class _Collector(Consumer):
     def __init__(self, args: bool, results: bool) -> None:
+        self.wants_arguments, self.wants_results = args, results
         self.events: list[Event] = []
         self.steps: list[Step] = []
-        super().__init__(self.events.append, args=args, results=results)
 
-    def step_ended(self, step: Step) -> None:
-        self.steps.append(step)
-        super().step_ended(step)
+    def started(self, record: Record) -> None:
+        self._keep(start_event(record.step, self._shown()))
+
+    def noted(self, record: Record, event: StepEvent) -> None:
+        self._keep(note_event(record.step, event))
+
+    def ended(self, record: Record) -> None:
+        self.steps.append(record.step)
+        self._keep(end_event(record.step, self._shown()))
+
+    def _shown(self) -> Shown:
+        has_content = owner.current().content.on_spans
+        return Shown(self.wants_arguments, self.wants_results or has_content, has_content)
+
+    def _keep(self, event: Event | None) -> None:
+        if event:
+            self.events.append(event)
 
 
 class TraceContext:
@@ -34,10 +52,10 @@ class TraceContext:
         self._collector = _Collector(include_args, include_results)
 
     def __enter__(self) -> Self:
-        integrations.install()
+        integrations.install(keep=True)
         self._outer = current_scope.get()
         outer = self._outer or Scope()
-        current_scope.set(outer._replace(watchers=(*outer.watchers, self._collector)))
+        current_scope.set(outer._replace(collectors=(*outer.collectors, self._collector)))
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -57,7 +75,10 @@ class TraceContext:
     @property
     def summary(self) -> dict[str, Any]:
         """The totals so far, as in the JSON trace."""
-        return self._collector.summary.as_json()
+        summary = Summary(exact_time=True)
+        for step in tuple(self._collector.steps):
+            summary.add(step)
+        return summary.as_json()
 
     def format(self, trace_format: str = "text") -> str:
         match trace_format:
@@ -67,7 +88,5 @@ class TraceContext:
             case "json":
                 return json.dumps({"trace": {"events": self.events, "summary": self.summary}})
             case "spans":
-                from otel_claude_agent.render.json_text import dump_step
-
                 return "\n".join(map(dump_step, self._collector.steps))
         raise InputError(f"the trace format must be text, json or spans, not {trace_format!r}")

@@ -9,7 +9,6 @@ from hypothesis import HealthCheck, settings
 
 from otel_claude_agent.core import guard
 from otel_claude_agent.instrumentor import uninstrument
-from otel_claude_agent.integrations.anthropic_sdk.exchange import request_history
 from otel_claude_agent.testing import ScriptedAPI, capture_spans, clean_environment
 
 settings.register_profile(
@@ -42,7 +41,6 @@ def home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     for name, value in clean_environment(home, UNSERVED_URL).items():
         monkeypatch.setenv(name, value)
-    request_history.cache_clear()
     yield home
     uninstrument()
 

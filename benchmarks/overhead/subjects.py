@@ -79,8 +79,7 @@ PEERS = (
         content_off={"OPENINFERENCE_HIDE_INPUTS": "true", "OPENINFERENCE_HIDE_OUTPUTS": "true"},
     ),
 )
-FLOOR = Subject("floor", "Bare span", ("wrapt==2.5.2",), "benchmarks.overhead.bare_span", sdk_tracing=True)
 # The baseline against itself: whatever it shows is noise.
 CONTROL = Subject("control", "A/A")
 
-SUBJECTS = {subject.name: subject for subject in (OURS, *PEERS, FLOOR, CONTROL)}
+SUBJECTS = {subject.name: subject for subject in (OURS, *PEERS, CONTROL)}

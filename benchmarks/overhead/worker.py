@@ -17,7 +17,7 @@ from benchmarks.overhead.evidence import NO_SPANS, Telemetry, span_gaps
 from benchmarks.overhead.patches import Patches
 from benchmarks.overhead.plan import MODES, STYLES, Mode
 from benchmarks.overhead.stubs import Clock, install_stubs
-from benchmarks.overhead.subjects import CONTROL, FLOOR, OURS, SUBJECTS, Subject
+from benchmarks.overhead.subjects import CONTROL, OURS, SUBJECTS, Subject
 from benchmarks.overhead.wire import Wire
 from benchmarks.overhead.workloads import WORKLOADS
 
@@ -84,7 +84,7 @@ class Worker:
         self._run(1, traced=True)
         telemetry.kept = None
         self._spans_per_call = len(spans)
-        if self._subject in (FLOOR, CONTROL):
+        if self._subject is CONTROL:
             return []
         gaps = span_gaps(spans, self._exchange, self._mode, ours=self._subject is OURS)
         if self._mode.metrics and not telemetry.take_metrics():

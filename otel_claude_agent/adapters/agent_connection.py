@@ -59,7 +59,7 @@ class AgentConnection:
             return await connection.connect()
 
     async def connect(self) -> Self:
-        integrations.install()
+        integrations.install(keep=True)
         origin = here()
         # Inside a scope, the integration prepares the process for being traced.
         with (

@@ -14,9 +14,9 @@ from otel_claude_agent.adapters import background
 from otel_claude_agent.adapters.errors import ChatModelError, ChatTimeoutError
 from otel_claude_agent.adapters.reply import Charge, ChatReply, total
 from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse, ToolRequest, ToolResult
+from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.listeners import ChatModelListener, notify
 from otel_claude_agent.tracing.origin import Origin, here
-from otel_claude_agent.tracing.owner import runtime
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class Call:
     """Made in the caller's thread. The work runs in the background and reaches the caller through `inbox`."""
 
     def __init__(self, listeners: Iterable[ChatModelListener], timeout: float | None, blocking: bool) -> None:
-        integrations.install()
+        integrations.install(keep=True)
         self.timeout = timeout
         self.caller_loop = None if blocking else background.running_loop()
         self.inbox: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
@@ -159,7 +159,9 @@ class Relay(ChatModelListener):
 
     def __init__(self, listeners: Iterable[ChatModelListener]) -> None:
         self.charges: list[Charge] = []
-        self._listeners = [listener for listener in listeners if listener not in runtime.listeners]
+        self._listeners = [
+            listener for listener in listeners if listener not in owner.current().options.listeners
+        ]
         self._held: Failure | None = None
 
     def on_request(self, request: ModelRequest) -> None:
@@ -185,7 +187,7 @@ class Relay(ChatModelListener):
         if failure is not None:
             if self._held is None:
                 # No integration saw it, so the listeners of the whole process have not heard of it either.
-                notify(runtime.listeners, "on_error", failure)
+                notify(owner.current().options.listeners, "on_error", failure)
             self._held = failure
         self._release()
         self._listeners = []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from otel_claude_agent.core.records import ANTHROPIC
 from otel_claude_agent.core.usage import Usage
-from otel_claude_agent.pricing.prices import tariff_for
+from otel_claude_agent.tracing import owner
 from otel_claude_agent.wire.messages import read_usage
 
 if TYPE_CHECKING:
@@ -32,7 +32,10 @@ class Charge(NamedTuple):
 
 
 def charge_for(reported_usage: Any, model: str | None, provider: str = ANTHROPIC) -> Charge:
-    usage, tariff = read_usage(reported_usage), tariff_for(model or "", provider)
+    usage, tariff = (
+        read_usage(reported_usage),
+        owner.current().options.prices.tariff_for(model or "", provider),
+    )
     return Charge(usage, tariff.cost(usage) if tariff else None)
 
 

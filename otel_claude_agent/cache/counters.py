@@ -12,7 +12,7 @@ from otel_claude_agent.cache.rules import (
     cacheable_tokens,
     outcome_of,
 )
-from otel_claude_agent.core.recent import Shelf
+from otel_claude_agent.cache.shelf import Shelf
 from otel_claude_agent.core.records import SentRequest, Verdict
 from otel_claude_agent.core.usage import Usage, first_pass
 from otel_claude_agent.pricing.prices import Tariff

@@ -10,10 +10,10 @@ from otel_claude_agent.cache.counters import ThreadTurns
 from otel_claude_agent.cache.diagnosis import explain
 from otel_claude_agent.cache.prompt import MAX_BODY_BYTES
 from otel_claude_agent.cache.rules import HIT, LONG_TOKENS, outcome_of
+from otel_claude_agent.cache.shelf import Shelf
 from otel_claude_agent.cache.similarity import CachedCall
 from otel_claude_agent.cache.uncached import UncachedCalls
 from otel_claude_agent.core.fields import fields_of, list_of
-from otel_claude_agent.core.recent import Shelf
 from otel_claude_agent.core.records import SentRequest, Verdict, previous_turn_of
 from otel_claude_agent.core.usage import Usage, first_pass
 from otel_claude_agent.pricing.prices import Tariff

@@ -13,8 +13,8 @@ from otel_claude_agent.cache.rules import (
     UNCACHED,
     cacheable_tokens,
 )
+from otel_claude_agent.cache.shelf import Shelf
 from otel_claude_agent.cache.similarity import common_prefix
-from otel_claude_agent.core.recent import Shelf
 from otel_claude_agent.core.records import SentRequest, Verdict
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.pricing.prices import Tariff

@@ -11,7 +11,6 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, TextIO
@@ -22,6 +21,8 @@ from otel_claude_agent.adapters import defaults
 from otel_claude_agent.adapters.errors import ChatModelError
 from otel_claude_agent.cli.tracing_flags import traced_command, tracing_flags
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.records import Consumer, Record
+from otel_claude_agent.core.settings import resolve
 
 if TYPE_CHECKING:
     from otel_claude_agent.adapters.chat_model import ChatModel
@@ -71,17 +72,19 @@ def ask(
     system = read_system(system_file) if system_file is not None else system
     _quiet_libraries()
     try:
-        with traced_command(flags) as run, answer_stream() as stdout:
+        writer = AnswerWriter(sys.stdout)
+        shares_terminal = writer.is_terminal and resolve(flags).trace
+        # What a tool prints goes to stderr, apart from the answer.
+        with (
+            traced_command(flags, *[writer] * shares_terminal) as run,
+            contextlib.redirect_stdout(sys.stderr),
+        ):
             functions = [function for module in tools for function in load_tools(module)]
             adapter = _adapter_class(via)(
                 model, system=system, tools=functions, mcp_servers=mcp_config, timeout=timeout
             )
             with adapter:
-                reply = (
-                    adapter.chat(question)
-                    if run.prints_json
-                    else _stream(adapter, question, AnswerWriter(stdout))
-                )
+                reply = adapter.chat(question) if run.prints_json else _stream(adapter, question, writer)
             run.result = reply.text
     except ChatModelError as error:
         _fail(str(error))
@@ -195,18 +198,8 @@ def _read_text(file: BinaryIO, what: str) -> str:
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-@contextlib.contextmanager
-def answer_stream() -> Iterator[TextIO]:
-    """The real stdout. What a tool prints meanwhile goes to stderr, apart from the answer."""
-    stdout = sys.stdout
-    with contextlib.redirect_stdout(sys.stderr):
-        yield stdout
-
-
-class AnswerWriter:
-    """It also watches the spans, to end its line before the trace begins one on the same terminal."""
-
-    wants_results = False
+class AnswerWriter(Consumer):
+    """It also hears the records, to end its line before the trace begins one on the same terminal."""
 
     def __init__(self, stdout: TextIO) -> None:
         self.is_terminal = stdout.isatty()
@@ -214,10 +207,6 @@ class AnswerWriter:
         self._in_line = self._was_interrupted = False
 
     def __enter__(self) -> Self:
-        from otel_claude_agent.tracing.owner import runtime
-
-        if self.is_terminal and runtime.watchers:
-            runtime.watchers = (self, *runtime.watchers)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -232,9 +221,16 @@ class AnswerWriter:
         self._stdout.flush()
         self._in_line, self._was_interrupted = not text.endswith("\n"), False
 
-    def _end_line(self, *_: object) -> None:
+    def _end_line(self) -> None:
         if self._in_line:
             self.write("\n")
         self._was_interrupted = True
 
-    step_started = step_event = step_ended = _end_line
+    def started(self, record: Record) -> None:
+        self._end_line()
+
+    def noted(self, record: Record, event: object) -> None:
+        self._end_line()
+
+    def ended(self, record: Record) -> None:
+        self._end_line()

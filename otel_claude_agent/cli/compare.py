@@ -28,9 +28,10 @@ def compare(base: str, new: str, fail_over: tuple[str, ...], as_json: bool, pric
     if as_json:
         print_json({**comparison.as_json(), "regressions": regressions})
     else:
+        from otel_claude_agent.render.tables import comparison_tables
         from otel_claude_agent.render.terminal import drawn
 
-        print_rich([part for table in comparison.tables() for part in ("", drawn(table))][1:])
+        print_rich([part for table in comparison_tables(comparison) for part in ("", drawn(table))][1:])
     for message in (*comparison.caveats(), *regressions):
         warn(message)
     if regressions:

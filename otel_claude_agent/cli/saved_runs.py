@@ -32,14 +32,14 @@ def load(
     files: Sequence[str], prices: str | None, left_out: Container[str] | None = None, **options: bool
 ) -> tuple[Run, list[str]]:
     """The run, and the warnings that were printed. No content is read unless `left_out` says otherwise."""
-    from otel_claude_agent.pricing.prices import use_price_file
+    from otel_claude_agent.pricing.prices import Prices
     from otel_claude_agent.runs.attributes import CONTENT
     from otel_claude_agent.runs.reading import read_steps
     from otel_claude_agent.runs.run import Run
     from otel_claude_agent.runs.wording import counted
 
-    if prices := prices or read_variable("prices"):
-        use_price_file(os.path.expanduser(prices))
+    prices = prices or read_variable("prices")
+    own_rates = Prices(prices) if prices else None
     # Nearly all that is made lives until the exit, so collections would only walk it again and again.
     gc.disable()
     click.get_current_context().call_on_close(gc.enable)
@@ -51,7 +51,7 @@ def load(
             for file in files
             for step in read_steps(file, _blocks(file, advance), warnings.append, left_out)
         )
-        run = Run(steps, reprice=bool(prices), **options)
+        run = Run(steps, prices=own_rates, **options)
     if run.not_repriced:
         warnings.append(
             f"{counted(len(run.not_repriced), 'call')} could not be priced again: the saved cost stands"

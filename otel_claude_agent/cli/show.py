@@ -1,8 +1,5 @@
 """`otel-claude show`: saved runs as a tree with a timeline, or in a trace format."""
 
-import os
-import sys
-
 import click
 
 from otel_claude_agent.cli.saved_runs import load, prices_option, print_json, print_lines, warn
@@ -35,14 +32,14 @@ def show(
     import shutil
 
     from otel_claude_agent.render import tree
-    from otel_claude_agent.render.text import TextTrace, summary_line
+    from otel_claude_agent.render.text import TextTrace, summary_line, wants_colour
     from otel_claude_agent.render.tree import Tree
     from otel_claude_agent.runs.events import Shown
 
     args, results = _switch("include_args", include_args), _switch("include_results", include_results)
     shown = Shown(args, results, include_content)
     run, _ = load(files, prices, () if trace_format == "spans" else tree.not_shown(shown), keep_steps=True)
-    colour, summary = _wants_colour(), run.summary.as_json()
+    colour, summary = wants_colour(1), run.summary.as_json()
     if trace_format == "spans":
         print_lines(tree.spans_of(run))
         return
@@ -61,7 +58,3 @@ def show(
 def _switch(setting: str, flag: bool | None) -> bool:
     choices = flag, read_variable(setting), Settings._field_defaults[setting]
     return next(bool(choice) for choice in choices if choice is not None)
-
-
-def _wants_colour() -> bool:
-    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

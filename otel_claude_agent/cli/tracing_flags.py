@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -51,16 +52,21 @@ class CommandRun:
 
 
 @contextmanager
-def traced_command(flags: Mapping[str, Any], *, trace_by_default: bool = False) -> Iterator[CommandRun]:
-    from otel_claude_agent.export.last_word import trace_document
-    from otel_claude_agent.instrumentor import open_session
+def traced_command(
+    flags: Mapping[str, Any], *consumers: Any, trace_by_default: bool = False
+) -> Iterator[CommandRun]:
+    from otel_claude_agent.instrumentor import nested_options, open_destinations
 
     settings = resolve(flags, trace_by_default=trace_by_default)
-    session = open_session(settings)
+    options = nested_options(capture_content=settings.capture_content, prices=settings.prices)
+    options = dataclasses.replace(options, consumers=(*options.consumers, *consumers))
+    tracing, destinations = open_destinations(options, settings, prints_document=False)
     run = CommandRun(settings.trace and settings.trace_format == "json")
     try:
-        yield run
+        with tracing:
+            yield run
     finally:
-        document = trace_document(session.end(with_json=False))
-        if run.prints_json and (run.result is not None or document["trace"]["events"]):
-            click.echo(json.dumps({"result": run.result, **document}))
+        if run.prints_json and destinations.console:
+            document = destinations.console.document()
+            if run.result is not None or document["trace"]["events"]:
+                click.echo(json.dumps({"result": run.result, **document}))

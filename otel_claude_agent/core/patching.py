@@ -1,18 +1,14 @@
 """Wrap parts of other libraries, and take exactly those wrappers off again."""
 
-import contextlib
-import functools
-import importlib
-import inspect
 import sys
 import threading
 from collections.abc import Callable
-from types import FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import wrapt
 
-from otel_claude_agent.core.guard import guarded, record_fault, warn_once
+from otel_claude_agent.core.guard import guarded, warn_once
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -28,67 +24,25 @@ def lookup(module: str, path: str) -> Any:
     return found
 
 
-def unpatched(owner: type, name: str) -> FunctionType | None:
-    """A method as its class defined it, or None if something has taken its place."""
-    method = vars(owner).get(name)
-    is_own = type(method) is FunctionType and method.__code__.co_qualname == f"{owner.__qualname__}.{name}"
-    return method if is_own else None
-
-
-def _pass_through(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
-    return wrapped(*args, **kwargs)
-
-
 class _Patch:
-    """One wrapper on one target. One that is given by its dotted name is imported when it is first called."""
+    """One wrapper on one target."""
 
-    __slots__ = ("_handle", "_target", "_wrapper")
-
-    def __init__(self, module: str, path: str, wrapper: Wrapper | str) -> None:
-        self._target = module, path
-        self._wrapper = functools.partial(self._load, wrapper) if isinstance(wrapper, str) else wrapper
-        owner, name, original = wrapt.resolve_path(module, path)
-        self._handle: Any
-        if type(original) is FunctionType:
-            self._handle = wrapt.wrap_object(module, path, self._shim, (name, isinstance(owner, type)))  # type: ignore[arg-type]
-        else:
-            self._handle = wrapt.wrap_function_wrapper(module, path, self._call)
+    def __init__(self, module: str, path: str, wrapper: Wrapper) -> None:
+        self._owner, self._name, self._original = wrapt.resolve_path(module, path)
+        self._was_inherited = self._name not in vars(self._owner)
+        self._is_on = True
+        self._proxy: Any = wrapt.FunctionWrapper(self._original, wrapper, lambda: self._is_on)
+        setattr(self._owner, self._name, self._proxy)
 
     def remove(self) -> None:
-        # Under another library's plain closure it cannot be taken off.
-        self._wrapper = _pass_through
-        with contextlib.suppress(Exception):
-            wrapt.unwrap_object(*self._target, self._handle)
-
-    def _call(self, wrapped: Any, instance: Any, args: Arguments, kwargs: Keywords) -> Any:
-        return self._wrapper(wrapped, instance, args, kwargs)
-
-    def _shim(self, original: FunctionType, name: str, is_method: bool) -> Any:
-        """Half the cost of wrapt's proxy."""
-
-        def function(*args: Any, **kwargs: Any) -> Any:
-            return self._wrapper(original, None, args, kwargs)
-
-        def method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return self._wrapper(MethodType(original, instance), instance, args, kwargs)
-
-        async def async_method(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return await self._wrapper(MethodType(original, instance), instance, args, kwargs)
-
-        # Other libraries ask `inspect` whether a public method is async. A private one can spare the frame.
-        is_public = name == "__call__" or not name.startswith("_")
-        stays_async = is_public and inspect.iscoroutinefunction(original)
-        shim: Callable[..., Any] = (async_method if stays_async else method) if is_method else function
-        return functools.wraps(original)(shim)
-
-    def _load(self, name: str, *call: Any) -> Any:
-        module, _, function = name.rpartition(".")
-        try:
-            self._wrapper = getattr(importlib.import_module(module), function)
-        except Exception:
-            record_fault()
-            self._wrapper = _pass_through
-        return self._wrapper(*call)
+        """Under another library's wrapper it has to stay, switched off."""
+        self._is_on = False
+        if vars(self._owner).get(self._name) is not self._proxy:
+            return
+        if self._was_inherited:
+            delattr(self._owner, self._name)
+        else:
+            setattr(self._owner, self._name, self._original)
 
 
 class Patches:
@@ -118,7 +72,7 @@ class Patches:
             for patch in reversed(patches):
                 patch.remove()
 
-    def wrap(self, module: str, path: str, wrapper: Wrapper | str, *, without_it: str | None = None) -> bool:
+    def wrap(self, module: str, path: str, wrapper: Wrapper, *, without_it: str | None = None) -> bool:
         """Wrap the target if it exists. If not, `without_it` is what a warning says is lost."""
         if lookup(module, path) is None:
             if without_it:

@@ -1,75 +1,56 @@
-"""Stores that cannot grow without bound."""
+"""A store that cannot grow without bound."""
 
-from __future__ import annotations
-
+import contextlib
+import itertools
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Hashable
+from typing import Generic, TypeVar
 
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-class Recent(OrderedDict[K, V]):
-    """Forgets its oldest entry once it holds more than `limit`."""
-
-    def __init__(self, limit: int) -> None:
-        super().__init__()
-        self._limit = limit
-
-    def __setitem__(self, key: K, value: V) -> None:
-        super().__setitem__(key, value)
-        if len(self) > self._limit:
-            self.popitem(last=False)
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
 
 
-class Weighed(Protocol):
-    size: int
-
-
-Item = TypeVar("Item", bound=Weighed)
-
-
-class Shelf(Generic[Item]):
-    """Keeps the newest items, within a count and a total size.
+class Recent(Generic[Key, Value]):
+    """Keeps the newest entries, within a count and a total size.
 
     It takes no lock, because a finalizer may enter it at any allocation and a fork may happen at any time.
-    Each dict operation is atomic, and `trim` corrects any drift in the total.
+    Each dict operation is atomic, and whoever removes an entry takes its size off the total.
     """
 
-    __slots__ = ("_items", "_max_bytes", "_max_items", "_total", "get")
-
-    def __init__(self, max_items: int, max_bytes: int) -> None:
-        self._items: dict[Hashable, Item] = {}
-        self._max_items = max_items
+    def __init__(self, max_entries: int, max_bytes: float = float("inf")) -> None:
+        self._entries: OrderedDict[Key, tuple[Value, int]] = OrderedDict()
+        self._max_entries = max_entries
         self._max_bytes = max_bytes
-        self._total = 0
-        self.get = self._items.get
+        self._bytes = 0
 
-    def put(self, key: Hashable, item: Item) -> None:
-        replaced = self._items.pop(key, None)
-        self._items[key] = item
-        self._total += item.size if replaced is None else item.size - replaced.size
-        if self._total > self._max_bytes or len(self._items) > self._max_items:
-            self.trim()
+    def __len__(self) -> int:
+        return len(self._entries)
 
-    def take(self, key: Hashable) -> Item | None:
-        item = self._items.pop(key, None)
-        if item is not None:
-            self._total -= item.size
-        return item
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
 
-    def newest_first(self) -> Iterator[Item]:
-        return reversed(self._items.copy().values())
+    def get(self, key: Key) -> Value | None:
+        entry = self._entries.get(key)
+        return None if entry is None else entry[0]
 
-    def trim(self) -> None:
-        """Weigh the items again. If they do not fit, free a quarter of the room, so that this is rare."""
-        items = self._items.copy()
-        total, count = sum(item.size for item in items.values()), len(items)
-        if total > self._max_bytes or count > self._max_items:
-            for key, item in items.items():
-                if count == 1 or (total <= self._max_bytes * 0.75 and count <= self._max_items * 0.75):
-                    break
-                self._items.pop(key, None)
-                total, count = total - item.size, count - 1
-        self._total = total
+    def put(self, key: Key, value: Value, size: int = 0) -> None:
+        """The newest entry stays, whatever its size."""
+        self.take(key)
+        entry = value, size
+        if self._entries.setdefault(key, entry) is entry:
+            self._bytes += size
+        while len(self) > self._max_entries or (self._bytes > self._max_bytes and len(self) > 1):
+            with contextlib.suppress(KeyError):
+                _, (_, freed) = self._entries.popitem(last=False)
+                self._bytes -= freed
+
+    def take(self, key: Key) -> Value | None:
+        entry = self._entries.pop(key, None)
+        if entry is None:
+            return None
+        self._bytes -= entry[1]
+        return entry[0]
+
+    def newest_first(self, limit: int | None = None) -> list[Value]:
+        entries = list(itertools.islice(reversed(self._entries.values()), limit))
+        return [value for value, _ in entries]

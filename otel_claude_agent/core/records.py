@@ -1,4 +1,4 @@
-"""Plain records of what happened. Integrations make them; spans and listeners are fed from them.
+"""Plain records of what happened. Integrations fill them, and consumers hear them.
 
 Messages, blocks and tools are in the Messages API's own form, as dicts or as the SDK's models. They are the
 program's own objects, unmasked: read them, and copy what you keep.
@@ -8,13 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from time import time_ns
 from typing import Any, NamedTuple
 
 from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.steps import Step, StepEvent
 from otel_claude_agent.core.usage import Usage
 
 ANTHROPIC, BEDROCK, VERTEX, FOUNDRY = "anthropic", "aws.bedrock", "gcp.vertex_ai", "azure.ai.inference"
 """The providers, as the GenAI conventions name them."""
+
+
+INTERRUPTED = "interrupted"
+"""In place of a stop reason, for a stream that the program left before its end."""
 
 
 class Endpoint(NamedTuple):
@@ -92,6 +98,8 @@ class ModelResponse:
     cost_usd: float | None = None
     """Filled in when the call ends, like `cache`. None when the model has no known price."""
     cache: Verdict | None = None
+    reported_cost_usd: float | None = None
+    """What a gateway says that the call cost."""
 
 
 @dataclass(slots=True)
@@ -144,3 +152,103 @@ class Failure:
 def previous_turn_of(request: Mapping[str, Any]) -> str | None:
     """The response that a request on a server-held thread continues from."""
     return text_of(fields_of(request.get("thread")).get("previous_message_id"))
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Record:
+    """What is known of one model call, tool call or agent run. Every consumer hears the same one."""
+
+    start_ns: int = field(default_factory=time_ns)
+    end_ns: int | None = None
+    conversation_id: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The attributes that the program asked for, through `labels()` or baggage."""
+    failure: Failure | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+    """Further attributes, which only one integration knows of."""
+    wants_arguments: bool = False
+    wants_results: bool = False
+    """Whether some consumer shows a tool's arguments or its result, which are dear to mask."""
+    span: Any = field(init=False)
+    """OpenTelemetry's span."""
+    step: Step = field(init=False)
+    """The same as plain data, whatever the sampler said. The first consumer keeps it up to date."""
+
+
+@dataclass(slots=True, eq=False)
+class CallRecord(Record):
+    """One billed model call. An integration fills it, and pricing and the cache add to its response."""
+
+    request: ModelRequest
+    response: ModelResponse = field(default_factory=ModelResponse)
+    sent: SentRequest | None = None
+    """None where the request cannot be seen, or no attempt was answered."""
+    chunks: int = 0
+    """How many deltas a stream brought, from its first output on."""
+
+
+@dataclass(slots=True, eq=False)
+class ToolRecord(Record):
+    request: ToolRequest
+    agent_name: str | None = None
+    is_served: bool = False
+    """Whether this process runs it for another, as an MCP server does."""
+    result: Any = None
+
+
+@dataclass(slots=True, eq=False)
+class AgentTotals:
+    """The counts are one agent's alone. The cost includes that of its subagents."""
+
+    name: str | None
+    above: AgentTotals | None = None
+    model_calls: int = 0
+    tool_calls: int = 0
+    cost_usd: float | None = None
+    unpriced_calls: int = 0
+    partial_calls: int = 0
+    last_child_end_ns: int = 0
+    last_call_failed: bool = False
+
+    def add_call(self, call: CallRecord) -> None:
+        self.model_calls += call.request.source is None
+        self.last_call_failed = call.failure is not None
+        usage, cost = call.response.usage, call.response.cost_usd
+        agent: AgentTotals | None = self
+        while agent and usage:
+            if cost is None:
+                agent.unpriced_calls += 1
+            else:
+                agent.cost_usd = (agent.cost_usd or 0.0) + cost
+            agent.partial_calls += usage.output_tokens is None
+            agent = agent.above
+
+
+@dataclass(slots=True, eq=False)
+class AgentRecord(Record):
+    """One turn of an agent, a subagent, or a run of a tool loop."""
+
+    totals: AgentTotals
+    model: str | None = None
+    prompt: Sequence[Any] | str | None = None
+    answer: Sequence[Any] | str | None = None
+
+
+class Consumer:
+    """Hears each record as it happens, in the thread where it happens. Override what you need."""
+
+    wants_arguments = False
+    wants_results = False
+    wants_reply = False
+    wants_progress = False
+    """Whether it has to know a running call's usage so far, in case the process dies."""
+
+    def started(self, record: Record) -> None: ...
+
+    def noted(self, record: Record, event: StepEvent) -> None:
+        """Something happened meanwhile, such as a retry."""
+
+    def progressed(self, record: Record) -> None:
+        """More is known of a call that is still running."""
+
+    def ended(self, record: Record) -> None: ...

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.guard import warn_once
+from otel_claude_agent.core.system import open_to_append
 
 TRACE_FORMATS = ("text", "json", "spans")
 _PREFIX = "OTEL_CLAUDE_"
-_SWITCHES = {
-    "1": True,
-    "true": True,
-    "yes": True,
-    "on": True,
-    "0": False,
-    "false": False,
-    "no": False,
-    "off": False,
-}
+_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
 _TEXT_SETTINGS = ("trace_format", "otlp", "save", "prices")
 _STANDARD_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+_CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_CAPTURE_MODES = ("NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT")
 
 
 class Settings(NamedTuple):
@@ -37,6 +35,82 @@ class Settings(NamedTuple):
     save: str | None = None
     prices: str | None = None
 
+    # These follow from the others and from the standard variables.
+    exporters: Sequence[str] = ()
+    """The names of further span exporters."""
+    metrics_otlp: str | None = None
+
+    def beyond(self, outer: Settings, *, shares_stderr: bool) -> Settings:
+        """Without the destinations that an outer `run` or `configure` already has."""
+        same_trace = shares_stderr and outer.trace and outer.trace_format == self.trace_format
+        same_metrics = outer.metrics and _same_address(self.metrics_otlp, outer.metrics_otlp)
+        return self._replace(
+            trace=self.trace and not same_trace,
+            otlp=None if _same_address(self.otlp, outer.otlp) else self.otlp,
+            jaeger=self.jaeger and not outer.jaeger,
+            metrics=self.metrics and not same_metrics,
+            save=None if self.save == outer.save else self.save,
+            exporters=[
+                name
+                for name in self.exporters
+                if name not in outer.exporters and not (name == "otlp" and (outer.otlp or outer.jaeger))
+            ],
+        )
+
+    @property
+    def has_destination(self) -> bool:
+        return bool(self.trace or self.otlp or self.jaeger or self.metrics or self.save or self.exporters)
+
+
+FLAGS = Settings._fields[: Settings._fields.index("exporters")]
+
+
+def resolve(given: Mapping[str, Any], *, trace_by_default: bool = False) -> Settings:
+    """Settings from flags or keywords, in which None means not given, and then from the environment.
+
+    With `trace_by_default`, the console trace is on unless the spans have somewhere else to go.
+    """
+    chosen = {name: read_variable(name) if given.get(name) is None else given[name] for name in FLAGS}
+    exporters = _standard_exporters()
+    if given.get("trace") is None and given.get("trace_format"):
+        chosen["trace"] = True
+    if chosen["trace"] is None:
+        has_destination = chosen["otlp"] or chosen["jaeger"] or chosen["save"] or exporters
+        is_asked_for = chosen["trace_format"] or "claude_console" in exporters
+        chosen["trace"] = bool(is_asked_for) or (trace_by_default and not has_destination)
+    replaced = ("claude_console", "otlp") if chosen["otlp"] or chosen["jaeger"] else ("claude_console",)
+    chosen["exporters"] = [name for name in exporters if name not in replaced]
+    chosen["metrics"] = chosen["metrics"] or "otlp" in standard_list("OTEL_METRICS_EXPORTER")
+    chosen["metrics_otlp"] = chosen["otlp"]
+    for name in ("save", "prices"):
+        # The program may change its directory, and so may its children.
+        chosen[name] = os.path.abspath(os.path.expanduser(chosen[name])) if chosen[name] else None
+    settings = Settings(**{name: value for name, value in chosen.items() if value is not None})
+    if settings.trace_format not in TRACE_FORMATS:
+        raise InputError(f"the trace format must be text, json or spans, not {settings.trace_format!r}")
+    if settings.otlp and not settings.otlp.startswith(("http://", "https://")):
+        raise InputError("the OTLP address must start with http:// or https://")
+    return settings
+
+
+def open_saved_file(path: str) -> int:
+    """Refuse a file that cannot be written, before the program starts."""
+    try:
+        return open_to_append(path)
+    except OSError as error:
+        raise InputError(f"cannot save to {path}: {error.strerror}") from None
+
+
+def capture_mode(chosen: bool | None) -> tuple[bool, bool]:
+    """Whether content goes on spans, and whether on log events."""
+    chosen = read_variable("capture_content") if chosen is None else chosen
+    if chosen is False:
+        return False, False
+    mode = os.environ.get(_CAPTURE_VARIABLE, "").strip().upper() or "NO_CONTENT"
+    if mode not in _CAPTURE_MODES and not chosen:
+        warn_once(f"{_CAPTURE_VARIABLE} must be one of {', '.join(_CAPTURE_MODES)}; no content is captured")
+    return bool(chosen) or mode in ("SPAN_ONLY", "SPAN_AND_EVENT"), mode in ("EVENT_ONLY", "SPAN_AND_EVENT")
+
 
 def read_variable(setting: str) -> Any:
     """The value of a setting's variable, or None when it is unset or empty."""
@@ -49,33 +123,54 @@ def read_variable(setting: str) -> Any:
     return _SWITCHES[value.lower()]
 
 
-def standard_exporters() -> list[str]:
-    """The span exporters that OpenTelemetry's own variables ask for."""
-    listed = [name.strip() for name in os.environ.get("OTEL_TRACES_EXPORTER", "").split(",") if name.strip()]
-    if listed:
+def without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl() if parts.netloc else url
+
+
+def _same_address(one: str | None, other: str | None) -> bool:
+    return without_credentials(one or "") == without_credentials(other or "")
+
+
+# OpenTelemetry's own variables take any case, and a value that is not understood warns and is ignored.
+
+
+def standard_list(variable: str) -> list[str]:
+    values = (value.strip().lower() for value in os.environ.get(variable, "").split(","))
+    return list(dict.fromkeys(filter(None, values)))
+
+
+def standard_choice(variable: str, known: Sequence[str]) -> str:
+    """The first of `known` is the default."""
+    return next(iter(_known_among(variable, known)), known[0])
+
+
+def standard_number(variable: str, default: float) -> float:
+    if not (text := os.environ.get(variable, "").strip()):
+        return default
+    try:
+        if 0 < float(text) < 1e12:
+            return float(text)
+    except ValueError:
+        pass
+    warn_once(f"{variable} must be a positive number, so {text!r} is ignored")
+    return default
+
+
+def check_signal_exporters() -> None:
+    for variable in ("OTEL_METRICS_EXPORTER", "OTEL_LOGS_EXPORTER"):
+        _known_among(variable, ("otlp", "none"))
+
+
+def _known_among(variable: str, known: Iterable[str]) -> list[str]:
+    values = standard_list(variable)
+    for value in values:
+        if value not in known:
+            warn_once(f"{variable} takes {' or '.join(known)} here, so {value!r} is ignored")
+    return [value for value in values if value in known]
+
+
+def _standard_exporters() -> list[str]:
+    if listed := standard_list("OTEL_TRACES_EXPORTER"):
         return [name for name in listed if name != "none"]
     return ["otlp"] if any(os.environ.get(variable) for variable in _STANDARD_ENDPOINTS) else []
-
-
-def resolve(given: Mapping[str, Any], *, trace_by_default: bool = False) -> Settings:
-    """Settings from flags or keywords, in which None means not given, and then from the environment.
-
-    With `trace_by_default`, the console trace is on unless the spans have somewhere else to go.
-    """
-    chosen = {
-        name: read_variable(name) if given.get(name) is None else given[name] for name in Settings._fields
-    }
-    if given.get("trace") is None and given.get("trace_format"):
-        chosen["trace"] = True
-    if chosen["trace"] is None:
-        has_destination = chosen["otlp"] or chosen["jaeger"] or chosen["save"] or standard_exporters()
-        chosen["trace"] = bool(chosen["trace_format"]) or (trace_by_default and not has_destination)
-    for name in ("save", "prices"):
-        # The program may change its directory, and so may its children.
-        chosen[name] = os.path.abspath(os.path.expanduser(chosen[name])) if chosen[name] else None
-    settings = Settings(**{name: value for name, value in chosen.items() if value is not None})
-    if settings.trace_format not in TRACE_FORMATS:
-        raise InputError(f"the trace format must be text, json or spans, not {settings.trace_format!r}")
-    if settings.otlp and not settings.otlp.startswith(("http://", "https://")):
-        raise InputError(f"the OTLP address must start with http:// or https://, not {settings.otlp!r}")
-    return settings

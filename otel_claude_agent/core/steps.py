@@ -1,18 +1,23 @@
-"""A span as the views read it, whether it is running now or comes from a file."""
+"""A span as plain data: running now, on its way to a destination, or read from a file."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any
+
+from msgspec import Struct, field
 
 
-class StepEvent(NamedTuple):
+class StepEvent(Struct, array_like=True, gc=False):
     name: str
     time_ns: int
-    attributes: Mapping[str, Any]
+    attributes: dict[str, Any]
 
 
-@dataclass(slots=True)
-class LocalDetails:
+class StepLink(Struct, array_like=True, gc=False):
+    trace_id: str
+    span_id: str
+    attributes: dict[str, Any]
+
+
+class LocalDetails(Struct, omit_defaults=True, gc=False):
     """What travels beside a live span and never in it. Secrets are already masked."""
 
     arguments: Any = None
@@ -20,10 +25,16 @@ class LocalDetails:
     error: str | None = None
     changed_text: tuple[str, str] | None = None
     """Around the change behind a cache miss, before and after. Only with content capture."""
+    event_content: dict[str, Any] | None = None
+    """The content attributes for its log event, if content goes there."""
+    chunks: int = 0
+    """How many deltas a stream brought."""
+    agent_calls: tuple[int, int] = (0, 0)
+    """An agent's own model calls and tool calls."""
+    metric_labels: dict[str, str] | None = None
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct, array_like=True, gc=False):
     name: str
     trace_id: str
     span_id: str
@@ -31,23 +42,25 @@ class Step:
     start_ns: int
     end_ns: int | None
     """None while it runs."""
-    attributes: Mapping[str, Any]
+    attributes: dict[str, Any]
     failed: bool = False
     status_message: str | None = None
-    events: Sequence[StepEvent] = ()
+    events: list[StepEvent] = field(default_factory=list)
     depth: int = 0
     """How many subagents deep it is. A subagent's own step counts itself."""
     local: LocalDetails | None = None
+    """Only our own live steps have it."""
+    kind: str = "INTERNAL"
+    marked_ok: bool = False
+    scope: str = ""
+    scope_version: str | None = None
+    resource: dict[str, Any] = field(default_factory=dict)
+    links: list[StepLink] = field(default_factory=list)
+    trace_state: str = ""
+    sampled: bool = True
+    sent_by_program: bool = False
+    """The program's own OTLP exporter has it, and reads the same standard variables as we do."""
 
-
-class Watcher(Protocol):
-    """Sees our spans as they happen, whatever the provider and the sampler do with them."""
-
-    wants_results: bool
-    """Whether to mask and hand over the results of tools, which can be long."""
-
-    def step_started(self, step: Step) -> None: ...
-
-    def step_event(self, step: Step, event: StepEvent) -> None: ...
-
-    def step_ended(self, step: Step) -> None: ...
+    @property
+    def status(self) -> str:
+        return "ERROR" if self.failed else "OK" if self.marked_ok else "UNSET"

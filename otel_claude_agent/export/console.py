@@ -1,78 +1,88 @@
-"""The local trace: a line for each event as it happens, or a list of them for later."""
+"""The local trace: a line for each event as it happens, or a list of them for later, and then the summary."""
 
 from __future__ import annotations
 
+import json
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
 from typing import Any
 
-from otel_claude_agent.core.steps import Step, StepEvent
-from otel_claude_agent.export.ledger import Share
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.export.feed import Message, Moment
 from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.render.text import TextTrace
-from otel_claude_agent.runs.events import Shown, end_event, note_event, start_event
+from otel_claude_agent.render.json_text import dump_step
+from otel_claude_agent.render.text import TextTrace, summary_line
+from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
 from otel_claude_agent.runs.summary import Summary
 from otel_claude_agent.spans import names
-from otel_claude_agent.tracing.owner import runtime
 
 MAX_KEPT_EVENTS = 200_000
 """A JSON trace is held in memory until the end. Past this, it keeps the newest events."""
 
-Event = dict[str, Any]
+
+def event_of(moment: Moment, step: Step, shown: Shown) -> Event | None:
+    if moment is Moment.NOTED:
+        return note_event(step, step.events[-1])
+    if moment is Moment.STARTED:
+        return start_event(step, shown)
+    return end_event(step, shown) if moment is Moment.ENDED else None
 
 
-class LocalTrace:
-    """Watches steps and keeps their totals. Their events go to `output`, if there is one."""
-
-    def __init__(
-        self, output: Callable[[Event], object] | None, *, args: bool = True, results: bool = False
-    ) -> None:
-        self._output = output
-        self._args = args
-        self.wants_results = results
-        self.start_afresh()
-
-    def start_afresh(self) -> None:
+class _Tally:
+    def __init__(self) -> None:
         self.summary = Summary()
-        self.last_trace_id: str | None = None
-        self._serves_mcp = False
+        self.events: deque[Event] = deque(maxlen=MAX_KEPT_EVENTS)
+
+
+class Console:
+    def __init__(self, trace_format: str, stderr: Stderr) -> None:
+        self._format = trace_format
+        self._stderr = stderr
+        self._text = TextTrace(stderr.has_colour)
+        self._own, self._served = _Tally(), _Tally()
+        self._has_steps = self._has_several_processes = False
         # Reentrant, because the garbage collector can end a span at any moment.
         self._counting = threading.RLock()
 
-    def share(self, events: Iterable[Event]) -> Share:
-        if self.last_trace_id is None:
-            return {}
-        only_serves = self._serves_mcp and not self.summary.model_calls
-        return {"summary": self.summary.state(), "events": list(events), "only_serves": only_serves}
+    def add(self, message: Message, *, from_child: bool) -> None:
+        step, is_aloud = message.step, message.stderr == self._stderr.identity
+        if self._format == "spans":
+            if is_aloud and message.moment is Moment.ENDED:
+                self._stderr.print(dump_step(step), may_be_skipped=True)
+            return
+        if step.scope != names.SCOPE:
+            return
+        self._has_several_processes |= from_child
+        tally = self._served if from_child and step.kind == "SERVER" else self._own
+        if message.moment is Moment.ENDED:
+            self._has_steps = True
+            with self._counting:
+                tally.summary.add(step)
+        # The sender has left out the results and the content that are not to be shown.
+        if event := event_of(message.moment, step, Shown(message.shows_arguments, True, True)):
+            if self._format == "json":
+                tally.events.append(event)
+            elif is_aloud:
+                self._stderr.print(self._text.lines(event), may_be_skipped=True)
 
-    @property
-    def _shown(self) -> Shown:
-        return Shown(self._args, self.wants_results or runtime.content_on_spans, runtime.content_on_spans)
+    def document(self) -> dict[str, Any]:
+        """The JSON trace."""
+        summary, events = Summary(), list(self._own.events)
+        summary.merge(self._own.summary)
+        # Where the run called tools itself, the calls that its MCP servers served are those same calls.
+        if not summary.tool_calls:
+            summary.merge(self._served.summary)
+            events += self._served.events
+        if self._has_several_processes:
+            events.sort(key=lambda event: event["timestamp"])
+        return {"trace": {"events": events, "summary": summary.as_json()}}
 
-    def step_started(self, step: Step) -> None:
-        if self._output and (event := start_event(step, self._shown)):
-            self._output(event)
+    def print_summary(self) -> None:
+        if self._format == "text" and self._has_steps:
+            self._stderr.print(
+                "\n" + summary_line(self.document()["trace"]["summary"], self._stderr.has_colour)
+            )
 
-    def step_event(self, step: Step, event: StepEvent) -> None:
-        if self._output and (note := note_event(step, event)):
-            self._output(note)
-
-    def step_ended(self, step: Step) -> None:
-        with self._counting:
-            self.summary.add(step)
-        self.last_trace_id = step.trace_id
-        self._serves_mcp |= names.MCP_METHOD in step.attributes
-        if self._output and (event := end_event(step, self._shown)):
-            self._output(event)
-
-
-def output_for(trace_format: str, stderr: Stderr, store: deque[Event]) -> Callable[[Event], None] | None:
-    if trace_format == "text":
-        text = TextTrace(stderr.has_colour)
-        return lambda event: stderr.print(text.lines(event))
-    return store.append if trace_format == "json" else None
-
-
-def event_store() -> deque[Event]:
-    return deque(maxlen=MAX_KEPT_EVENTS)
+    def print_document(self) -> None:
+        if self._format == "json":
+            self._stderr.print(json.dumps(self.document()))

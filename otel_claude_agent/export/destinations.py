@@ -1,170 +1,174 @@
-"""Everything that `configure` sets up in one process, and its closing."""
+"""The file, the collectors and the console of one `run` or `configure`."""
 
 from __future__ import annotations
 
-import functools
-import os
-import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from opentelemetry import context, trace
-
-from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.core.records import Failure
-from otel_claude_agent.core.settings import Settings, standard_exporters
-from otel_claude_agent.export import console, endings, otlp
-from otel_claude_agent.export.batching import BatchedSpans
-from otel_claude_agent.export.ledger import Share
-from otel_claude_agent.export.providers import Destination, Providers
+from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.settings import Settings, standard_choice
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.export.console import Console
+from otel_claude_agent.export.feed import Message, Moment, read_message
+from otel_claude_agent.export.otlp_encoding import trace_request
 from otel_claude_agent.export.saving import SavedFile
 from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.tracing import operations
-from otel_claude_agent.tracing.owner import given_providers, runtime
+from otel_claude_agent.runs.wording import counted
+from otel_claude_agent.spans import names
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import ReadableSpan
-
+    from otel_claude_agent.export.collector import Collector
     from otel_claude_agent.export.measurements import Measurements
+    from otel_claude_agent.export.outbox import Outbox
 
-_ABANDON_SECONDS = 0.3
+JAEGER_UI = "http://localhost:16686"
+_LINE_EVERY_SECONDS = 600
+_LAST_LINES_SECONDS = 0.1
+
+
+@dataclass(eq=False)
+class _Route:
+    """An outbox, and what has been said of its losses."""
+
+    address: str
+    outbox: Outbox
+    carries_spans: bool
+    is_standard: bool = False
+    """Whether the standard variables name it, which the program's own exporter reads too."""
+    reported: int = 0
+    reported_at: float = -_LINE_EVERY_SECONDS
 
 
 class Destinations:
-    def __init__(self, stderr: Stderr) -> None:
-        self.stderr = stderr
-        self.settings = Settings()
-        self.providers = Providers()
-        self._local: console.LocalTrace | None = None
-        self._events = console.event_store()
-        self._jaeger: BatchedSpans | None = None
-        self._measurements: Measurements | None = None
-        self._is_open = True
-        runtime.on_provider = self.providers.adopt
-        for provider in (trace.get_tracer_provider(), *given_providers):
-            self.providers.adopt(provider)
-        _inherit_trace_context()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._start_afresh)
+    """A delivery process has one, and so has a program that calls `configure`."""
 
-    def open(self, settings: Settings) -> None:
-        """Add the destinations that `settings` names and that are not yet there."""
+    def __init__(self, settings: Settings, saved_descriptor: int | None = None) -> None:
         self.settings = settings
-        if settings.save:
-            path = settings.save
-            self._add(path, lambda: SavedFile(path, self.stderr))
-        if settings.otlp:
-            self._add(settings.otlp, lambda: self._to_collector(settings.otlp))
-        if settings.jaeger:
-            url = otlp.local_url("traces")
-            self._jaeger = self._add(url, lambda: self._to_collector(url))
-        for name in standard_exporters():
-            if name != "otlp":
-                self._add(name, functools.partial(self._to_named_exporter, name))
-            elif not settings.otlp and not settings.jaeger:
-                self.providers.from_environment.add(self._add(name, lambda: self._to_collector(None)))
-        if settings.trace and settings.trace_format == "spans":
-            self._add("spans", lambda: _SpanDump(self.stderr))
-        self._watch()
-        if self._measurements is None:
-            self._measure()
+        self.stderr = Stderr()
+        self.stderr_identity = self.stderr.identity
+        self._saved_descriptor = saved_descriptor
+        self.start_afresh()
 
-    def close(self, abrupt: bool = False) -> Share:
-        """End what is open, deliver what is held, and return this process's share of the summary."""
-        self._is_open = False
-        deadline = time.monotonic() + endings.EXIT_SECONDS
-        if abrupt:
-            endings.within(
-                _ABANDON_SECONDS, lambda: operations.abandon_open_operations(Failure("terminated"))
-            )
-        else:
-            operations.abandon_open_operations()
-        destinations, self.providers.destinations = self.providers.destinations, {}
-        closing = (*destinations.values(), self._measurements)
-        endings.side_by_side([functools.partial(each.close, deadline) for each in closing if each])
+    def start_afresh(self) -> None:
+        """Also in a forked child: what has been counted and queued so far is the parent's."""
+        settings = self.settings
+        self.stderr.forget_backlog()
+        self.console = Console(settings.trace_format, self.stderr) if settings.trace else None
+        self._file = SavedFile(settings.save, self._saved_descriptor) if settings.save else None
+        self._routes: list[_Route] = []
+        self._jaeger: _Route | None = None
+        self._measurements: Measurements | None = None
+        self._linked: Step | None = None
+        self._is_concluding = False
+        if standard_choice("OTEL_SDK_DISABLED", ("false", "true")) == "false":
+            self._connect()
+
+    def send(self, message: bytes) -> None:
+        self.take(read_message(message), message)
+
+    def take(self, message: Message, encoded: bytes, *, from_child: bool = False) -> None:
+        step = message.step
+        if message.moment is Moment.ENDED:
+            if self._file:
+                guarded(self._file.add)(step)
+            for route in self._routes:
+                if route.carries_spans and step.sampled and not (route.is_standard and step.sent_by_program):
+                    route.outbox.put(encoded)
+            if step.scope == names.SCOPE:
+                self._note_for_link(step)
+                if self._measurements:
+                    guarded(self._measurements.add)(step)
+        if self.console:
+            self.console.add(message, from_child=from_child)
+
+    def flush(self, deadline: float) -> bool:
         if self._measurements:
-            self._measurements.report_undelivered()
-        if abrupt:
-            endings.within(deadline - time.monotonic(), self.providers.flush_programs_own)
-        imported = "anthropic" in sys.modules or "claude_agent_sdk" in sys.modules
-        share: Share = {"called": operations.any_started(), "imported": imported}
-        if self._local:
-            share |= self._local.share(self._events)
-            if self._jaeger and self._jaeger.delivered:
-                share["jaeger_trace"] = self._local.last_trace_id
-        return share
+            self._measurements.collect()
+        for route in self._routes:
+            route.outbox.hurry()
+        return all([route.outbox.flush(deadline) for route in self._routes])  # noqa: C419
 
-    def _add(self, key: str, make: Callable[[], Destination]) -> Any:
-        if key not in self.providers.destinations:
-            self.providers.destinations[key] = make()
-        return self.providers.destinations[key]
+    def conclude(self, deadline: float, *, with_document: bool = True) -> None:
+        """Deliver what is held, say what was lost, and print the summary."""
+        self._is_concluding = True
+        self.flush(deadline)
+        for route in self._routes:
+            self._report(route, route.outbox.undelivered)
+        if (file := self._file) and file.lost:
+            self.stderr.notice(f"could not save {counted(file.lost, 'span')} to {file.path}: {file.reason}")
+        if self.console:
+            self.console.print_summary()
+        if self._jaeger and self._jaeger.outbox.delivered and (step := self._linked):
+            self.stderr.print(f"Jaeger: {JAEGER_UI}/trace/{step.trace_id}")
+        if self.console and with_document:
+            self.console.print_document()
+        self.stderr.flush(deadline + _LAST_LINES_SECONDS, leave_room=False)
 
-    def _to_collector(self, url: str | None) -> BatchedSpans:
-        collector = otlp.Collector("traces", url)
-        return BatchedSpans(collector.export, collector.address, self.stderr)
+    def close(self) -> None:
+        for route in self._routes:
+            route.outbox.close()
 
-    def _to_named_exporter(self, name: str) -> BatchedSpans:
-        exporter = _exporter_class(name)()
-        return BatchedSpans(lambda spans: exporter.export(spans).name == "SUCCESS", name, self.stderr)
+    def _note_for_link(self, step: Step) -> None:
+        if self._jaeger and step.sampled:
+            self._linked = step
 
-    def _watch(self) -> None:
-        settings, earlier = self.settings, self._local
-        output = (
-            console.output_for(settings.trace_format, self.stderr, self._events) if settings.trace else None
-        )
-        if output is None and not settings.jaeger:
-            return
-        self._local = console.LocalTrace(output, args=settings.include_args, results=settings.include_results)
-        if earlier:
-            self._local.summary, self._local.last_trace_id = earlier.summary, earlier.last_trace_id
-        runtime.watchers = (*(watcher for watcher in runtime.watchers if watcher is not earlier), self._local)
-
-    def _measure(self) -> None:
-        if self.settings.metrics or os.environ.get("OTEL_METRICS_EXPORTER") == "otlp":
+    def _connect(self) -> None:
+        settings = self.settings
+        if settings.otlp:
+            self._to_collector(settings.otlp)
+        if settings.jaeger:
+            self._jaeger = self._to_collector(None, is_local=True)
+        for name in settings.exporters:
+            if name == "otlp":
+                self._to_collector(None).is_standard = True
+            else:
+                self._to_named_exporter(name)
+        if settings.metrics:
             from otel_claude_agent.export.measurements import Measurements
 
-            self._measurements = Measurements(self.settings.otlp, self.providers.resource, self.stderr)
+            self._measurements = Measurements(settings.metrics_otlp, self._for_measurements)
 
-    def _start_afresh(self) -> None:
-        """In a forked child: what has been counted so far is the parent's."""
-        if self._is_open:
-            self._events.clear()
-            if self._local:
-                self._local.start_afresh()
-            self._measure()
+    def _to_collector(self, url: str | None, *, is_local: bool = False) -> _Route:
+        from otel_claude_agent.export.collector import Collector
 
-
-class _SpanDump:
-    def __init__(self, stderr: Stderr) -> None:
-        self._stderr = stderr
-
-    def send(self, span: ReadableSpan) -> None:
-        self._stderr.print(span.to_json())
-
-    def flush(self) -> None:
-        """Nothing is held back."""
-
-    def close(self, deadline: float) -> None:
-        """Nothing is held back."""
-
-
-def _exporter_class(name: str) -> Any:
-    from importlib.metadata import entry_points
-
-    for entry_point in entry_points(group="opentelemetry_traces_exporter", name=name):
-        return entry_point.load()
-    raise InputError(f"OTEL_TRACES_EXPORTER names {name!r}, and no exporter of that name is installed")
-
-
-def _inherit_trace_context() -> None:
-    if "TRACEPARENT" in os.environ and not trace.get_current_span().get_span_context().is_valid:
-        from opentelemetry import propagate
-
-        variables = {
-            name.lower(): os.environ.get(name, "") for name in ("TRACEPARENT", "TRACESTATE", "BAGGAGE")
-        }
-        runtime.inherited_context = propagate.extract(
-            {name: value for name, value in variables.items() if value}
+        collector = Collector("traces", url, is_local=is_local)
+        return self._add_route(
+            collector.address, lambda batch: collector.send(collector.encode(trace_request(_steps(batch))))
         )
-        context.attach(context.Context({**context.get_current(), **runtime.inherited_context}))
+
+    def _to_named_exporter(self, name: str) -> None:
+        from otel_claude_agent.export.named_exporters import exporter_named, span_of
+
+        if exporter := guarded(exporter_named)(name):
+            self._add_route(
+                name, lambda batch: exporter.export([*map(span_of, _steps(batch))]).name == "SUCCESS"
+            )
+
+    def _for_measurements(self, collector: Collector) -> Outbox:
+        route = self._add_route(collector.address, lambda batch: collector.send(b"".join(batch)))
+        route.carries_spans = False
+        return route.outbox
+
+    def _add_route(self, address: str, deliver: Callable[[list[bytes]], bool]) -> _Route:
+        from otel_claude_agent.export.outbox import Outbox
+
+        route = _Route(address, Outbox(deliver, lambda: self._report_meanwhile(route)), carries_spans=True)
+        self._routes.append(route)
+        return route
+
+    def _report_meanwhile(self, route: _Route) -> None:
+        if not self._is_concluding and time.monotonic() - route.reported_at > _LINE_EVERY_SECONDS:
+            self._report(route, route.outbox.failed + route.outbox.dropped)
+
+    def _report(self, route: _Route, lost: int) -> None:
+        is_known = any(each.reported for each in self._routes if each.address == route.address)
+        if lost > route.reported and (route.carries_spans or not is_known):
+            route.reported, route.reported_at = lost, time.monotonic()
+            what = counted(lost, "span") if route.carries_spans else "metrics or log events"
+            self.stderr.notice(f"could not deliver {what} to {route.address}")
+
+
+def _steps(batch: list[bytes]) -> list[Step]:
+    return [read_message(message).step for message in batch]

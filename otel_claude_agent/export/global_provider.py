@@ -11,7 +11,10 @@ from typing import Any
 
 from opentelemetry import trace
 
-from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.guard import guarded, warn_once
+from otel_claude_agent.core.patching import lookup
+
+_PRIVATE_PARTS = ("_PROXY_TRACER_PROVIDER", "ProxyTracer._tracer", "_set_tracer_provider")
 
 
 class _StandIn(trace.ProxyTracerProvider):
@@ -31,6 +34,9 @@ def stand_in(
 ) -> Callable[[], None]:
     """`own` is called when the first span starts. Returns the function that undoes this."""
     api: Any = trace
+    if not all(lookup("opentelemetry.trace", part) for part in _PRIVATE_PARTS):
+        warn_once("with this version of OpenTelemetry, the program's own spans do not reach our destinations")
+        return lambda: None
     placeholder, find_tracer, set_provider = (
         api._PROXY_TRACER_PROVIDER,
         api.ProxyTracer._tracer,
@@ -42,7 +48,7 @@ def stand_in(
     def own_tracer(proxy: Any) -> trace.Tracer:
         scope = proxy._instrumenting_module_name, proxy._instrumenting_library_version, proxy._schema_url
         if scope not in own_tracers:
-            own_tracers[scope] = own().get_tracer(*scope, proxy._attributes)
+            own_tracers[scope] = own().get_tracer(*scope, getattr(proxy, "_attributes", None))
         return own_tracers[scope]
 
     def find_tracer_or_ours(proxy: Any) -> Any:

@@ -1,103 +1,89 @@
-"""`--metrics`: providers of our own that send the metrics and log events to a collector."""
+"""`--metrics`: the metrics and log events of our steps, on their way to a collector."""
 
 from __future__ import annotations
 
-import contextlib
-import os
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
-from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import BatchLogRecordProcessor, LogRecordExporter, LogRecordExportResult
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import MetricExporter, MetricExportResult, PeriodicExportingMetricReader
+from opentelemetry import trace
+from opentelemetry.sdk.metrics import Counter, Histogram, MeterProvider
+from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMetricReader
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
-from otel_claude_agent.export.batching import in_requests, is_full, shut_down
-from otel_claude_agent.export.otlp import Collector
-from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.tracing.owner import runtime
+from otel_claude_agent.core.recent import Recent
+from otel_claude_agent.core.settings import (
+    check_signal_exporters,
+    standard_choice,
+    standard_list,
+    standard_number,
+)
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.export.collector import Collector
+from otel_claude_agent.export.otlp_encoding import logs_request, metrics_request
+from otel_claude_agent.export.outbox import Outbox
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.metrics import Meters
+from otel_claude_agent.spans.signals import log_events_of
+
+_MAX_RESOURCES = 256
 
 
 class Measurements:
-    """For one process. A forked child makes its own, or it would count its parent's totals again."""
+    """`connect` gives the outbox for a collector's encoded requests."""
 
-    def __init__(self, base_url: str | None, resource: Resource, stderr: Stderr) -> None:
-        self._stderr = stderr
-        self._pid = os.getpid()
-        self._is_closing = False
-        self._undelivered: set[Collector] = set()
-        self._meters: MeterProvider | None = None
-        self._events: _EventProcessor | None = None
-        resource = resource.merge(Resource({SERVICE_INSTANCE_ID: str(uuid.uuid4())}))
-        if os.environ.get("OTEL_METRICS_EXPORTER") != "none":
-            reader = PeriodicExportingMetricReader(_MetricExporter(self, Collector("metrics", base_url)))
-            runtime.meter_provider = self._meters = MeterProvider([reader], resource, shutdown_on_exit=False)
-        if os.environ.get("OTEL_LOGS_EXPORTER") != "none":
-            self._events = _EventProcessor(_EventExporter(self, Collector("logs", base_url)))
-            runtime.logger_provider = provider = LoggerProvider(resource, shutdown_on_exit=False)
-            provider.add_log_record_processor(self._events)
+    def __init__(self, base_url: str | None, connect: Callable[[Collector], Outbox]) -> None:
+        check_signal_exporters()
+        self._routes: dict[str, tuple[Collector, Outbox]] = {}
+        for signal in ("metrics", "logs"):
+            if standard_list(f"OTEL_{signal.upper()}_EXPORTER") != ["none"]:
+                collector = Collector(signal, base_url)
+                self._routes[signal] = collector, connect(collector)
+        self._by_resource: Recent[str, tuple[Meters, InMemoryMetricReader]] = Recent(_MAX_RESOURCES)
+        self._interval = standard_number("OTEL_METRIC_EXPORT_INTERVAL", 60_000) / 1000
+        self._collected_at = time.monotonic()
+        preference = standard_choice(
+            "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", ("cumulative", "delta", "lowmemory")
+        )
+        self._temporality = AggregationTemporality["CUMULATIVE" if preference == "cumulative" else "DELTA"]
 
-    def deliver(self, collector: Collector, batch: Any) -> None:
-        if os.getpid() == self._pid:
-            self._undelivered.add(collector)
-            if collector.export(batch):
-                self._undelivered.discard(collector)
-            elif not self._is_closing:
-                self._warn(collector)
+    def add(self, step: Step) -> None:
+        if "metrics" in self._routes:
+            flags = trace.TraceFlags(step.sampled)
+            span = trace.SpanContext(int(step.trace_id, 16), int(step.span_id, 16), False, flags)
+            self._meters_for(step).record(step, trace.set_span_in_context(trace.NonRecordingSpan(span)))
+        if "logs" in self._routes and (events := list(log_events_of(step))):
+            self._send("logs", logs_request(step, events))
 
-    def close(self, deadline: float) -> None:
-        self._is_closing = True
-        if self._meters:
-            with contextlib.suppress(Exception):  # It raises when its time is up.
-                self._meters.shutdown(max(deadline - time.monotonic(), 0.01) * 1000)
-        if self._events:
-            shut_down(self._events, deadline)
+    def collect(self) -> None:
+        self._collected_at = time.monotonic()
+        for _, reader in self._by_resource.newest_first():
+            if collected := reader.get_metrics_data():
+                self._send("metrics", metrics_request(collected))
 
-    def report_undelivered(self) -> None:
-        for collector in tuple(self._undelivered):
-            self._warn(collector)
+    def _collect_if_due(self) -> None:
+        if time.monotonic() - self._collected_at >= self._interval:
+            self.collect()
 
-    def _warn(self, collector: Collector) -> None:
-        if collector.address not in self._stderr.named_addresses:
-            self._stderr.undelivered("metrics or log events", collector.address)
+    def _meters_for(self, step: Step) -> Meters:
+        # The workers of one service add up here.
+        service = {name: value for name, value in step.resource.items() if name != SERVICE_INSTANCE_ID}
+        key = repr(service)
+        if (known := self._by_resource.get(key)) is None:
+            if len(self._by_resource) >= _MAX_RESOURCES:
+                self.collect()  # One is about to be forgotten.
+            reader = InMemoryMetricReader(dict.fromkeys((Counter, Histogram), self._temporality))
+            # An id of its own, or two runs of one service would write to the same series.
+            resource = Resource({**service, SERVICE_INSTANCE_ID: str(uuid.uuid4())})
+            provider = MeterProvider([reader], resource, shutdown_on_exit=False)
+            known = Meters(provider.get_meter(step.scope, step.scope_version, names.SCHEMA_URL)), reader
+            _, outbox = self._routes["metrics"]
+            outbox.on_wake = self._collect_if_due
+            outbox.start()
+        self._by_resource.put(key, known)
+        return known[0]
 
-
-class _MetricExporter(MetricExporter):
-    def __init__(self, owner: Measurements, collector: Collector) -> None:
-        super().__init__(collector.exporter._preferred_temporality, collector.exporter._preferred_aggregation)
-        self._owner, self._collector = owner, collector
-
-    def export(self, metrics_data: Any, timeout_millis: float = 0, **kwargs: Any) -> MetricExportResult:
-        self._owner.deliver(self._collector, metrics_data)
-        return MetricExportResult.SUCCESS
-
-    def force_flush(self, timeout_millis: float = 0) -> bool:
-        return True
-
-    def shutdown(self, timeout_millis: float = 0, **kwargs: Any) -> None:
-        """The connection ends with the process."""
-
-
-class _EventExporter(LogRecordExporter):
-    def __init__(self, owner: Measurements, collector: Collector) -> None:
-        self._owner, self._collector = owner, collector
-
-    def export(self, batch: Sequence[Any]) -> LogRecordExportResult:
-        for request in in_requests(batch, lambda record: record.log_record.attributes):
-            self._owner.deliver(self._collector, request)
-        return LogRecordExportResult.SUCCESS
-
-    def force_flush(self, timeout_millis: float = 0) -> bool:
-        return True
-
-    def shutdown(self) -> None:
-        """The connection ends with the process."""
-
-
-class _EventProcessor(BatchLogRecordProcessor):
-    def on_emit(self, log_record: Any) -> None:
-        if not is_full(self):
-            super().on_emit(log_record)
+    def _send(self, signal: str, request: dict[str, Any]) -> None:
+        collector, outbox = self._routes[signal]
+        outbox.put(collector.encode(request))

@@ -1,92 +1,142 @@
-"""Our own tracer provider, and our destinations on the program's."""
+"""Our own tracer provider, and the way from the program's spans to our destinations."""
 
 from __future__ import annotations
 
+import copy
 import os
-import random
 import sys
+import time
 import weakref
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
+from opentelemetry import trace
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-from otel_claude_agent.core.guard import record_fault
-from otel_claude_agent.export.endings import EXIT_SECONDS, within
-
-
-class Destination(Protocol):
-    def send(self, span: ReadableSpan) -> None: ...
-
-    def flush(self) -> None: ...
-
-    def close(self, deadline: float) -> None:
-        """Deliver what is left by that time of the monotonic clock, and report what was lost."""
+from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.records import Record
+from otel_claude_agent.core.steps import Step, StepEvent, StepLink
+from otel_claude_agent.core.system import system
+from otel_claude_agent.export import EXIT_SECONDS
+from otel_claude_agent.export.feed import Feed, Moment
+from otel_claude_agent.spans import names
 
 
 class _PrivateIds(RandomIdGenerator):
     """The default draws from `random`: a program that seeds it would be disturbed, and ids would repeat."""
 
-    _random = random.SystemRandom()
-
     def generate_span_id(self) -> int:
-        return self._random.getrandbits(64) or 1
+        return int.from_bytes(system.urandom(8)) or 1
 
     def generate_trace_id(self) -> int:
-        return self._random.getrandbits(128) or 1
+        return int.from_bytes(system.urandom(16)) or 1
 
 
 class Providers:
-    def __init__(self) -> None:
-        self.destinations: dict[str, Destination] = {}
-        self.from_environment: set[Destination] = set()
-        self.resource = _resource()
-        self.own = TracerProvider(resource=self.resource, shutdown_on_exit=False, id_generator=_PrivateIds())
-        self._adopted: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.adopt(self.own)
+    """`feeds` gives those that are in effect at the moment."""
 
-    def adopt(self, provider: Any) -> None:
+    def __init__(self, feeds: Callable[[], Sequence[Feed]]) -> None:
+        self.feeds = feeds
+        self.own = TracerProvider(resource=_resource(), shutdown_on_exit=False, id_generator=_PrivateIds())
+        self._joined: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._last_resource: tuple[Resource | None, dict[str, Any]] = None, {}
+        self.join(self.own)
+
+    def join(self, provider: Any) -> None:
         """Have a provider's spans sent to our destinations as well as its own."""
-        if isinstance(provider, TracerProvider) and provider not in self._adopted:
-            self._adopted.add(provider)
+        if isinstance(provider, TracerProvider) and provider not in self._joined:
+            self._joined.add(provider)
             provider.add_span_processor(_Tee(self, provider))
 
-    def flush_programs_own(self) -> None:
-        for provider in list(self._adopted):
-            for processor in _processors_of(provider):
-                if not isinstance(processor, _Tee):
-                    processor.force_flush()
+    def close(self) -> None:
+        """A processor cannot be taken off a provider, so ours fall silent."""
+        self.feeds = tuple
+
+    def step_of(self, record: Record) -> Step:
+        span, ours = record.span, record.step
+        if isinstance(span, ReadableSpan) and ours.end_ns is not None:
+            step = self.step_of_span(span)
+            step.depth, step.local = ours.depth, ours.local
+        else:
+            step = copy.copy(ours)
+            resource = getattr(span, "resource", None) or getattr(
+                trace.get_tracer_provider(), "resource", None
+            )
+            step.resource = self._attributes_of(
+                resource if isinstance(resource, Resource) else self.own.resource
+            )
+        step.sent_by_program = ours.end_ns is not None and _exports_otlp(
+            getattr(span, "_span_processor", None)
+        )
+        return step
+
+    def step_of_span(self, span: ReadableSpan) -> Step:
+        context, scope, status = span.context, span.instrumentation_scope, span.status
+        return Step(
+            span.name,
+            f"{context.trace_id:032x}",
+            f"{context.span_id:016x}",
+            f"{span.parent.span_id:016x}" if span.parent else None,
+            span.start_time or 0,
+            span.end_time or span.start_time or 0,
+            dict(span.attributes or {}),
+            status.status_code is trace.StatusCode.ERROR,
+            status.description,
+            [StepEvent(each.name, each.timestamp, dict(each.attributes or {})) for each in span.events],
+            kind=span.kind.name,
+            marked_ok=status.status_code is trace.StatusCode.OK,
+            scope=scope.name if scope else "",
+            scope_version=scope.version if scope else None,
+            resource=self._attributes_of(span.resource),
+            links=[
+                StepLink(
+                    f"{each.context.trace_id:032x}",
+                    f"{each.context.span_id:016x}",
+                    dict(each.attributes or {}),
+                )
+                for each in span.links
+            ],
+            trace_state=context.trace_state.to_header() if context.trace_state else "",
+            sampled=context.trace_flags.sampled,
+        )
+
+    def _attributes_of(self, resource: Resource) -> dict[str, Any]:
+        last, attributes = self._last_resource
+        if last is not resource:
+            self._last_resource = resource, (attributes := dict(resource.attributes))
+        return attributes
 
 
 class _Tee(SpanProcessor):
+    """Passes on the spans of the program and of other tracers. Ours come through their records."""
+
     def __init__(self, providers: Providers, provider: TracerProvider) -> None:
         self._providers = providers
         self._provider = weakref.ref(provider)
 
+    @guarded
     def on_end(self, span: ReadableSpan) -> None:
-        for destination in tuple(self._providers.destinations.values()):
-            try:
-                # The program's own OTLP exporter reads the same variables, and would send each span again.
-                if destination not in self._providers.from_environment or not _exports_otlp(self._provider()):
-                    destination.send(span)
-            except Exception:
-                record_fault()
+        scope = span.instrumentation_scope
+        if (scope and scope.name == names.SCOPE) or not (feeds := self._providers.feeds()):
+            return
+        step = self._providers.step_of_span(span)
+        step.sent_by_program = _exports_otlp(getattr(self._provider(), "_active_span_processor", None))
+        for feed in feeds:
+            feed.send_step(Moment.ENDED, step)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        return within(min(timeout_millis / 1000, EXIT_SECONDS), self._flush)
-
-    def _flush(self) -> None:
-        for destination in tuple(self._providers.destinations.values()):
-            destination.flush()
-
-
-def _processors_of(provider: TracerProvider | None) -> tuple[SpanProcessor, ...]:
-    return getattr(getattr(provider, "_active_span_processor", None), "_span_processors", ())
+        deadline = time.monotonic() + min(timeout_millis / 1000, EXIT_SECONDS)
+        for feed in self._providers.feeds():
+            guarded(feed.outlet.flush)(deadline)
+        # The provider would skip the program's own processors after a failure of ours.
+        return True
 
 
-def _exports_otlp(provider: TracerProvider | None) -> bool:
-    exporters = (getattr(processor, "span_exporter", None) for processor in _processors_of(provider))
+def _exports_otlp(processors: Any) -> bool:
+    """Nothing public lists a provider's processors. Without the private list, a span may be sent twice."""
+    exporters = (getattr(each, "span_exporter", None) for each in getattr(processors, "_span_processors", ()))
     return any(type(exporter).__name__ == "OTLPSpanExporter" for exporter in exporters)
 
 

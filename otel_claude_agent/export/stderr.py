@@ -1,60 +1,96 @@
-"""Our own lines on stderr. They never fail the program, and never land where it collects output."""
+"""Our own lines on stderr. They never fail the program, block it, or land where it collects output."""
 
 import contextlib
-import logging
 import os
+import select
+import stat
 import sys
+import time
+from collections import deque
 from typing import TextIO
 
-from otel_claude_agent.core.guard import logger
+from otel_claude_agent.core.system import stderr_identity, system
+from otel_claude_agent.render.text import wants_colour
 
-
-def identity() -> str:
-    """Tells one pipe, file or terminal on descriptor 2 from another."""
-    try:
-        status = os.fstat(2)
-    except OSError:
-        return "closed"
-    return f"{status.st_dev}:{status.st_ino}"
+_BACKLOG_BYTES = 16 * 2**20
+_PIECE_BYTES = getattr(select, "PIPE_BUF", 512)
+"""A pipe that is ready takes this much without blocking."""
+_OUR_SHARE_OF_A_PIPE = 32 * 1024
+"""Half of it. If nobody reads, the program still has room for its own lines."""
+_POLL_SECONDS = 0.002
 
 
 class Stderr:
-    """Writes to the stderr that the run began with, and to no other.
+    """Writes to the stderr that it began with, and to no other. What does not fit waits for a later write."""
 
-    A child whose stderr is captured, perhaps into a tool result that a model will read, stays silent.
-    """
-
-    def __init__(self, expected: str | None = None) -> None:
-        self._expected = expected or identity()
+    def __init__(self) -> None:
+        self.identity = stderr_identity()
         # A notebook or a test runner has put its own object in place.
-        self._replacement: TextIO | None = None if expected or sys.stderr is sys.__stderr__ else sys.stderr
+        self._replacement: TextIO | None = None if sys.stderr is sys.__stderr__ else sys.stderr
         self._encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
-        self.named_addresses: set[str] = set()
+        self.has_colour = self._replacement is None and wants_colour(2)
+        self.forget_backlog()
 
-    @property
-    def has_colour(self) -> bool:
-        on_terminal = self._replacement is None and os.isatty(2)
-        return on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    def forget_backlog(self) -> None:
+        self.backlog: deque[bytes] = deque()
+        self._backlog_bytes = self._skipped = 0
+        self._writer: list[None] = [None]
 
-    def print(self, text: str) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            if self._replacement:
+    def print(self, text: str, *, may_be_skipped: bool = False) -> None:
+        if self._replacement:
+            with contextlib.suppress(OSError, ValueError):
                 self._replacement.write(text + "\n")
-            elif identity() == self._expected:
-                # Past `sys.stderr`: what that cannot flush would turn the exit status into 120.
-                unwritten = (text + "\n").encode(self._encoding, "backslashreplace")
-                while unwritten:
-                    unwritten = unwritten[os.write(2, unwritten) :]
+            return
+        if may_be_skipped and self._backlog_bytes > _BACKLOG_BYTES:
+            self._skipped += 1
+            return
+        if skipped := self._skipped:
+            text = f"otel-claude: {skipped:,} lines were left out, since stderr was not read\n{text}"
+        line = (text + "\n").encode(self._encoding, "backslashreplace")
+        self._skipped, self._backlog_bytes = 0, self._backlog_bytes + len(line)
+        self.backlog.extend([line[at : at + _PIECE_BYTES] for at in range(0, len(line), _PIECE_BYTES)])
+        self.write_backlog()
 
     def notice(self, text: str) -> None:
         self.print(f"otel-claude: {text}")
 
-    def undelivered(self, what: str, address: str) -> None:
-        self.named_addresses.add(address)
-        self.notice(f"could not deliver {what} to {address}")
+    def write_backlog(self, *, leave_room: bool = True) -> None:
+        # Whoever holds the token writes. A lock could be left held by a fork, or met again by a finalizer.
+        try:
+            token = self._writer.pop()
+        except IndexError:
+            return
+        try:
+            if stderr_identity() != self.identity:
+                raise BrokenPipeError
+            while self.backlog and has_room(leave_room):
+                # Past `sys.stderr`: what that cannot flush would turn the exit status into 120.
+                written = system.write(2, self.backlog[0])
+                self._backlog_bytes -= written
+                if rest := self.backlog.popleft()[written:]:
+                    self.backlog.appendleft(rest)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.backlog.clear()
+            self._backlog_bytes = 0
+        finally:
+            self._writer.append(token)
 
-    def take_our_log(self) -> None:
-        """Keep our warnings out of the program's logs and out of captured output."""
-        handler = logging.Handler(logging.WARNING)
-        handler.emit = lambda record: self.print(record.getMessage())  # type: ignore[method-assign]
-        logger.handlers, logger.propagate = [handler], False
+    def flush(self, deadline: float, *, leave_room: bool = True) -> None:
+        self.write_backlog(leave_room=leave_room)
+        while self.backlog and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            self.write_backlog(leave_room=leave_room)
+
+
+def has_room(leave_room: bool) -> bool:
+    if os.name != "posix":
+        return True
+    if leave_room and stat.S_ISFIFO(system.fstat(2).st_mode):
+        import fcntl
+        import termios
+
+        if int.from_bytes(fcntl.ioctl(2, termios.FIONREAD, bytes(4)), sys.byteorder) > _OUR_SHARE_OF_A_PIPE:
+            return False
+    return bool(select.select((), (2,), (), 0)[1])

@@ -1,7 +1,7 @@
-"""Where spans come from: one package for each library that is traced.
+"""Where records come from: one module or package for each library that is traced.
 
 Each has an `apply(patches)`, and is imported only once the program has imported its library. A wrapper
-does nothing unless `genai.origin.traced_origin` says so, which lets an adapter or a `TraceContext` install
+does nothing unless `tracing.origin.traced_origin` says so, which lets an adapter or a `TraceContext` install
 the patches without tracing the rest of the process.
 """
 
@@ -9,23 +9,33 @@ import importlib
 
 from otel_claude_agent.core.patching import Patches
 
+LIBRARIES = {
+    "anthropic": "anthropic_sdk",
+    "claude_agent_sdk": "agent_sdk",
+    "mcp.server.lowlevel.server": "mcp_server",
+}
+"""Each module of another library, with the integration that wraps it."""
+
 
 def _patches(library: str, package: str) -> Patches:
     return Patches(library, lambda patches: importlib.import_module(f"{__name__}.{package}").apply(patches))
 
 
-_ALL = (
-    _patches("anthropic", "anthropic_sdk"),
-    _patches("claude_agent_sdk", "agent_sdk"),
-    _patches("mcp.server.lowlevel.server", "mcp_server"),
-)
+_ALL = [_patches(*each) for each in LIBRARIES.items()]
+_is_kept = False
 
 
-def install() -> None:
+def install(*, keep: bool = False) -> None:
+    """With `keep`, for a user that has no end, the patches stay when the last `Tracing` closes."""
+    global _is_kept
+    _is_kept |= keep
     for patches in _ALL:
         patches.install()
 
 
-def remove() -> None:
-    for patches in _ALL:
-        patches.remove()
+def remove(*, also_if_kept: bool = False) -> None:
+    global _is_kept
+    if also_if_kept or not _is_kept:
+        _is_kept = False
+        for patches in _ALL:
+            patches.remove()

@@ -56,7 +56,7 @@ async def _around_handler(handle: AsyncCall, _: Any, args: Any, kwargs: Any) -> 
         return await handle(_Responder(args[0], served), *args[1:], **kwargs)
 
 
-class _Responder(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
+class _Responder(wrapt.ObjectProxy):  # type: ignore[type-arg]
     def __init__(self, responder: Any, served: ServedCall) -> None:
         super().__init__(responder)
         self._self_served = served
@@ -108,7 +108,7 @@ class ServedCall:
         """A JSON-RPC error."""
         if type(code := error.get("code")) is not int:
             return None
-        call.attributes[names.RPC_STATUS_CODE] = str(code)
+        call.record.extra[names.RPC_STATUS_CODE] = str(code)
         return Failure(str(code), text_of(error.get("message")))
 
 
@@ -130,16 +130,16 @@ def begin(request: Any, envelope: Any) -> ServedCall | None:
     if isinstance(running, ToolCall) and running.is_open and likeness(running.request, asked) == SAME_CALL:
         # A tool of the program's hands its call to a server in memory.
         return ServedCall(_mark(running, envelope).as_parent(), None)
-    call = ToolCall(asked, _under_caller(origin, meta), kind=trace.SpanKind.SERVER)
+    call = ToolCall(asked, _under_caller(origin, meta), is_served=True)
     return ServedCall(_mark(call, envelope).as_parent(), call)
 
 
 def _mark(call: ToolCall, envelope: Any) -> ToolCall:
-    call.attributes[names.MCP_METHOD] = _METHOD
+    call.record.extra[names.MCP_METHOD] = _METHOD
     if (request_id := getattr(envelope, "request_id", None)) is not None:
-        call.attributes[names.JSONRPC_REQUEST_ID] = str(request_id)
+        call.record.extra[names.JSONRPC_REQUEST_ID] = str(request_id)
     if version := text_of(getattr(envelope, "protocol_version", None)):
-        call.attributes[names.MCP_PROTOCOL_VERSION] = version
+        call.record.extra[names.MCP_PROTOCOL_VERSION] = version
     return call
 
 

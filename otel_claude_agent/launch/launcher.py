@@ -1,20 +1,40 @@
 """Start a program so that its signals and its exit status are as they would be without us."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
 import signal
+import stat
+import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import click
 
+from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.settings import Settings, open_saved_file, without_credentials
+from otel_claude_agent.core.system import stderr_identity
+from otel_claude_agent.launch.channel import (
+    BELL,
+    RUNS_VARIABLE,
+    Channel,
+    Run,
+    describe_runs,
+    finish,
+    inherited_runs,
+)
+
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127
 
-_PYTHON = re.compile(r"python[\d.]*t?(\.exe)?")
+_BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap")
+_ADDRESSES = ("otlp", "metrics_otlp")
+_PYTHON = re.compile(r"python[\d.]*t?")
 _SKIPS_START_UP = re.compile(r"-[bBdiOPqsuvx]*([EIS])")
 _FORWARDED = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _SENT_BY_THE_TERMINAL = ("SIGINT", "SIGQUIT")
@@ -48,12 +68,103 @@ def why_untraceable(command: Sequence[str]) -> str | None:
     return None
 
 
-def launch(program: str, command: Sequence[str], environment: dict[str, str]) -> int:
-    """Become a program of our own Python, which will end the run itself. Wait for any other."""
-    if os.name == "posix" and _runs_on_our_python(program) and not why_untraceable(command):
-        os.execve(program, list(command), environment)
-    import subprocess
+def run(command: Sequence[str], settings: Settings) -> NoReturn:
+    """Start the delivery process, and then the program."""
+    program, outer_runs = find(command[0]), inherited_runs()
+    for outer in outer_runs:
+        settings = settings.beyond(outer.settings, shares_stderr=outer.stderr == stderr_identity())
+    saved = open_saved_file(settings.save) if settings.save else None
+    folder = _make_channel()
+    _start_delivery(folder, settings, saved, why_untraceable(command))
 
+    addresses = {name: without_credentials(url) for name in _ADDRESSES if (url := getattr(settings, name))}
+    this_run = Run(folder, os.getpid(), stderr_identity(), settings._replace(**addresses))  # type: ignore[arg-type]
+    environment = {
+        **{name: value for name, value in os.environ.items() if name != "OTEL_CLAUDE_OTLP"},
+        RUNS_VARIABLE: describe_runs([*outer_runs, this_run]),
+        "PYTHONPATH": _python_path(),
+    }
+    channel = Channel(this_run)
+    try:
+        status = _launch(program, command, environment)
+    except OSError as error:
+        channel.note("not-started")
+        finish([channel])
+        give_up(f"cannot run {command[0]}: {error.strerror}", NOT_EXECUTABLE)
+    # Dying of a signal runs no exit handler, so an outer run that this process owns is finished here too.
+    finish([*(Channel(outer) for outer in outer_runs if outer.owner == os.getpid()), channel])
+    _exit_like(status)
+
+
+def _python_path() -> str:
+    inherited = os.environ.get("PYTHONPATH", "")
+    return (
+        inherited
+        if _BOOTSTRAP in inherited.split(os.pathsep)
+        else os.pathsep.join(filter(None, (_BOOTSTRAP, inherited)))
+    )
+
+
+def _make_channel() -> str:
+    """Only root's workers can become another user. They then find the way in by a secret name alone."""
+    is_root = os.geteuid() == 0
+    try:
+        usual = Path(tempfile.gettempdir())
+        is_shut = is_root and not all(each.stat().st_mode & stat.S_IXOTH for each in (usual, *usual.parents))
+        outer = tempfile.mkdtemp(
+            prefix="otel-claude-", dir="/tmp" if is_shut and os.access("/tmp", os.W_OK) else None
+        )
+        os.mkdir(folder := os.path.join(outer, os.urandom(16).hex()), 0o700)
+        os.mkfifo(bell := os.path.join(folder, BELL), 0o600)
+        if is_root:
+            for path, mode in ((bell, 0o622), (folder, 0o733), (outer, 0o711)):
+                os.chmod(path, mode)
+    except OSError as error:
+        raise InputError(f"run needs a folder for temporary files, which TMPDIR can name: {error}") from None
+    return folder
+
+
+def _start_delivery(folder: str, settings: Settings, saved: int | None, hint: str | None) -> None:
+    """As a grandchild in a session of its own: the program cannot wait for it, and gets its signals alone."""
+    bell = os.open(os.path.join(folder, BELL), os.O_RDWR | os.O_NONBLOCK)
+    is_ours_alone = (settings.save or "").startswith(("/dev/", "/proc/"))
+    orders = {
+        "folder": folder,
+        "bell": bell,
+        "owner": os.getpid(),
+        "settings": settings._asdict(),
+        "saved_descriptor": saved if is_ours_alone else None,
+        "hint": hint,
+    }
+    if (middle := os.fork()) == 0:
+        try:
+            # A service manager signals every process. This one has to stay until the program has gone.
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+                signal.signal(number, signal.SIG_IGN)
+            delivery = subprocess.Popen(
+                (sys.executable, "-P", "-m", "otel_claude_agent.launch.delivery"),
+                stdin=subprocess.PIPE,
+                # The exporter `console` prints there.
+                stdout=None if set(settings.exporters) - {"otlp"} else subprocess.DEVNULL,
+                env={name: value for name, value in os.environ.items() if name != RUNS_VARIABLE},
+                pass_fds=(bell, saved) if saved and is_ours_alone else (bell,),
+                start_new_session=True,
+            )
+            assert delivery.stdin
+            with delivery.stdin:
+                delivery.stdin.write(json.dumps(orders).encode())
+        finally:
+            os._exit(0)
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(middle, 0)
+    for descriptor in filter(None, (bell, saved)):
+        os.close(descriptor)
+
+
+def _launch(program: str, command: Sequence[str], environment: dict[str, str]) -> int:
+    """Become a program of our own Python, which will end the run itself. Wait for any other."""
+    if _runs_on_our_python(program) and not why_untraceable(command):
+        os.execve(program, list(command), environment)
     child = subprocess.Popen(command, executable=program, env=environment, close_fds=False)
 
     def forward(number: int, frame: object) -> None:
@@ -61,12 +172,11 @@ def launch(program: str, command: Sequence[str], environment: dict[str, str]) ->
             child.send_signal(number)
 
     for name in (*_FORWARDED, *_SENT_BY_THE_TERMINAL):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), forward)
+        signal.signal(getattr(signal, name), forward)
     return child.wait()
 
 
-def exit_like(status: int) -> NoReturn:
+def _exit_like(status: int) -> NoReturn:
     if status < 0:
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
             signal.signal(-status, signal.SIG_DFL)
@@ -87,8 +197,6 @@ def _runs_on_our_python(program: str) -> bool:
 
 def _in_the_foreground() -> bool:
     """Then the program has had the keyboard's signal already."""
-    if os.name != "posix":
-        return True
     try:
         with open("/dev/tty", "rb", 0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

@@ -1,36 +1,126 @@
 """The start of a process under `otel-claude run`: only import hooks, until there is something to trace."""
 
+from __future__ import annotations
+
+import atexit
+import contextlib
+import logging
+import os
+import sys
+import threading
+from typing import TYPE_CHECKING
+
 import wrapt
 
 from otel_claude_agent import integrations
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.export import session
-from otel_claude_agent.export.ledger import Ledger
+from otel_claude_agent.core.guard import guarded, logger, warn_once
+from otel_claude_agent.core.settings import capture_mode
+from otel_claude_agent.launch.channel import NOTICE, Channel, finish, inherited_runs
 
-_TRACED_LIBRARIES = ("anthropic", "claude_agent_sdk", "mcp")
+if TYPE_CHECKING:
+    from otel_claude_agent.export.providers import Providers
+    from otel_claude_agent.tracing.owner import Options
+
+# The run's `Tracing` has to be open before the program opens one of its own inside it.
+_OUR_ENTRANCES = ("instrumentor", "trace_context", "tracing.traced_tool")
+
+
+class _TracedProcess:
+    def __init__(self, channels: list[Channel]) -> None:
+        self._channels = channels
+        self._providers: Providers | None = None
+        self._is_active = False
+        self._activating = threading.RLock()
+
+    def start(self) -> None:
+        self._open_channels()
+        os.register_at_fork(after_in_child=self._open_channels)
+        # The first to be registered, and so the last to run.
+        atexit.register(self._at_exit)
+        handler = logging.Handler(logging.WARNING)
+        handler.emit = self._hand_over_warning  # type: ignore[method-assign]
+        logger.handlers, logger.propagate = [handler], False
+        # The program's own spans are exported too, and may begin before it imports any client of Claude's.
+        wrapt.register_post_import_hook(self._stand_in, "opentelemetry.trace")
+        for library in integrations.LIBRARIES:
+            wrapt.register_post_import_hook(self._on_library, library)
+        for module in _OUR_ENTRANCES:
+            wrapt.register_post_import_hook(lambda _: self._activate(), f"otel_claude_agent.{module}")
+        integrations.install()
+
+    @guarded
+    def _open_channels(self) -> None:
+        for channel in self._channels:
+            channel.open()
+
+    def _hand_over_warning(self, record: logging.LogRecord) -> None:
+        """They stay out of the program's logs and out of captured output."""
+        self._channels[-1].send(record.getMessage().encode(errors="replace"), NOTICE)
+
+    @guarded
+    def _on_library(self, module: object) -> None:
+        for channel in self._channels:
+            channel.note("imported")
+        self._activate()
+
+    @guarded
+    def _stand_in(self, module: object) -> None:
+        from otel_claude_agent.export.global_provider import stand_in
+
+        stand_in(
+            lambda: self._active_providers().own, lambda provider: self._active_providers().join(provider)
+        )
+
+    def _active_providers(self) -> Providers:
+        self._activate()
+        assert self._providers is not None
+        return self._providers
+
+    @guarded
+    def _activate(self) -> None:
+        # Before the lock is taken, since importing this comes back here through its hook.
+        from otel_claude_agent import instrumentor
+
+        with self._activating:
+            if not self._is_active:
+                self._is_active = True
+                instrumentor.open_tracing(self._options()).is_of_run = True
+
+    def _options(self) -> Options:
+        from otel_claude_agent.instrumentor import with_outlet
+        from otel_claude_agent.pricing.prices import Prices
+        from otel_claude_agent.tracing.owner import Options
+
+        runs = [channel.run for channel in self._channels]
+        modes = [capture_mode(run.settings.capture_content) for run in runs]
+        try:
+            prices = Prices(
+                next((run.settings.prices for run in reversed(runs) if run.settings.prices), None)
+            )
+        except InputError as error:
+            warn_once(str(error))
+            prices = Prices()
+        options = Options(
+            prices=prices,
+            content_on_spans=any(on_spans for on_spans, _ in modes),
+            content_on_events=any(on_events for _, on_events in modes),
+        )
+        for channel, mode in zip(self._channels, modes, strict=True):
+            settings = channel.run.settings
+            options = with_outlet(options, channel, settings, with_content=any(mode), is_remote=True)
+        self._providers = options.providers
+        return options
+
+    def _at_exit(self) -> None:
+        guarded(finish)([channel for channel in self._channels if channel.run.owner == os.getpid()])
+        if getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1"):
+            # Python forgets that it is to die of Ctrl-C whenever it evaluates a string, as an import may.
+            with contextlib.suppress(KeyboardInterrupt):
+                exec("raise KeyboardInterrupt")
 
 
 @guarded
 def start() -> None:
-    ledger = Ledger.inherited()
-    if ledger is None:
-        return
-    run = session.current = session.Session(ledger.settings, ledger, _activate)
-    # The program's own spans are exported too, and may begin before it imports any SDK of Claude's.
-    wrapt.register_post_import_hook(guarded(lambda _: run.stand_in()), "opentelemetry.trace")
-    for library in _TRACED_LIBRARIES:
-        wrapt.register_post_import_hook(lambda _: _activate(), library)
-    integrations.install()
-
-
-@guarded
-def _activate() -> None:
-    from otel_claude_agent.instrumentor import configure
-
-    run = session.current
-    if run and not run.is_open:
-        try:
-            configure(**run.settings._asdict())
-        except InputError as error:
-            run.stderr.notice(str(error))
+    if runs := inherited_runs():
+        _TracedProcess([Channel(run) for run in runs]).start()

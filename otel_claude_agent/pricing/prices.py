@@ -17,15 +17,14 @@ _REGIONAL_FACTOR, _REGIONAL_SINCE = 1.1, (4, 5)
 _CACHED_TARIFFS = 512
 _GLOBAL_VERTEX_HOST = "aiplatform.googleapis.com"
 
-_own_cards: dict[str, RateCard] = {}
-
 
 class Tariff:
-    """The prices of one model on one endpoint. Get one from `tariff_for`."""
+    """The prices of one model on one endpoint. Get one from `Prices`."""
 
-    __slots__ = ("_card", "_is_regional", "_provider", "_regional", "_release", "_us_only_factor")
-
-    def __init__(self, card: RateCard, release: Release | None, provider: str, is_regional: bool) -> None:
+    def __init__(
+        self, card: RateCard, release: Release | None, provider: str, is_regional: bool, prices: Prices
+    ) -> None:
+        self._prices = prices
         self._card = card
         self._release = release
         self._provider = provider
@@ -73,7 +72,7 @@ class Tariff:
         if self._regional is None:
             surcharged = self._release is not None and self._release.version >= _REGIONAL_SINCE
             card = self._card.times(_REGIONAL_FACTOR) if surcharged else self._card
-            self._regional = Tariff(card, self._release, self._provider, is_regional=True)
+            self._regional = Tariff(card, self._release, self._provider, True, self._prices)
         return self._regional
 
     def _terms(self, usage: Usage) -> tuple[tuple[float, ...], float | None]:
@@ -104,58 +103,61 @@ class Tariff:
     def _sibling(self, model: str | None) -> Tariff | None:
         if model is None or (self._release and release_of(model) == self._release):
             return self
-        tariff = _global_tariff(model, self._provider)
+        tariff = self._prices.global_tariff(model, self._provider)
         return tariff.regional() if tariff and self._is_regional else tariff
 
 
-@lru_cache(_CACHED_TARIFFS)
-def tariff_for(model: str, provider: str = "anthropic") -> Tariff | None:
-    """None for a model with no known price. `provider` is the GenAI provider name."""
-    name = model.lower()
-    if "anthropic.claude" in name:
-        provider = "aws.bedrock"
-    tariff = _global_tariff(name, provider)
-    if tariff is None or provider != "aws.bedrock" or "global." in name:
-        return tariff
-    if name in _own_cards and not _is_plain(name):
-        return Tariff(_own_cards[name], release_of(name), provider, is_regional=True)
-    return tariff.regional()
+class Prices:
+    """List prices, with the rates of the user's own file, if one is given, before them."""
 
+    def __init__(self, path: str | None = None) -> None:
+        self.path = path
+        self._own_cards: dict[str, RateCard] = {}
+        if path:
+            from otel_claude_agent.pricing.price_file import read_price_file
 
-@lru_cache(_CACHED_TARIFFS)
-def tariff_of_call(
-    provider: str, host: str | None, requested: str | None, served: str | None
-) -> Tariff | None:
-    """From the model that was asked for and the one that answered."""
-    if provider == "anthropic":
-        return tariff_for(served or requested or "", provider)
-    # On a cloud, the requested id tells a regional price from a global one.
-    tariff = tariff_for(requested or "", provider) or tariff_for(served or "", provider)
-    is_regional = provider == "gcp.vertex_ai" and host != _GLOBAL_VERTEX_HOST and "aiplatform" in (host or "")
-    return tariff.regional() if tariff and is_regional else tariff
+            self._own_cards = read_price_file(path)
+        self.tariff_of_call = lru_cache(_CACHED_TARIFFS)(self._tariff_of_call)
+        self.global_tariff = lru_cache(_CACHED_TARIFFS)(self._global_tariff)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prices) and self._own_cards == other._own_cards
 
-def use_price_file(path: str | None) -> None:
-    """Put the rates in this file before the list prices. None goes back to the list prices alone."""
-    from otel_claude_agent.pricing.price_file import read_price_file
+    def tariff_for(self, model: str, provider: str = "anthropic") -> Tariff | None:
+        """None for a model with no known price. `provider` is the GenAI provider name."""
+        name = model.lower()
+        if "anthropic.claude" in name:
+            provider = "aws.bedrock"
+        tariff = self.global_tariff(name, provider)
+        if tariff is None or provider != "aws.bedrock" or "global." in name:
+            return tariff
+        if name in self._own_cards and not _is_plain(name):
+            return Tariff(self._own_cards[name], release_of(name), provider, True, self)
+        return tariff.regional()
 
-    global _own_cards
-    _own_cards = {} if path is None else read_price_file(path)
-    _global_tariff.cache_clear()
-    tariff_for.cache_clear()
-    tariff_of_call.cache_clear()
+    def _tariff_of_call(
+        self, provider: str, host: str | None, requested: str | None, served: str | None
+    ) -> Tariff | None:
+        """From the model that was asked for and the one that answered."""
+        if provider == "anthropic":
+            return self.tariff_for(served or requested or "", provider)
+        # On a cloud, the requested id tells a regional price from a global one.
+        tariff = self.tariff_for(requested or "", provider) or self.tariff_for(served or "", provider)
+        is_regional = (
+            provider == "gcp.vertex_ai" and host != _GLOBAL_VERTEX_HOST and "aiplatform" in (host or "")
+        )
+        return tariff.regional() if tariff and is_regional else tariff
 
+    def _global_tariff(self, model: str, provider: str) -> Tariff | None:
+        from otel_claude_agent.pricing.price_list import listed_card
 
-@lru_cache(_CACHED_TARIFFS)
-def _global_tariff(model: str, provider: str) -> Tariff | None:
-    from otel_claude_agent.pricing.price_list import listed_card
-
-    release = release_of(model)
-    card = _own_cards.get(model.lower())
-    if card is None and release:
-        own = (card for name, card in _own_cards.items() if _is_plain(name) and release_of(name) == release)
-        card = next(own, None) or listed_card(release, provider)
-    return Tariff(card, release, provider, is_regional=False) if card else None
+        release = release_of(model)
+        card = self._own_cards.get(model.lower())
+        if card is None and release:
+            cards = self._own_cards.items()
+            own = (card for name, card in cards if _is_plain(name) and release_of(name) == release)
+            card = next(own, None) or listed_card(release, provider)
+        return Tariff(card, release, provider, False, self) if card else None
 
 
 def _is_plain(model: str) -> bool:

@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.runs.attributes import SavedStep
 
 _encode = json.JSONEncoder(default=lambda row: row.as_json()).encode
 
@@ -33,7 +32,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def dump_step(step: Step) -> str:
-    status = {"status_code": "ERROR" if step.failed else "UNSET"}
+    status = {"status_code": step.status}
     if step.status_message:
         status["description"] = step.status_message
     span: dict[str, Any] = {
@@ -48,13 +47,14 @@ def dump_step(step: Step) -> str:
             {"name": event.name, "timestamp": _time(event.time_ns), "attributes": event.attributes}
             for event in step.events
         ],
+        "kind": f"SpanKind.{step.kind}",
+        "links": [
+            {"context": _context(each.trace_id, each.span_id), "attributes": each.attributes}
+            for each in step.links
+        ],
+        "resource": {"attributes": step.resource},
     }
-    if isinstance(step, SavedStep):
-        status["status_code"] = step.status
-        span["kind"] = f"SpanKind.{step.kind}"
-        span["links"] = [{"context": _context(*link[:2]), "attributes": link[2]} for link in step.links]
-        span["resource"] = {"attributes": step.resource}
-    return json.dumps(span, indent=4)
+    return json.dumps(span, indent=4, default=repr)
 
 
 def _context(trace_id: str, span_id: str) -> dict[str, str]:

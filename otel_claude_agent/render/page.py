@@ -9,7 +9,6 @@ from html import escape
 from operator import attrgetter
 
 from otel_claude_agent.render.tables import (
-    NOTHING,
     Table,
     cache_sentences,
     caveats,
@@ -21,6 +20,7 @@ from otel_claude_agent.runs.report import Report
 from otel_claude_agent.runs.run import Node, Trace
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.wording import (
+    NOTHING,
     cache_fault,
     counted,
     dollars,

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_claude_agent.cache.rules import FIXES
+from otel_claude_agent.runs.comparison import MEASURES, Comparison, cells_of, whole
 from otel_claude_agent.runs.report import Group, Miss, Report, ToolUse
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.wording import (
+    NOTHING,
     cache_fault,
     counted,
     dollars,
@@ -16,8 +18,6 @@ from otel_claude_agent.runs.wording import (
     total_cost,
     visible,
 )
-
-NOTHING = "–"
 
 
 class Table(NamedTuple):
@@ -56,6 +56,21 @@ def miss_table(misses: list[Miss], top: int) -> Table:
         rows.append(_miss_row(f"{len(rest):,} more", Spend.total(miss.spend for miss in rest)))
     shares = _shares([miss.spend.lost_usd for miss in misses[:top]])
     return Table(("Cache miss", "Calls", "Lost"), rows, shares)
+
+
+def comparison_tables(comparison: Comparison) -> list[Table]:
+    rows = {
+        key: [label, *cells_of(comparison.changes[key], written)]
+        for key, (label, written) in MEASURES.items()
+    }
+    rows["costUsd"][1:3] = (
+        total_cost(run.summary, brief=True) or NOTHING for run in (comparison.base, comparison.new)
+    )
+    rows["cacheHitRate"][3] = rows["cacheHitRate"][3].replace("%", " pts")
+    tools = [(visible(name), *cells_of(change, whole)) for name, change in comparison.ranked_tools()]
+    figures = ("Base", "New", "Change", "%")
+    tables = Table(("", *figures), list(rows.values())), Table(("Calls per tool", *figures), tools)
+    return [table for table in tables if table.rows]
 
 
 def cache_sentences(report: Report) -> list[str]:

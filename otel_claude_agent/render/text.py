@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,10 @@ from otel_claude_agent.runs.wording import (
 )
 
 BOLD, DIM, RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = 1, 2, 31, 32, 33, 34, 35, 36
+
+
+def wants_colour(descriptor: int) -> bool:
+    return os.isatty(descriptor) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def paint(text: str, code: int, colour: bool) -> str:

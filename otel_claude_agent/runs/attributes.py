@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping
 from typing import Any
 
 from otel_claude_agent.core.fields import list_of, text_of
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.masking import Scrubber
 
 Attributes = Mapping[str, Any]
 
@@ -66,41 +66,29 @@ _COMPACTION = {
 }
 
 
-@dataclass(slots=True)
-class SavedStep(Step):
-    attributes: dict[str, Any]
-    _: KW_ONLY
-    kind: str
-    status: str
-    scope: str
-    resource: Mapping[str, Any]
-    links: Sequence[tuple[str, str, Mapping[str, Any]]] = ()
-    """The trace id, span id and attributes of each."""
+def translate(step: Step) -> None:
+    """Give another tracer's attributes the names and meanings of ours."""
+    attributes = step.attributes
+    for theirs, ours in _SYNONYMS.items():
+        if theirs in attributes:
+            attributes.setdefault(ours, attributes.pop(theirs))
+    # The anthropic SDK leaves what a compaction was billed out of the call's own counts.
+    for extra, total in _COMPACTION.items():
+        if tokens := count_of(attributes, extra):
+            attributes[total] = (count_of(attributes, total) or 0) + tokens
+    if names.INPUT_TOKENS in attributes and names.OUTPUT_TOKENS not in attributes:
+        attributes[names.USAGE_PARTIAL] = True
 
-    def translate(self) -> None:
-        """Give another tracer's attributes the names and meanings of ours."""
-        attributes = self.attributes
-        for theirs, ours in _SYNONYMS.items():
-            if theirs in attributes:
-                attributes.setdefault(ours, attributes.pop(theirs))
-        # The anthropic SDK leaves what a compaction was billed out of the call's own counts.
-        for extra, total in _COMPACTION.items():
-            if tokens := count_of(attributes, extra):
-                attributes[total] = (count_of(attributes, total) or 0) + tokens
-        if names.INPUT_TOKENS in attributes and names.OUTPUT_TOKENS not in attributes:
-            attributes[names.USAGE_PARTIAL] = True
 
-    def mask_secrets(self) -> None:
-        """Other tracers record content as it is."""
-        content = CONTENT.intersection(self.attributes)
-        if not content and not self.status_message:
-            return
-        from otel_claude_agent.spans.masking import Scrubber
-
-        self.status_message = self.status_message and Scrubber().text(self.status_message)
-        for name in content:
-            value = self.attributes[name]
-            if name in MESSAGES and isinstance(value, list):
-                self.attributes[name] = [Scrubber().value(message) for message in value]
-            else:
-                self.attributes[name] = Scrubber().value(value)
+def mask_secrets(step: Step) -> None:
+    """Other tracers record content as it is."""
+    content = CONTENT.intersection(step.attributes)
+    if not content and not step.status_message:
+        return
+    step.status_message = step.status_message and Scrubber().text(step.status_message)
+    for name in content:
+        value = step.attributes[name]
+        if name in MESSAGES and isinstance(value, list):
+            step.attributes[name] = [Scrubber().value(message) for message in value]
+        else:
+            step.attributes[name] = Scrubber().value(value)

@@ -6,28 +6,27 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.render.tables import NOTHING, Table
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import DOLLAR_DIGITS
-from otel_claude_agent.runs.wording import counted, dollars, duration, total_cost, visible
+from otel_claude_agent.runs.wording import NOTHING, counted, dollars, duration, visible
 from otel_claude_agent.spans import names
 
 _GUARDED = {"cost": "costUsd", "tokens": "tokens", "duration": "totalDurationMs"}
 _LIMIT = re.compile(rf"\s*({'|'.join(_GUARDED)})\s*=\s*\+?(\d{{1,9}}(?:\.\d*)?|\.\d+)\s*%\s*", re.ASCII)
 
-_whole = "{:,.0f}".format
-_MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
+whole = "{:,.0f}".format
+MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "costUsd": ("Cost", dollars),
-    "tokens": ("Tokens", _whole),
-    "tokensIn": ("  in", _whole),
-    "tokensOut": ("  out", _whole),
+    "tokens": ("Tokens", whole),
+    "tokensIn": ("  in", whole),
+    "tokensOut": ("  out", whole),
     "totalDurationMs": ("Duration", duration),
     "cacheHitRate": ("Cache hit rate", "{:.1%}".format),
     "cacheLostUsd": ("Lost to cache misses", dollars),
-    "modelCalls": ("Model calls", _whole),
-    "modelErrors": ("  failed", _whole),
-    "toolCalls": ("Tool calls", _whole),
-    "toolErrors": ("  failed", _whole),
+    "modelCalls": ("Model calls", whole),
+    "modelErrors": ("  failed", whole),
+    "toolCalls": ("Tool calls", whole),
+    "toolErrors": ("  failed", whole),
 }
 
 
@@ -81,23 +80,23 @@ def read_limits(options: Iterable[str]) -> dict[str, float]:
 
 class Comparison:
     def __init__(self, base: Totals, new: Totals) -> None:
-        self._base, self._new = base, new
-        self._changes = {key: Change(base.summary[key], new.summary[key]) for key in _MEASURES}
+        self.base, self.new = base, new
+        self.changes = {key: Change(base.summary[key], new.summary[key]) for key in MEASURES}
         self._tools = {name: Change(base.tools[name], new.tools[name]) for name in base.tools | new.tools}
 
     def regressions(self, limits: dict[str, float]) -> list[str]:
         found = []
         for measure, limit in limits.items():
-            change, (_, written) = self._changes[_GUARDED[measure]], _MEASURES[_GUARDED[measure]]
+            change, (_, written) = self.changes[_GUARDED[measure]], MEASURES[_GUARDED[measure]]
             # A base that leaves calls out is too low, and so a rise from it proves nothing.
-            if change.exceeds(limit) and not (measure == "cost" and self._base.summary["unpricedCalls"]):
-                base, new, _, percent = _cells(change, written)
+            if change.exceeds(limit) and not (measure == "cost" and self.base.summary["unpricedCalls"]):
+                base, new, _, percent = cells_of(change, written)
                 found.append(f"{measure} rose from {base} to {new} ({percent}), over the limit of {limit:g}%")
         return found
 
     def require_evidence(self, limits: dict[str, float]) -> None:
         """A guard must not pass because a figure is missing."""
-        for run in (self._base, self._new):
+        for run in (self.base, self.new):
             name, summary = visible(run.name, 300), run.summary
             if limits and not summary["tokens"]:
                 raise InputError(f"cannot apply --fail-over: {name} holds no billed model call")
@@ -109,37 +108,24 @@ class Comparison:
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "base": self._base.summary,
-            "new": self._new.summary,
-            "changes": {key: change.as_json() for key, change in self._changes.items()},
-            "tools": {name: change.as_json() for name, change in self._ranked_tools()},
+            "base": self.base.summary,
+            "new": self.new.summary,
+            "changes": {key: change.as_json() for key, change in self.changes.items()},
+            "tools": {name: change.as_json() for name, change in self.ranked_tools()},
         }
-
-    def tables(self) -> list[Table]:
-        rows = {
-            key: [label, *_cells(self._changes[key], written)] for key, (label, written) in _MEASURES.items()
-        }
-        rows["costUsd"][1:3] = (
-            total_cost(run.summary, brief=True) or NOTHING for run in (self._base, self._new)
-        )
-        rows["cacheHitRate"][3] = rows["cacheHitRate"][3].replace("%", " pts")
-        tools = [(visible(name), *_cells(change, _whole)) for name, change in self._ranked_tools()]
-        figures = ("Base", "New", "Change", "%")
-        tables = Table(("", *figures), list(rows.values())), Table(("Calls per tool", *figures), tools)
-        return [table for table in tables if table.rows]
 
     def caveats(self) -> list[str]:
         return [
             f"the cost of {visible(run.name, 300)} leaves out {counted(unpriced, 'unpriced call')}"
-            for run in (self._base, self._new)
+            for run in (self.base, self.new)
             if (unpriced := run.summary["unpricedCalls"])
         ]
 
-    def _ranked_tools(self) -> list[tuple[str, Change]]:
+    def ranked_tools(self) -> list[tuple[str, Change]]:
         return sorted(self._tools.items(), key=lambda item: (-abs(item[1].absolute or 0), item[0]))
 
 
-def _cells(change: Change, written: Callable[[float], str]) -> tuple[str, str, str, str]:
+def cells_of(change: Change, written: Callable[[float], str]) -> tuple[str, str, str, str]:
     base, new = (NOTHING if value is None else written(value) for value in change)
     absolute, percent = change.absolute, change.percent
     if absolute is None:

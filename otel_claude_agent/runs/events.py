@@ -19,6 +19,8 @@ from otel_claude_agent.runs.attributes import (
     tool_of,
 )
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.content import structured
+from otel_claude_agent.wire.messages import since_the_model_spoke
 
 Event = dict[str, Any]
 
@@ -41,7 +43,11 @@ def start_event(step: Step, shown: Shown) -> Event | None:
         arguments = attributes.get(names.TOOL_ARGUMENTS) if arguments is None else arguments
         fields = {**_tool(step), "args": _plain(arguments) if shown.args else None}
         return _event("tool_call", step, step.start_ns, fields)
-    prompt = _new_prompt(attributes.get(names.INPUT_MESSAGES)) if shown.content else None
+    prompt = (
+        _text(since_the_model_spoke(structured(attributes.get(names.INPUT_MESSAGES))), "text")
+        if shown.content
+        else None
+    )
     # Usage that was learned after the fact had no request to see.
     if operation == names.CHAT and names.USAGE_SOURCE not in attributes:
         fields = {
@@ -132,7 +138,7 @@ def _response(step: Step, shown: Shown) -> Event:
     attributes = step.attributes
     cost = amount_of(attributes, names.COST)
     first_chunk = amount_of(attributes, names.TIME_TO_FIRST_CHUNK)
-    reply = list_of(attributes.get(names.OUTPUT_MESSAGES)) if shown.content else ()
+    reply = list_of(structured(attributes.get(names.OUTPUT_MESSAGES))) if shown.content else ()
     return {
         "model": model_of(attributes),
         "tokensIn": count_of(attributes, names.INPUT_TOKENS),
@@ -171,17 +177,6 @@ def _cache(step: Step, shown: Shown) -> Event:
             "after": changed[1] if changed else None,
         }
     return _known(verdict)
-
-
-def _new_prompt(messages: Any) -> str | None:
-    """What the user has said since the model last spoke. A last message of the model's is a prefill."""
-    new = []
-    for position, message in enumerate(reversed(list_of(messages))):
-        if fields_of(message).get("role") != "assistant":
-            new.append(message)
-        elif position:
-            break
-    return _text(new[::-1], "text")
 
 
 def _text(messages: Any, kind: str) -> str | None:

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from otel_claude_agent.core.steps import StepEvent
-from otel_claude_agent.runs.attributes import CONTENT, SavedStep
+from otel_claude_agent.core.steps import Step, StepEvent, StepLink
+from otel_claude_agent.runs.attributes import CONTENT
 from otel_claude_agent.spans import names
 
 MAX_NESTING = 64
@@ -117,7 +117,7 @@ def _decoder(schema: type) -> Any:
 _document, _span, _array, _pairs, _resource = map(_decoder, (_Document, _Span, _Array, _Pairs, _Attributed))
 
 
-def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[SavedStep | None]:
+def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[Step | None]:
     """None stands for a damaged span. A damaged document raises one of `DAMAGE` at once."""
     try:
         decoded = _document(document)
@@ -137,7 +137,7 @@ def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[
     )
 
 
-def _step(encoded: Raw, scope: str, resource: Raw, left_out: Container[str]) -> SavedStep | None:
+def _step(encoded: Raw, scope: str, resource: Raw, left_out: Container[str]) -> Step | None:
     try:
         span: _Span = _span(encoded)
         attributes = _mapping(span.attributes, left_out)
@@ -145,7 +145,7 @@ def _step(encoded: Raw, scope: str, resource: Raw, left_out: Container[str]) -> 
             attributes[name] = _parsed(attributes[name])
         status = _STATUS_NAMES.get(span.status.code, "UNSET")
         start_ns = span.start_time_unix_nano
-        step = SavedStep(
+        step = Step(
             span.name,
             span.trace_id.lower(),
             span.span_id.lower(),
@@ -156,7 +156,7 @@ def _step(encoded: Raw, scope: str, resource: Raw, left_out: Container[str]) -> 
             status == "ERROR",
             span.status.message,
             kind=_KIND_NAMES.get(span.kind, "INTERNAL"),
-            status=status,
+            marked_ok=status == "OK",
             scope=scope,
             resource=_resource_attributes(bytes(resource)),
         )
@@ -165,7 +165,9 @@ def _step(encoded: Raw, scope: str, resource: Raw, left_out: Container[str]) -> 
                 StepEvent(event.name, event.time_unix_nano or start_ns, _mapping(event.attributes))
                 for event in span.events
             ]
-            step.links = [(link.trace_id, link.span_id, _mapping(link.attributes)) for link in span.links]
+            step.links = [
+                StepLink(link.trace_id, link.span_id, _mapping(link.attributes)) for link in span.links
+            ]
     except DAMAGE:
         return None
     return step

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.runs.attributes import SavedStep
+from otel_claude_agent.core.steps import Step
 from otel_claude_agent.runs.otlp_json import DAMAGE, steps_of
 from otel_claude_agent.runs.wording import counted, visible
 
@@ -17,7 +17,7 @@ _LONGEST_NAME = 300
 
 def read_steps(
     name: str, blocks: Iterable[bytes], warn: Callable[[str], object], left_out: Container[str] = ()
-) -> Iterator[SavedStep]:
+) -> Iterator[Step]:
     """The steps in a file's bytes, in its order and without the attributes in `left_out`.
 
     What is torn or damaged is skipped, with one warning at the end. A file without spans is an `InputError`.
@@ -46,7 +46,7 @@ def read_steps(
 
 def _decode(
     line: int, piece: bytearray, left_out: Container[str]
-) -> Iterator[tuple[int, Iterable[SavedStep | None]]]:
+) -> Iterator[tuple[int, Iterable[Step | None]]]:
     # In place, since one document may be most of the memory in use.
     while piece and piece[-1] in BETWEEN_DOCUMENTS:
         del piece[-1]
@@ -68,7 +68,7 @@ def _decode(
         in_damage = steps is None
 
 
-def _line_of_steps(text: bytes, left_out: Container[str]) -> Iterable[SavedStep | None] | None:
+def _line_of_steps(text: bytes, left_out: Container[str]) -> Iterable[Step | None] | None:
     try:
         return steps_of(text, left_out) if text.endswith(b"}") and text.startswith(b"{") else None
     except DAMAGE:

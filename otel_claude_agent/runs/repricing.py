@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from otel_claude_agent.core.records import ANTHROPIC
 from otel_claude_agent.core.usage import Usage
-from otel_claude_agent.pricing.prices import Tariff, tariff_of_call
+from otel_claude_agent.pricing.prices import Prices, Tariff
 from otel_claude_agent.runs.attributes import Attributes, amount_of, count_of, has_usage, label_of
 from otel_claude_agent.spans import names
 
@@ -19,11 +19,11 @@ class Savings(NamedTuple):
 _NO_SAVINGS = Savings()
 
 
-def savings_of(attributes: Attributes) -> Savings | None:
+def savings_of(attributes: Attributes, prices: Prices) -> Savings | None:
     """None for a call that used the cache at rates that are not known."""
     if not attributes.get(names.CACHE_READ_TOKENS) and not attributes.get(names.CACHE_WRITE_TOKENS):
         return _NO_SAVINGS
-    tariff, usage, paid = _tariff(attributes), _usage(attributes), amount_of(attributes, names.COST)
+    tariff, usage, paid = _tariff(attributes, prices), _usage(attributes), amount_of(attributes, names.COST)
     if tariff is None or paid is None or (cost := tariff.cost(usage)) is None:
         return None
     # The run may have been priced at other rates than today's.
@@ -34,13 +34,13 @@ def savings_of(attributes: Attributes) -> Savings | None:
     return Savings(reads, scale * (cost - (tariff.cost(usage) or 0.0)))
 
 
-def price(attributes: dict[str, Any], *, anew: bool) -> bool:
+def price(attributes: dict[str, Any], prices: Prices, *, anew: bool) -> bool:
     """Give a call a cost if it has none, or in any case when `anew`. False if an old one had to stay."""
     saved_cost = amount_of(attributes, names.COST)
     if (saved_cost is not None and not anew) or not has_usage(attributes):
         return True
     # A span does not say how much of each iteration was cached.
-    tariff = None if names.ITERATIONS in attributes else _tariff(attributes)
+    tariff = None if names.ITERATIONS in attributes else _tariff(attributes, prices)
     cost = tariff.cost(_usage(attributes)) if tariff else None
     if cost is None:
         return saved_cost is None
@@ -66,7 +66,7 @@ def _usage(attributes: Attributes) -> Usage:
     )
 
 
-def _tariff(attributes: Attributes) -> Tariff | None:
+def _tariff(attributes: Attributes, prices: Prices) -> Tariff | None:
     provider = label_of(attributes, names.PROVIDER) or ANTHROPIC
     requested, served = label_of(attributes, names.REQUEST_MODEL), label_of(attributes, names.RESPONSE_MODEL)
-    return tariff_of_call(provider, label_of(attributes, names.SERVER_ADDRESS), requested, served)
+    return prices.tariff_of_call(provider, label_of(attributes, names.SERVER_ADDRESS), requested, served)

@@ -9,7 +9,17 @@ from operator import attrgetter
 from sys import intern
 from typing import NamedTuple
 
-from otel_claude_agent.runs.attributes import Attributes, SavedStep, count_of, label_of, model_of, tool_of
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.pricing.prices import Prices
+from otel_claude_agent.runs.attributes import (
+    Attributes,
+    count_of,
+    label_of,
+    mask_secrets,
+    model_of,
+    tool_of,
+    translate,
+)
 from otel_claude_agent.runs.repricing import Savings, price, savings_of
 from otel_claude_agent.runs.summary import Spend, Summary
 from otel_claude_agent.spans import names
@@ -44,7 +54,7 @@ class Node:
     cache_outcome: str | None = None
     cache_fault: CacheFault | None = None
     savings: Savings | None = None
-    step: SavedStep | None = None
+    step: Step | None = None
 
     # Known once the trace is arranged.
     level: int = 0
@@ -54,7 +64,7 @@ class Node:
     """How many subagents deep it is."""
 
     @classmethod
-    def of(cls, step: SavedStep) -> Node:
+    def of(cls, step: Step) -> Node:
         attributes = step.attributes
         operation = _OPERATIONS.get(label_of(attributes, names.OPERATION) or "")
         node = cls(
@@ -191,33 +201,34 @@ def _repeats_a_call(node: Node, ancestors: list[Node]) -> bool:
 class Run:
     """Steps may come in any order, and one that comes twice counts once.
 
-    `keep_steps` keeps each whole, `reprice` puts the rates in use now before the saved costs, and
+    `keep_steps` keeps each whole, `prices` come before the saved costs, and
     `with_savings` works out what the cache saved, for which the price list has to be loaded.
     """
 
     def __init__(
         self,
-        steps: Iterable[SavedStep],
+        steps: Iterable[Step],
         *,
         keep_steps: bool = False,
-        reprice: bool = False,
+        prices: Prices | None = None,
         with_savings: bool = False,
     ) -> None:
         self.not_repriced: set[tuple[str, str]] = set()
+        reprice, prices = prices is not None, prices or Prices()
         by_trace: dict[str, list[Node]] = defaultdict(list)
         for step in steps:
             if step.scope != names.SCOPE:
-                step.translate()
+                translate(step)
                 if keep_steps:
-                    step.mask_secrets()
+                    mask_secrets(step)
             is_chat = step.attributes.get(names.OPERATION) == names.CHAT
-            if is_chat and not price(step.attributes, anew=reprice):
+            if is_chat and not price(step.attributes, prices, anew=reprice):
                 self.not_repriced.add((step.trace_id, step.span_id))
             node = Node.of(step)
             by_trace[step.trace_id].append(node)
             node.step = step if keep_steps else None
             if with_savings and is_chat:
-                node.savings = savings_of(step.attributes)
+                node.savings = savings_of(step.attributes, prices)
         self.traces: list[Trace] = []
         while by_trace:
             self.traces.append(arrange(*by_trace.popitem()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from otel_claude_agent.core.steps import Step
@@ -120,14 +120,10 @@ class BusyTime:
         self._tidy()
         return self._forgotten_ns + sum(end - start for start, end in self._intervals)
 
-    def state(self) -> dict[str, Any]:
-        self._tidy()
-        return {"forgotten_ns": self._forgotten_ns, "intervals": [list(each) for each in self._intervals]}
-
-    def add_state(self, state: dict[str, Any]) -> None:
-        self._forgotten_ns += state["forgotten_ns"]
-        for start_ns, end_ns in state["intervals"]:
-            self.add(start_ns, end_ns)
+    def merge(self, other: BusyTime) -> None:
+        self._forgotten_ns += other._forgotten_ns
+        for interval in tuple(other._intervals):
+            self.add(*interval)
 
     def _tidy(self) -> None:
         merged: list[tuple[int, int]] = []
@@ -181,17 +177,8 @@ class Summary:
             **self.spend.as_json(),
         }
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "spend": asdict(self.spend),
-            "tool_calls": self.tool_calls,
-            "tool_errors": self.tool_errors,
-            "busy": self._busy.state(),
-        }
-
-    def add_state(self, state: dict[str, Any]) -> None:
-        """Add the totals of another summary, as its `state` gave them."""
-        self.spend.add(Spend(**state["spend"]))
-        self.tool_calls += state["tool_calls"]
-        self.tool_errors += state["tool_errors"]
-        self._busy.add_state(state["busy"])
+    def merge(self, other: Summary) -> None:
+        self.spend.add(other.spend)
+        self.tool_calls += other.tool_calls
+        self.tool_errors += other.tool_errors
+        self._busy.merge(other._busy)

@@ -7,6 +7,7 @@ from typing import Any
 
 from otel_claude_agent.cache.rules import FIXES
 
+NOTHING = "–"
 _SMALLEST_DOLLARS = 0.00005
 _CAUSES = {
     "model_changed": "the model changed",

@@ -1,4 +1,4 @@
-"""The records of a model call as attributes. Each function adds to the dict that it is given."""
+"""Records as attributes, content aside. Each `describe` function adds to the dict that it is given."""
 
 from __future__ import annotations
 
@@ -6,15 +6,22 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
-from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse, previous_turn_of
+from otel_claude_agent.core.records import (
+    INTERRUPTED,
+    AgentRecord,
+    CallRecord,
+    ModelRequest,
+    ModelResponse,
+    Record,
+    ToolRecord,
+    previous_turn_of,
+)
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.content import as_attribute
 
 if TYPE_CHECKING:
-    from otel_claude_agent.core.records import Verdict
-
-INTERRUPTED = "interrupted"
-"""In place of a stop reason, for a stream that the program left before its end."""
+    pass
 
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -30,7 +37,76 @@ _NUMBERS = {
 _RARE_PARAMETERS = frozenset((*_NUMBERS, "stop_sequences", "output_config", "output_format"))
 
 
-def describe_request(request: ModelRequest, attributes: dict[str, Any]) -> None:
+def identity_of(record: Record) -> tuple[str, str, dict[str, Any]]:
+    """The span's name and kind, and the attributes that it starts with."""
+    known: dict[str, Any]
+    if isinstance(record, CallRecord):
+        operation, subject, kind = names.CHAT, record.request.model, "CLIENT"
+        provider, address, port = record.request.endpoint
+        known = {
+            names.PROVIDER: provider,
+            names.REQUEST_MODEL: subject,
+            names.SERVER_ADDRESS: address,
+            names.SERVER_PORT: port,
+        }
+    elif isinstance(record, ToolRecord):
+        operation, subject = names.EXECUTE_TOOL, record.request.name
+        kind = "SERVER" if record.is_served else "INTERNAL"
+        known = {names.TOOL_NAME: subject, names.TOOL_TYPE: record.request.type}
+    else:
+        assert isinstance(record, AgentRecord)
+        operation, subject, kind = names.INVOKE_AGENT, record.totals.name, "INTERNAL"
+        known = {names.AGENT_NAME: subject, names.REQUEST_MODEL: record.model}
+    known = {names.OPERATION: operation, **known, names.CONVERSATION_ID: record.conversation_id}
+    name = f"{operation} {subject}" if subject else operation
+    return name, kind, {key: value for key, value in known.items() if value}
+
+
+def describe_start(record: Record, attributes: dict[str, Any]) -> None:
+    attributes.update(record.labels)
+    if isinstance(record, CallRecord):
+        _describe_request(record.request, attributes)
+    elif isinstance(record, ToolRecord):
+        if record.request.call_id:
+            attributes[names.TOOL_CALL_ID] = record.request.call_id
+        if record.request.inferred:
+            attributes[names.TOOL_INFERRED] = True
+        if record.agent_name:
+            attributes[names.AGENT_NAME] = record.agent_name
+
+
+def describe_end(record: Record, attributes: dict[str, Any]) -> None:
+    """Also for a call that is still running, as far as it has come."""
+    attributes.update(record.extra)
+    if record.conversation_id:
+        attributes[names.CONVERSATION_ID] = record.conversation_id
+    if failure := record.failure:
+        attributes[names.ERROR_TYPE] = failure.type
+        if failure.status_code:
+            attributes[names.STATUS_CODE] = failure.status_code
+    if isinstance(record, CallRecord):
+        _describe_response(record, attributes)
+        if record.response.usage is not None:
+            _describe_usage(record.response.usage, attributes)
+            _describe_bill(record.response, attributes)
+    elif isinstance(record, AgentRecord):
+        # It carries no token counts, so that a sum over all spans is right.
+        totals = record.totals
+        if totals.cost_usd is not None:
+            attributes[names.TOTAL_COST] = totals.cost_usd
+        if totals.unpriced_calls:
+            attributes[names.UNPRICED_CALLS] = totals.unpriced_calls
+        if totals.partial_calls:
+            attributes[names.PARTIAL_CALLS] = totals.partial_calls
+
+
+def finish_reason_of(call: CallRecord) -> str | None:
+    if stop_reason := call.response.stop_reason:
+        return _FINISH_REASONS.get(stop_reason, stop_reason)
+    return "error" if call.failure else None
+
+
+def _describe_request(request: ModelRequest, attributes: dict[str, Any]) -> None:
     params = request.params
     if type(max_tokens := params.get("max_tokens")) is int:
         attributes[names.MAX_TOKENS] = max_tokens
@@ -61,10 +137,10 @@ def _describe_rare_parameters(params: Mapping[str, Any], attributes: dict[str, A
         attributes[names.OUTPUT_TYPE] = "json"
 
 
-def describe_response(
-    response: ModelResponse, failure: Failure | None, start_ns: int, attributes: dict[str, Any]
-) -> str | None:
-    """Returns the finish reason."""
+def _describe_response(call: CallRecord, attributes: dict[str, Any]) -> None:
+    response = call.response
+    if call.request.source:
+        attributes[names.USAGE_SOURCE] = call.request.source
     if response.id:
         attributes[names.RESPONSE_ID] = response.id
     if response.model:
@@ -74,30 +150,26 @@ def describe_response(
     if response.retries:
         attributes[names.RESEND_COUNT] = response.retries
     if response.first_chunk_ns:
-        attributes[names.TIME_TO_FIRST_CHUNK] = max(response.first_chunk_ns - start_ns, 0) / 1e9
+        attributes[names.TIME_TO_FIRST_CHUNK] = max(response.first_chunk_ns - call.start_ns, 0) / 1e9
     if response.diagnostics is not None:
         reason = fields_of(fields_of(response.diagnostics).get("cache_miss_reason"))
         if kind := text_of(reason.get("type")):
             attributes[names.API_MISS_REASON] = kind
         if type(missed := reason.get("cache_missed_input_tokens")) is int:
             attributes[names.API_MISSED_TOKENS] = missed
-    stop_reason = response.stop_reason
-    finish_reason = (
-        _FINISH_REASONS.get(stop_reason, stop_reason) if stop_reason else "error" if failure else None
-    )
-    if finish_reason:
+    if finish_reason := finish_reason_of(call):
         attributes[names.FINISH_REASONS] = (finish_reason,)
-    if stop_reason and stop_reason != INTERRUPTED:
-        attributes[names.STOP_REASON] = stop_reason
-    return finish_reason
+    if response.stop_reason and response.stop_reason != INTERRUPTED:
+        attributes[names.STOP_REASON] = response.stop_reason
 
 
-def describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
+def _describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
     attributes[names.INPUT_TOKENS] = usage.input_tokens
     if usage.output_tokens is None:
         attributes[names.USAGE_PARTIAL] = True
     else:
         attributes[names.OUTPUT_TOKENS] = usage.output_tokens
+        attributes.pop(names.USAGE_PARTIAL, None)
     if usage.cache_read_tokens:
         attributes[names.CACHE_READ_TOKENS] = usage.cache_read_tokens
     if usage.cache_write_tokens:
@@ -119,7 +191,7 @@ def describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
     if usage.inference_geo:
         attributes[names.INFERENCE_GEO] = usage.inference_geo
     if usage.iterations:
-        attributes[names.ITERATIONS] = tuple(
+        passes = tuple(
             {
                 "type": iteration.kind,
                 **({"model": iteration.model} if iteration.model else {}),
@@ -128,15 +200,20 @@ def describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
             }
             for iteration in usage.iterations
         )
+        attributes[names.ITERATIONS] = as_attribute(passes)
         if any(iteration.kind == "compaction" for iteration in usage.iterations):
             attributes[names.COMPACTED] = True
 
 
-def describe_cache_fault(verdict: Verdict, attributes: dict[str, Any]) -> None:
-    details = {
-        names.CACHE_CAUSE: verdict.cause,
-        names.CACHE_LOCATION: verdict.location,
-        names.CACHE_OFFSET: verdict.offset,
-        names.CACHE_LOST: verdict.lost_usd,
-    }
+def _describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:
+    details: dict[str, Any] = {names.COST: response.cost_usd, names.REPORTED_COST: response.reported_cost_usd}
+    if verdict := response.cache:
+        details |= {names.CACHE_OUTCOME: verdict.outcome, names.PROMPT: verdict.prompt}
+        if verdict.cause:
+            details |= {
+                names.CACHE_CAUSE: verdict.cause,
+                names.CACHE_LOCATION: verdict.location,
+                names.CACHE_OFFSET: verdict.offset,
+                names.CACHE_LOST: verdict.lost_usd,
+            }
     attributes.update({name: value for name, value in details.items() if value is not None})

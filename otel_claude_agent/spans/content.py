@@ -1,94 +1,136 @@
-"""Prompts and replies as span attributes, in the conventions' structured form and within a budget."""
+"""Prompts and replies as span attributes: in the conventions' shape, as JSON text, within a budget."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
+
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.masking import CUT, MAX_DEPTH, VALUE_BUDGET, Scrubber
-from otel_claude_agent.tracing.owner import runtime
 
 if TYPE_CHECKING:
     from otel_claude_agent.core.records import Verdict
 
 REQUEST_BUDGET = 1_000_000
 """Bytes for the system prompt and the messages. Past it, the oldest messages are left out."""
-_MEMO_BUDGET = 8_000_000
-_ENTRY_COST = 500
+
+
+_SYSTEM_PROMPT = "(system prompt)"
+_MEMO_MESSAGES, _MEMO_BYTES = 20_000, 16_000_000
+_CONTENT_AND_ITS_MARKS = names.CONTENT | {names.CONTENT_TRUNCATED, names.TOOL_DESCRIPTION}
+
+
+def as_attribute(value: Any) -> str:
+    """Text stays as it is. A structure becomes JSON, since most backends drop or garble structured values."""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def structured(value: Any) -> Any:
+    """The reverse of `as_attribute`."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(value)
+    return value
+
+
+def without_content(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if name not in _CONTENT_AND_ITS_MARKS}
 
 
 class _Converted(NamedTuple):
     original: Any
-    message: dict[str, Any]
+    json: str
     size: int
     cut: bool
 
 
-class _Memo:
-    """A history is sent again with every turn, and masking is the dear part, so each message is done once."""
+class Content:
+    """Where captured content goes, and how it is masked."""
 
-    def __init__(self) -> None:
-        self.recent: dict[Any, _Converted] = {}
-        self.older: dict[Any, _Converted] = {}
-        self.size = 0
-        self.redact = runtime.redact
+    def __init__(self, on_spans: bool, on_events: bool, redact: Callable[[str], str] | None) -> None:
+        self.on_spans, self.on_events = on_spans, on_events
+        self.is_captured = on_spans or on_events
+        self._redact = redact
+        self._memo: Recent[Any, _Converted] = Recent(_MEMO_MESSAGES, _MEMO_BYTES)
 
-    def keep(self, key: Any, converted: _Converted) -> None:
-        self.size += converted.size + _ENTRY_COST
-        if self.size > _MEMO_BUDGET:
-            self.older, self.recent, self.size = self.recent, {}, 0
-        self.recent[key] = converted
+    def scrubber(self, budget: int = VALUE_BUDGET) -> Scrubber:
+        return Scrubber(budget, self._redact)
+
+    def of_request(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        attributes: dict[str, Any] = {}
+        left, cut = REQUEST_BUDGET, False
+        # The user's rule may change its mind about a text, and a thread's messages are not sent again.
+        remembers = self._redact is None and type(params.get("thread")) is not dict
+        convert = self._convert_once if remembers else self._convert
+        if system := params.get("system"):
+            _, attributes[names.SYSTEM_INSTRUCTIONS], size, cut = convert(
+                {"role": _SYSTEM_PROMPT, "content": system}
+            )
+            left -= size
+        messages = []
+        for original in reversed(list_of(params.get("messages"))):
+            _, message, size, was_cut = convert(original)
+            left -= size
+            cut = cut or was_cut or left < 0
+            if left < 0:
+                break
+            messages.append(message)
+        if messages:
+            attributes[names.INPUT_MESSAGES] = f"[{','.join(reversed(messages))}]"
+        if tools := list_of(params.get("tools")):
+            attributes[names.TOOL_DEFINITIONS] = as_attribute(
+                [_definition(fields_of(tool)) for tool in tools]
+            )
+        if cut:
+            attributes[names.CONTENT_TRUNCATED] = True
+        return attributes
+
+    def of_response(self, content: Sequence[Any] | str, finish_reason: str | None) -> dict[str, Any]:
+        scrubber = self.scrubber()
+        message = {"role": "assistant", "parts": parts_of(content, scrubber)}
+        if finish_reason:
+            message["finish_reason"] = finish_reason
+        attributes: dict[str, Any] = {names.OUTPUT_MESSAGES: as_attribute([message])}
+        if scrubber.cut:
+            attributes[names.CONTENT_TRUNCATED] = True
+        return attributes
+
+    def _convert_once(self, original: Any) -> _Converted:
+        """A history is sent again with every turn, and masking is the dear part."""
+        try:
+            key = content = original["content"]
+            if type(content) is not str:
+                last = content[-1]
+                key = last.get("id") or last.get("text") or (last["tool_use_id"],)
+            known = self._memo.get(key)
+            if known is None or known.original != original:
+                known = self._convert(original, _snapshot(original, 0))
+                if not known.cut:
+                    self._memo.put(key, known, 2 * known.size)
+            return known
+        except (_NotPlainError, LookupError, TypeError, AttributeError):
+            return self._convert(original)
+
+    def _convert(self, original: Any, snapshot: Any = None) -> _Converted:
+        """A message, or with `_SYSTEM_PROMPT` for its role, the parts alone."""
+        fields, scrubber = fields_of(original), self.scrubber()
+        parts = parts_of(fields.get("content"), scrubber)
+        role = text_of(fields.get("role")) or "user"
+        if parts and parts[0]["type"] == parts[-1]["type"] == "tool_call_response":
+            role = "tool"
+        value = parts if fields.get("role") == _SYSTEM_PROMPT else {"role": role, "parts": parts}
+        return _Converted(snapshot, as_attribute(value), VALUE_BUDGET - scrubber.left, scrubber.cut)
 
 
 class _NotPlainError(Exception):
     """A message holds something that cannot be copied and compared cheaply."""
-
-
-_memo = _Memo()
-
-
-def request_content(params: Mapping[str, Any]) -> dict[str, Any]:
-    global _memo
-    if _memo.redact is not runtime.redact:
-        _memo = _Memo()
-    attributes: dict[str, Any] = {}
-    left, cut = REQUEST_BUDGET, False
-    if system := params.get("system"):
-        _, instructions, size, cut = _convert({"role": "system", "content": system})
-        attributes[names.SYSTEM_INSTRUCTIONS] = instructions["parts"]
-        left -= size
-    messages = []
-    # The server holds a thread's history, so its messages are not sent again.
-    convert = _convert_anew if type(params.get("thread")) is dict else _convert
-    for original in reversed(list_of(params.get("messages"))):
-        _, message, size, was_cut = convert(original)
-        left -= size
-        cut = cut or was_cut or left < 0
-        if left < 0:
-            break
-        messages.append(message)
-    if messages:
-        attributes[names.INPUT_MESSAGES] = tuple(reversed(messages))
-    if tools := list_of(params.get("tools")):
-        attributes[names.TOOL_DEFINITIONS] = tuple([_definition(fields_of(tool)) for tool in tools])
-    if cut:
-        attributes[names.CONTENT_TRUNCATED] = True
-    return attributes
-
-
-def response_content(content: Sequence[Any] | str, finish_reason: str | None) -> dict[str, Any]:
-    scrubber = Scrubber()
-    message = {"role": "assistant", "parts": parts_of(content, scrubber)}
-    if finish_reason:
-        message["finish_reason"] = finish_reason
-    attributes: dict[str, Any] = {names.OUTPUT_MESSAGES: (message,)}
-    if scrubber.cut:
-        attributes[names.CONTENT_TRUNCATED] = True
-    return attributes
 
 
 def _definition(tool: Mapping[str, Any]) -> dict[str, str]:
@@ -97,35 +139,6 @@ def _definition(tool: Mapping[str, Any]) -> dict[str, str]:
         "type": "function" if kind == "custom" else f"anthropic.{kind}",
         "name": text_of(tool.get("name")) or kind,
     }
-
-
-def _convert(original: Any) -> _Converted:
-    try:
-        key = content = original["content"]
-        if type(content) is not str:
-            last = content[-1]
-            key = last.get("id") or last.get("text") or (last["tool_use_id"],)
-        known = _memo.recent.get(key)
-        if known is not None and known.original == original:
-            return known
-        known = _memo.older.get(key)
-        if known is None or known.original != original:
-            known = _convert_anew(original, _snapshot(original, 0))
-        if not known.cut:
-            _memo.keep(key, known)
-        return known
-    except (_NotPlainError, LookupError, TypeError, AttributeError):
-        return _convert_anew(original)
-
-
-def _convert_anew(original: Any, snapshot: Any = None) -> _Converted:
-    fields = fields_of(original)
-    scrubber = Scrubber()
-    parts = parts_of(fields.get("content"), scrubber)
-    role = text_of(fields.get("role")) or "user"
-    if parts and parts[0]["type"] == parts[-1]["type"] == "tool_call_response":
-        role = "tool"
-    return _Converted(snapshot, {"role": role, "parts": parts}, VALUE_BUDGET - scrubber.left, scrubber.cut)
 
 
 def _snapshot(value: Any, depth: int) -> Any:
@@ -243,13 +256,16 @@ _SHOWN_EACH_SIDE = 24
 _MASKED_EACH_SIDE = 8192
 
 
-def excerpt_of_change(verdict: Verdict) -> tuple[str, str] | None:
+def excerpt_of_change(verdict: Verdict, content: Content) -> tuple[str, str] | None:
     if verdict.before is None or verdict.after is None:
         return None
     # A wide window is masked before the narrow one is cut, since the change may lie inside a secret.
     offset = verdict.offset or 0
     window = slice(max(0, offset - _MASKED_EACH_SIDE), offset + _MASKED_EACH_SIDE)
-    before, after = Scrubber().text(verdict.before[window]), Scrubber().text(verdict.after[window])
+    before, after = (
+        content.scrubber().text(verdict.before[window]),
+        content.scrubber().text(verdict.after[window]),
+    )
     change = len(os.path.commonprefix((before, after)))  # noqa: RUF071
     if change >= min(len(before), len(after)) and (before == after or change > offset - window.start):
         return None

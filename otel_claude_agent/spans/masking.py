@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import warn_once
-from otel_claude_agent.tracing.owner import runtime
 
 MASK = "***"
 
@@ -117,28 +116,24 @@ _LONGEST_SECRET = 8192
 _BINARY_TYPES = ("base64", "image", "audio", "redacted_thinking")
 _OPAQUE_KEYS = frozenset(("encrypted_content", "encrypted_index", "cache_control"))
 
-_LONGEST_LABEL = 40
-_mask_label = functools.lru_cache(maxsize=1024)(mask_text)
-"""Keys, names and ids recur. It is for `str` itself, since a subclass may have no hash."""
-
 
 class Scrubber:
-    """Copies values until its budget is spent."""
+    """Copies values until its budget is spent. `redact` is the user's own rule, run after ours."""
 
-    __slots__ = ("cut", "left")
+    __slots__ = ("_redact", "cut", "left")
 
-    def __init__(self, budget: int = VALUE_BUDGET) -> None:
+    def __init__(self, budget: int = VALUE_BUDGET, redact: Callable[[str], str] | None = None) -> None:
+        self._redact = redact
         self.left = budget
         self.cut = False
 
     def text(self, text: str) -> str:
         room = max(self.left, 0)
         too_long = len(text) > room + _LONGEST_SECRET
-        mask = _mask_label if len(text) <= _LONGEST_LABEL and type(text) is str else mask_text
         # Masking comes first: half a secret has no shape to be known by.
-        text = mask(text[: room + _LONGEST_SECRET] if too_long else text)
-        if runtime.redact is not None:
-            text = _redact_for_user(text)
+        text = mask_text(text[: room + _LONGEST_SECRET] if too_long else text)
+        if self._redact is not None:
+            text = _redact_for_user(self._redact, text)
         try:
             size = len(text) if text.isascii() else len(text.encode())
         except UnicodeEncodeError:
@@ -234,9 +229,9 @@ def _describe(value: Any) -> str:
     return f"<{kind.__name__}>"
 
 
-def _redact_for_user(text: str) -> str:
+def _redact_for_user(redact: Callable[[str], str], text: str) -> str:
     try:
-        return str.__str__(runtime.redact(text)) if runtime.redact else text
+        return str.__str__(redact(text))
     except Exception as error:
         warn_once(f"the redact callback raised {type(error).__name__}, so that text was left out")
         return MASK

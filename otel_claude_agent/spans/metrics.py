@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from opentelemetry.context import Context
 from opentelemetry.metrics import Meter
 
-from otel_claude_agent.genai.shortcuts import Recorder, recorder_for
+from otel_claude_agent.core.steps import LocalDetails, Step
 from otel_claude_agent.spans import names
-from otel_claude_agent.tracing.operations import AgentRun, ModelCall, Operation
 
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _AGENT_SECONDS = [*(0.1 * 2**power for power in range(13)), 900, 1800, 3600, 7200, 14400, 43200, 86400]
@@ -35,12 +36,11 @@ _TOKEN_COUNTERS = {
 
 class Meters:
     def __init__(self, meter: Meter) -> None:
-        def histogram(name: str, unit: str, buckets: list[float]) -> Recorder:
-            instrument = meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets)
-            return recorder_for(instrument, "record")
+        def histogram(name: str, unit: str, buckets: list[float]) -> Callable[..., None]:
+            return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets).record
 
-        def counter(name: str, unit: str, description: str = "") -> Recorder:
-            return recorder_for(meter.create_counter(name, unit, description), "add")
+        def counter(name: str, unit: str, description: str = "") -> Callable[..., None]:
+            return meter.create_counter(name, unit, description).add
 
         inference = "gen_ai.client.inference"
         self._duration = histogram(f"{inference}.duration", "s", _SECONDS)
@@ -60,34 +60,37 @@ class Meters:
         self._agent_model_calls = histogram("gen_ai.invoke_agent.inference_calls", "{inference_call}", _CALLS)
         self._agent_tool_calls = histogram("gen_ai.invoke_agent.tool_calls", "{tool_call}", _CALLS)
 
-    def record(self, operation: Operation, seconds: float) -> None:
-        attributes = operation.attributes
-        if isinstance(operation, ModelCall):
-            self._record_model_call(operation, seconds)
-        elif isinstance(operation, AgentRun):
+    def record(self, step: Step, context: Context | None = None) -> None:
+        """`context` holds the span, for exemplars."""
+        attributes, local = step.attributes, step.local or LocalDetails()
+        seconds = ((step.end_ns or step.start_ns) - step.start_ns) / 1e9
+        if attributes[names.OPERATION] == names.CHAT:
+            self._record_model_call(attributes, local, seconds, context)
+        elif attributes[names.OPERATION] == names.INVOKE_AGENT:
             labels = _pick(attributes, _AGENT_LABELS)
-            self._agent_model_calls(operation.model_calls, labels)
-            self._agent_tool_calls(operation.tool_calls, labels)
+            self._agent_model_calls(local.agent_calls[0], labels)
+            self._agent_tool_calls(local.agent_calls[1], labels)
             self._agent_duration(seconds, labels | _pick(attributes, (names.REQUEST_MODEL, names.ERROR_TYPE)))
         else:
             self._tool_duration(seconds, _pick(attributes, _TOOL_LABELS))
 
-    def _record_model_call(self, call: ModelCall, seconds: float) -> None:
-        attributes = call.attributes
+    def _record_model_call(
+        self, attributes: dict[str, Any], local: LocalDetails, seconds: float, context: Context | None
+    ) -> None:
         labels = _pick(attributes, _CHAT_LABELS)
         error_type = attributes.get(names.ERROR_TYPE)
         outcome = {**labels, names.ERROR_TYPE: error_type} if error_type else labels
         source = attributes.get(names.USAGE_SOURCE)
         # Usage that is learned after the fact has no true duration, and a reconciled sum is not one call.
         if source is None:
-            self._duration(seconds, outcome, call.context())
+            self._duration(seconds, outcome, context)
         if source != "reconciled":
             self._input_size(attributes.get(names.INPUT_TOKENS, 0), outcome)
             self._output_size(attributes.get(names.OUTPUT_TOKENS, 0), outcome)
         if (first_chunk := attributes.get(names.TIME_TO_FIRST_CHUNK)) is not None:
             self._first_chunk(first_chunk, labels)
-            if call.chunks > 1:
-                self._per_chunk(max(seconds - first_chunk, 0) / (call.chunks - 1), labels)
+            if local.chunks > 1:
+                self._per_chunk(max(seconds - first_chunk, 0) / (local.chunks - 1), labels)
         of_any_modality = {**labels, names.TOKEN_MODALITY: "unknown"}
         for attribute, add in self._tokens.items():
             if count := attributes.get(attribute):

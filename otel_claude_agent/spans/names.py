@@ -65,12 +65,15 @@ USAGE_PARTIAL = "claude_agent.usage.partial"
 # Money and the cache
 COST = "claude_agent.cost.usd"
 TOTAL_COST = "claude_agent.cost.total_usd"
+REPORTED_COST = "claude_agent.cost.reported_usd"
+PARTIAL_CALLS = "claude_agent.cost.partial_calls"
 UNPRICED_CALLS = "claude_agent.cost.unpriced_calls"
 CACHE_OUTCOME = "claude_agent.cache.outcome"
 CACHE_CAUSE = "claude_agent.cache.cause"
 CACHE_LOCATION = "claude_agent.cache.location"
 CACHE_OFFSET = "claude_agent.cache.offset"
 CACHE_LOST = "claude_agent.cache.lost_usd"
+PROMPT = "claude_agent.prompt"
 
 # Tools
 TOOL_NAME = "gen_ai.tool.name"
@@ -87,6 +90,11 @@ TOOL_DEFINITIONS = "gen_ai.tool.definitions"
 TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
 TOOL_RESULT = "gen_ai.tool.call.result"
 CONTENT_TRUNCATED = "claude_agent.content.truncated"
+CONTENT = frozenset(
+    (SYSTEM_INSTRUCTIONS, INPUT_MESSAGES, OUTPUT_MESSAGES, TOOL_DEFINITIONS, TOOL_ARGUMENTS, TOOL_RESULT)
+)
+JSON_VALUES = CONTENT | {ITERATIONS}
+"""Structures, which a span holds as JSON text."""
 
 # Span events
 RETRY_EVENT = "claude_agent.retry"

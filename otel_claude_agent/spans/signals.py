@@ -1,84 +1,110 @@
-"""Metrics and log events beside the spans. With no provider for them, they cost one comparison."""
+"""Metrics and log events beside the spans, on the program's own providers."""
 
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+from opentelemetry import trace
+
+from otel_claude_agent.core.records import Consumer, Record
+from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.version import __version__
 from otel_claude_agent.spans import names
-from otel_claude_agent.tracing.owner import runtime
+from otel_claude_agent.spans.content import structured, without_content
 
-if TYPE_CHECKING:
-    from opentelemetry._logs import Logger
-
-    from otel_claude_agent.tracing.operations import Operation
-
-_CONTENT = frozenset(
-    (
-        names.SYSTEM_INSTRUCTIONS,
-        names.INPUT_MESSAGES,
-        names.OUTPUT_MESSAGES,
-        names.TOOL_DEFINITIONS,
-        names.CONTENT_TRUNCATED,
-    )
-)
-
-_modules = sys.modules
-_meter_provider: Any = None
-_logger_provider: Any = None
-_current: Signals | None = None
+_DEBUG, _WARN = 5, 13
 
 
-class Signals:
+class LogEvent(NamedTuple):
+    name: str
+    severity: int
+    attributes: dict[str, Any]
+
+
+def log_events_of(step: Step) -> Iterator[LogEvent]:
+    """Their content is structured, as the conventions ask."""
+    attributes, local = step.attributes, step.local
+    content = local and local.event_content
+    if error_type := attributes.get(names.ERROR_TYPE):
+        details = {names.EXCEPTION_TYPE: error_type}
+        if local and local.error and content is not None:
+            details[names.EXCEPTION_MESSAGE] = local.error
+        yield LogEvent(names.EXCEPTION_EVENTS[attributes[names.OPERATION]], _WARN, details)
+    if attributes[names.OPERATION] == names.CHAT:
+        details = without_content(attributes) | (content or {})
+        for name in names.JSON_VALUES.intersection(details):
+            details[name] = structured(details[name])
+        yield LogEvent(names.DETAILS_EVENT, _DEBUG, details)
+
+
+class Signals(Consumer):
+    """A provider that is not given is the global one, which the program may set at any time."""
+
     def __init__(self, meter_provider: Any, logger_provider: Any) -> None:
+        self._meter_provider, self._logger_provider = meter_provider, logger_provider
+        self._meters: Any = None
+        self._logger: Any = None
+
+    def providers(self) -> tuple[Any, Any]:
+        """For metrics and for log events. Each is None until the program has one."""
+        return (
+            self._meter_provider or _global_meter_provider(),
+            self._logger_provider or _global_logger_provider(),
+        )
+
+    def has_provider(self) -> bool:
         scope = names.SCOPE, __version__, names.SCHEMA_URL
-        self._logger: Logger | None = logger_provider.get_logger(*scope) if logger_provider else None
-        self._meters = None
-        if meter_provider:
+        meter_provider, logger_provider = self.providers()
+        if self._meters is None and meter_provider:
             from otel_claude_agent.spans.metrics import Meters
 
             self._meters = Meters(meter_provider.get_meter(*scope))
+        if self._logger is None and logger_provider:
+            self._logger = logger_provider.get_logger(*scope)
+        return bool(self._meters or self._logger)
 
-    def report(self, operation: Operation, error_text: str | None, end_ns: int) -> None:
+    def ended(self, record: Record) -> None:
+        context = trace.set_span_in_context(record.span)
         if self._meters:
-            self._meters.record(operation, (end_ns - operation.start_ns) / 1e9)
-        if self._logger:
-            _emit_events(self._logger, operation, error_text, end_ns)
+            self._meters.record(record.step, context)
+        for event in log_events_of(record.step) if self._logger else ():
+            self._emit(
+                event_name=event.name,
+                timestamp=record.end_ns,
+                context=context,
+                severity_number=_logs_api().SeverityNumber(event.severity),
+                attributes=event.attributes,
+            )
+
+    def _emit(self, **fields: Any) -> None:
+        try:
+            self._logger.emit(**fields)
+        except TypeError:
+            # Before OpenTelemetry 1.38, a logger takes only the SDK's whole record.
+            record = sys.modules["opentelemetry.sdk._logs"].LogRecord
+            self._logger.emit(record(resource=getattr(self._logger, "resource", None), **fields))
 
 
-def current() -> Signals | None:
-    global _meter_provider, _logger_provider, _current
-    # The public getters would import both APIs, and read the environment on every call.
-    metrics = _modules.get("opentelemetry.metrics._internal")
-    logs = _modules.get("opentelemetry._logs._internal") or _modules.get("opentelemetry.logs._internal")
-    meter_provider = runtime.meter_provider or (metrics and getattr(metrics, "_METER_PROVIDER", None))
-    logger_provider = runtime.logger_provider or (logs and getattr(logs, "_LOGGER_PROVIDER", None))
-    if meter_provider is not _meter_provider or logger_provider is not _logger_provider:
-        _current = Signals(meter_provider, logger_provider) if meter_provider or logger_provider else None
-        _meter_provider, _logger_provider = meter_provider, logger_provider
-    return _current
+def _global_meter_provider() -> Any:
+    # Nobody can have set a provider without importing its API, and we need not import it to learn that.
+    get = getattr(sys.modules.get("opentelemetry.metrics"), "get_meter_provider", None)
+    return get and _unless_placeholder(get())
 
 
-def _emit_events(target: Logger, operation: Operation, error_text: str | None, time: int) -> None:
+def _global_logger_provider() -> Any:
+    get = getattr(_logs_api(), "get_logger_provider", None)
+    return get and _unless_placeholder(get())
+
+
+def _logs_api() -> Any:
     # OpenTelemetry 1.46 renames the package, and warns of the old name.
-    severities = (_modules.get("opentelemetry.logs") or _modules["opentelemetry._logs"]).SeverityNumber
-
-    def emit(name: str, severity: Any, attributes: dict[str, Any]) -> None:
-        context = operation.context()
-        target.emit(
-            event_name=name, timestamp=time, context=context, severity_number=severity, attributes=attributes
-        )
-
-    attributes = operation.attributes
-    if error_type := attributes.get(names.ERROR_TYPE):
-        message = {names.EXCEPTION_MESSAGE: error_text} if error_text and runtime.content_on_events else {}
-        event = names.EXCEPTION_EVENTS[attributes[names.OPERATION]]
-        emit(event, severities.WARN, {names.EXCEPTION_TYPE: error_type, **message})
-    if attributes[names.OPERATION] == names.CHAT:
-        details = attributes if runtime.content_on_events else without_content(attributes)
-        emit(names.DETAILS_EVENT, severities.DEBUG, details)
+    return sys.modules.get("opentelemetry.logs") or sys.modules.get("opentelemetry._logs")
 
 
-def without_content(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if name not in _CONTENT}
+def _unless_placeholder(provider: Any) -> Any:
+    is_placeholder = type(provider).__module__.startswith(
+        ("opentelemetry.metrics.", "opentelemetry.logs.", "opentelemetry._logs.")
+    )
+    return None if is_placeholder else provider

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from otel_claude_agent.instrumentor import instrument, uninstrument
+from otel_claude_agent.instrumentor import nested_options, open_tracing
 from otel_claude_agent.spans import names
 
 
@@ -64,8 +64,6 @@ class CapturedSpans:
 def capture_spans(**options: Any) -> Iterator[CapturedSpans]:
     """Instrument for the length of the block, with a provider of its own. Takes `instrument`'s options."""
     spans = CapturedSpans()
-    instrument(tracer_provider=spans.provider, **options)
-    try:
+    # What the block captures stays in memory, and what came before it does not colour its cache verdicts.
+    with open_tracing(nested_options(tracer_provider=spans.provider, **options), shares_memory=False):
         yield spans
-    finally:
-        uninstrument()

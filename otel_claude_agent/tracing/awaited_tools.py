@@ -6,8 +6,6 @@ unseen gets a span when its result is sent, and the next model call joins the sa
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from time import time_ns
@@ -18,20 +16,25 @@ from opentelemetry import trace
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import ToolRequest
+from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.operations import ModelCall, ToolCall, reported_failure
-from otel_claude_agent.tracing.origin import Origin
+from otel_claude_agent.tracing.origin import Origin, Parent
+from otel_claude_agent.wire.messages import since_the_model_spoke
 
 MAX_AWAITED = 5000
 """Past this, the oldest is forgotten. Some are never answered, as when a tool only shapes the output."""
 SAME_CALL = 3
 """The `likeness` of a call with the same name and the same arguments."""
+_MAX_ARGUMENT_BYTES = 16 * 2**20
 _SEARCHED_FROM_OTHER_THREADS = 256
 
 
 @dataclass(slots=True)
 class AwaitedTool:
+    """It may be kept for long, so it holds nothing of the calls around it."""
+
     request: ToolRequest
-    loop: Origin
+    loop: Parent
     """Where the spans of its loop hang."""
     asked_ns: int
     tracer: trace.Tracer | None
@@ -39,20 +42,24 @@ class AwaitedTool:
     has_span: bool = False
 
 
-awaited: Recent[str, AwaitedTool] = Recent(MAX_AWAITED)
+class _Awaited(Recent[str, AwaitedTool]):
+    def __init__(self) -> None:
+        super().__init__(MAX_AWAITED, _MAX_ARGUMENT_BYTES)
+
+
 _latest: ContextVar[tuple[int, tuple[str, ...]]] = ContextVar("otel_claude_latest_tools", default=(0, ()))
 """The last model call of this task or thread that asked for tools, by its start, and their ids."""
 
 
-def expect(call: ModelCall, block: Any, tracer: trace.Tracer | None) -> AwaitedTool | None:
+def expect(call: ModelCall, block: Any) -> AwaitedTool | None:
     """Note a block of a response, if it is a `tool_use`."""
     fields = fields_of(block)
     if fields.get("type") != "tool_use" or not (call_id := text_of(fields.get("id"))):
         return None
-    beside = call.as_sibling()
-    loop = beside if _has_parent(beside) else call.as_head_of_loop()
+    loop = call.origin.parent or Parent(call.record.span.get_span_context(), call.place)
     request = ToolRequest(text_of(fields.get("name")) or "unknown", call_id, fields.get("input"))
-    tool = awaited[call_id] = AwaitedTool(request, loop, time_ns(), tracer, call.conversation_id)
+    tool = AwaitedTool(request, loop, time_ns(), call.tracer, call.record.conversation_id)
+    owner.current().memory(_Awaited).put(call_id, tool, len(repr(request.arguments)))
     started_ns, ids = _latest.get()
     _latest.set((call.start_ns, (*ids, call_id) if started_ns == call.start_ns else (call_id,)))
     return tool
@@ -60,17 +67,19 @@ def expect(call: ModelCall, block: Any, tracer: trace.Tracer | None) -> AwaitedT
 
 def settle(messages: Any, origin: Origin) -> Origin:
     """Give a span to each awaited tool that a request answers, and return the origin for that request."""
-    for block in _new_blocks(messages):
-        if block.get("type") != "tool_result" or not (
-            tool := awaited.pop(text_of(block.get("tool_use_id")) or "", None)
-        ):
+    awaited = owner.current().memory(_Awaited)
+    new = since_the_model_spoke(messages) if awaited else ()
+    for block in (fields_of(block) for message in new for block in list_of(message.get("content"))):
+        is_result = block.get("type") == "tool_result"
+        if not is_result or not (tool := awaited.take(text_of(block.get("tool_use_id")) or "")):
             continue
-        origin = origin if _has_parent(origin) else Origin(tool.loop.context, origin.scope)
+        origin = origin if origin.parent else origin.under(tool.loop)
         if not tool.has_span:
             tool.request.inferred = True
-            beside_its_call = Origin(tool.loop.context, origin.scope)
             content = block.get("content")
-            call = ToolCall(tool.request, beside_its_call, tool.asked_ns, tool.tracer, tool.conversation_id)
+            call = ToolCall(
+                tool.request, origin.under(tool.loop), tool.asked_ns, tool.tracer, tool.conversation_id
+            )
             call.finish(content, reported_failure(content) if block.get("is_error") else None)
     return origin
 
@@ -82,15 +91,15 @@ def start_tool(
     conversation_id: str | None = None,
 ) -> ToolCall:
     """Start the span of a tool that is seen to run, in place of the awaited call if there is one."""
-    tool = awaited.get(request.call_id) if request.call_id else _find(request, origin)
+    awaited = owner.current().memory(_Awaited)
+    tool = awaited.get(request.call_id) if request.call_id else _find(awaited, request, origin)
     if tool is None:
         return ToolCall(request, origin, None, tracer, conversation_id)
     tool.has_span = True
     request.name, request.call_id = tool.request.name, tool.request.call_id
-    runner = tool.loop.operation
-    outside_its_runner = runner is not None and runner.is_open and origin.operation is not runner
-    if outside_its_runner or not _has_parent(origin):
-        origin = Origin(tool.loop.context, origin.scope)
+    runner = tool.loop.place and tool.loop.place.running
+    if (runner and origin.operation is not runner) or not origin.parent:
+        origin = origin.under(tool.loop)
     return ToolCall(request, origin, None, tracer or tool.tracer, conversation_id or tool.conversation_id)
 
 
@@ -119,36 +128,16 @@ def likeness(asked: ToolRequest, running: ToolRequest) -> int:
     return 1 if same_arguments and given else 0
 
 
-def _find(running: ToolRequest, origin: Origin) -> AwaitedTool | None:
+def _find(awaited: _Awaited, running: ToolRequest, origin: Origin) -> AwaitedTool | None:
     own = [tool for call_id in _latest.get()[1] if (tool := awaited.get(call_id)) and not tool.has_span]
     best = max(own, key=lambda tool: likeness(tool.request, running), default=None)
     if best is not None and likeness(best.request, running):
         return best
     # A thread of a pool does not inherit the context in which the model was called.
-    recent = list(itertools.islice(reversed(awaited.values()), _SEARCHED_FROM_OTHER_THREADS))
-    trace_id = _trace_id(origin)
-    for tool in recent:
+    trace_id = trace.get_current_span(origin.context).get_span_context().trace_id
+    for tool in awaited.newest_first(_SEARCHED_FROM_OTHER_THREADS):
         if tool.has_span or likeness(tool.request, running) != SAME_CALL:
             continue
-        if not trace_id or trace_id == _trace_id(tool.loop):
+        if not trace_id or trace_id == tool.loop.span.trace_id:
             return tool
     return None
-
-
-def _trace_id(origin: Origin) -> int:
-    return trace.get_current_span(origin.context).get_span_context().trace_id
-
-
-def _new_blocks(messages: Any) -> list[Mapping[str, Any]]:
-    """The blocks since the model last spoke. Anything earlier is replayed history."""
-    blocks: list[Mapping[str, Any]] = []
-    for position, message in enumerate(map(fields_of, reversed(list_of(messages)))):
-        # A last message in the assistant's role is a prefill, not a reply.
-        if message.get("role") == "assistant" and position:
-            break
-        blocks += map(fields_of, reversed(list_of(message.get("content"))))
-    return blocks[::-1]
-
-
-def _has_parent(origin: Origin) -> bool:
-    return origin.operation is not None or trace.get_current_span(origin.context).get_span_context().is_valid

@@ -3,7 +3,18 @@
 from collections.abc import Iterable
 
 from otel_claude_agent.core.guard import warn_once
-from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse, ToolRequest, ToolResult
+from otel_claude_agent.core.records import (
+    AgentRecord,
+    CallRecord,
+    Consumer,
+    Failure,
+    ModelRequest,
+    ModelResponse,
+    Record,
+    ToolRecord,
+    ToolRequest,
+    ToolResult,
+)
 
 
 class ChatModelListener:
@@ -31,3 +42,28 @@ def notify(listeners: Iterable[ChatModelListener], method: str, record: object) 
             getattr(listener, method)(record)
         except Exception as error:
             warn_once(f"{type(listener).__name__}.{method} raised {type(error).__name__}; the call went on")
+
+
+class Listeners(Consumer):
+    wants_reply = True
+
+    def __init__(self, listeners: tuple[ChatModelListener, ...]) -> None:
+        self._listeners = listeners
+
+    def started(self, record: Record) -> None:
+        if isinstance(record, CallRecord):
+            notify(self._listeners, "on_request", record.request)
+        elif isinstance(record, ToolRecord):
+            notify(self._listeners, "on_tool_call", record.request)
+
+    def ended(self, record: Record) -> None:
+        if isinstance(record, ToolRecord):
+            notify(
+                self._listeners, "on_tool_result", ToolResult(record.request, record.result, record.failure)
+            )
+        elif record.failure is None:
+            if isinstance(record, CallRecord):
+                notify(self._listeners, "on_response", record.response)
+        # An agent that failed because its last call did is not reported again.
+        elif not (isinstance(record, AgentRecord) and record.totals.last_call_failed):
+            notify(self._listeners, "on_error", record.failure)

@@ -1,53 +1,87 @@
-"""Where an operation starts from: its parent, and who is watching."""
+"""Where an operation starts from: its parent, its labels, and who is to hear of it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from opentelemetry import context as otel_context
-from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, Context
+from opentelemetry import trace
+from opentelemetry.context import Context
 
-from otel_claude_agent.tracing.owner import runtime
+from otel_claude_agent.core.records import AgentTotals, Consumer
+from otel_claude_agent.spans.writer import SUPPRESSION_KEYS
+from otel_claude_agent.tracing import owner
+from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
 
-if TYPE_CHECKING:
-    from otel_claude_agent.core.steps import Watcher
-    from otel_claude_agent.tracing.listeners import ChatModelListener
-    from otel_claude_agent.tracing.operations import Operation
+_PLACE_KEY = otel_context.create_key("otel-claude-place")
 
-OPERATION_KEY = otel_context.create_key("otel-claude-operation")
-_PLAIN_SUPPRESSION_KEY = "suppress_instrumentation"
+
+@dataclass(slots=True, eq=False)
+class Place:
+    """What the operations below one of ours need of it. A context may live long, so this holds no content."""
+
+    trace_id: str
+    span_id: str
+    depth: int
+    agent: AgentTotals | None
+    conversation_id: str | None
+    running: Any
+    """The `Operation`, until it ends."""
+
+
+class Parent(NamedTuple):
+    """A span to hang others under, with nothing else of its context."""
+
+    span: trace.SpanContext
+    place: Place | None
 
 
 class Scope(NamedTuple):
     """A block that is traced even if the process is not: a `TraceContext`, or an adapter's call."""
 
-    watchers: tuple[Watcher, ...] = ()
-    listeners: tuple[ChatModelListener, ...] = ()
+    collectors: tuple[Consumer, ...] = ()
+    listeners: tuple[Consumer, ...] = ()
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("otel_claude_scope", default=None)
 
 
-class Origin:
+class Origin(NamedTuple):
     """The OpenTelemetry context and the scope of one moment. It can be kept, and used from another task."""
 
-    __slots__ = ("context", "scope")
-
-    def __init__(self, context: Context, scope: Scope | None) -> None:
-        self.context = context
-        self.scope = scope
+    context: Context
+    scope: Scope | None
 
     @property
-    def operation(self) -> Operation | None:
-        """The nearest of our operations above."""
-        return self.context.get(OPERATION_KEY)  # type: ignore[return-value]
+    def place(self) -> Place | None:
+        """That of the nearest of our operations above."""
+        return self.context.get(_PLACE_KEY)  # type: ignore[return-value]
+
+    @property
+    def operation(self) -> Any:
+        """The nearest of our operations above, if it is still running."""
+        return place.running if (place := self.place) else None
+
+    @property
+    def parent(self) -> Parent | None:
+        span, place = trace.get_current_span(self.context).get_span_context(), self.place
+        return Parent(span, place) if place or span.is_valid else None
+
+    def under(self, parent: Parent) -> Origin:
+        return self.inside(trace.NonRecordingSpan(parent.span), parent.place)
+
+    def inside(self, span: trace.Span, place: Place | None) -> Origin:
+        context = otel_context.set_value(_PLACE_KEY, place, trace.set_span_in_context(span, self.context))
+        return Origin(context, self.scope)
 
     def with_listeners(self, listeners: Iterable[ChatModelListener]) -> Origin:
         """Always traced, and heard by these listeners in place of the scope's."""
-        return Origin(self.context, Scope(self.scope.watchers if self.scope else (), tuple(listeners)))
+        scope = Scope(self.scope.collectors if self.scope else (), (Listeners(tuple(listeners)),))
+        return self._replace(scope=scope)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -61,22 +95,23 @@ class Origin:
 
 
 def here() -> Origin:
-    return Origin(otel_context.get_current() or runtime.inherited_context, current_scope.get())
+    return Origin(
+        otel_context.get_current() or owner.current().options.inherited_context, current_scope.get()
+    )
 
 
 def is_tracing() -> bool:
     """Whether the spans of this moment are ours to make, or to suppress."""
-    return runtime.instrumented or current_scope.get() is not None
+    return owner.is_instrumented() or current_scope.get() is not None
 
 
 def traced_origin() -> Origin | None:
     """Here, unless nothing is to be traced here. Every wrapper asks this first."""
-    scope = current_scope.get()
-    if scope is None and not runtime.instrumented:
+    if not is_tracing():
         return None
-    context = otel_context.get_current() or runtime.inherited_context
-    return None if context and suppressed(context) else Origin(context, scope)
+    origin = here()
+    return None if suppressed(origin.context) else origin
 
 
 def suppressed(context: Context) -> bool:
-    return bool(context.get(_SUPPRESS_INSTRUMENTATION_KEY) or context.get(_PLAIN_SUPPRESSION_KEY))
+    return bool(context) and any(map(context.get, SUPPRESSION_KEYS))

@@ -1,62 +1,137 @@
-"""What `instrument()` chose, for the whole process."""
+"""`Tracing` owns all that tracing holds: the settings, the prices, the consumers and what is remembered."""
 
 from __future__ import annotations
 
-import weakref
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from opentelemetry import trace
 from opentelemetry.context import Context
 
-from otel_claude_agent.core.version import __version__
-from otel_claude_agent.spans import names
+from otel_claude_agent.core.records import Consumer
+from otel_claude_agent.pricing.prices import Prices
+from otel_claude_agent.spans.content import Content
+from otel_claude_agent.spans.signals import Signals
+from otel_claude_agent.spans.writer import SpanWriter, tracer_of
+from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
 
 if TYPE_CHECKING:
-    from opentelemetry._logs import LoggerProvider
-    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.trace import TracerProvider
 
-    from otel_claude_agent.core.steps import Watcher
-    from otel_claude_agent.tracing.listeners import ChatModelListener
+    from otel_claude_agent.export.feed import Feed
+    from otel_claude_agent.export.providers import Providers
 
-
-def _tracer_of(provider: trace.TracerProvider | None) -> trace.Tracer:
-    return trace.get_tracer(names.SCOPE, __version__, provider, names.SCHEMA_URL)
+Memory = TypeVar("Memory")
 
 
-@dataclass(slots=True)
-class Runtime:
-    instrumented: bool = False
+@dataclass(frozen=True, slots=True)
+class Options:
+    tracer_provider: TracerProvider | None = None
+    meter_provider: Any = None
+    logger_provider: Any = None
     content_on_spans: bool = False
     content_on_events: bool = False
-    captures_content: bool = False
-    """On either."""
     redact: Callable[[str], str] | None = None
     listeners: tuple[ChatModelListener, ...] = ()
-    watchers: tuple[Watcher, ...] = ()
-    tracer: trace.Tracer = field(default_factory=lambda: _tracer_of(None))
-    meter_provider: MeterProvider | None = None
-    logger_provider: LoggerProvider | None = None
+    prices: Prices = field(default_factory=Prices)
+    consumers: tuple[Consumer, ...] = ()
+    """Further ones, which hear each record after its span is written."""
+    feeds: tuple[Feed, ...] = ()
+    """The consumers that lead to our own destinations."""
+    providers: Providers | None = None
+    """Brings the program's own spans to those destinations."""
     inherited_context: Context = field(default_factory=Context)
     """From TRACEPARENT, for threads, which start with an empty context."""
-    on_provider: Callable[[trace.TracerProvider], None] | None = None
-    """Told of each provider that the program hands us, so that our destinations get its spans too."""
-
-    def capture(self, on_spans: bool, on_events: bool) -> None:
-        self.content_on_spans, self.content_on_events = on_spans, on_events
-        self.captures_content = on_spans or on_events
-
-    def reset(self) -> None:
-        Runtime.__init__(self)
-
-    def tracer_for(self, provider: trace.TracerProvider | None) -> trace.Tracer:
-        if provider is not None:
-            given_providers.add(provider)
-            if self.on_provider is not None:
-                self.on_provider(provider)
-        return _tracer_of(provider)
 
 
-runtime = Runtime()
-given_providers: weakref.WeakSet[trace.TracerProvider] = weakref.WeakSet()
+class Tracing:
+    """What `instrument()` and `configure()` return. Close it, or use it in a `with` block.
+
+    The newest one that is open is in effect, for the whole process. Closing it closes those opened since,
+    restores the one before, and frees what it held.
+    """
+
+    def __init__(self, options: Options, memories: dict[type, Any] | None = None) -> None:
+        self.on_close = contextlib.ExitStack()
+        self.is_of_run = False
+        """Whether `otel-claude run` opened it, and not the program."""
+        self._is_in_block = False
+        self._adopt(options, {} if memories is None else memories)
+
+    def _adopt(self, options: Options, memories: dict[type, Any]) -> None:
+        self.options = options
+        self.tracer = tracer_of(options.tracer_provider)
+        self.content = Content(options.content_on_spans, options.content_on_events, options.redact)
+        self._memories = memories
+        self._writer = SpanWriter(self.content)
+        # Our own metrics take the place of the program's, which may well go to the same collector.
+        self._is_measured = any(feed.settings.metrics for feed in options.feeds)
+        self.signals = Signals(options.meter_provider, options.logger_provider)
+        listeners = (Listeners(options.listeners),) if options.listeners else ()
+        self._others = (*options.consumers, *options.feeds, *listeners)
+
+    def consumers(self) -> tuple[Consumer, ...]:
+        """The span's writer comes first."""
+        if not self._is_measured and self.signals.has_provider():
+            return self._writer, self.signals, *self._others
+        return self._writer, *self._others
+
+    def memory(self, kind: type[Memory]) -> Memory:
+        """The one object of that class, such as the request history. It is made at its first use."""
+        found: Memory | None = self._memories.get(kind)
+        return self._memories.setdefault(kind, kind()) if found is None else found
+
+    def close(self) -> None:
+        """Deliver what is held, and go back to the tracing that was in effect before."""
+        while self in _open:
+            newest = _open[-1]
+            try:
+                newest.on_close.close()
+            finally:
+                with contextlib.suppress(ValueError):
+                    _open.remove(newest)
+                newest._adopt(Options(), {})
+
+    def __enter__(self) -> Self:
+        self._is_in_block = True
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+_open: list[Tracing] = []
+_standby: list[Tracing] = []
+"""At most one, for adapters, `TraceContext` and `traced_tool` in a process that is not instrumented."""
+
+
+def is_instrumented() -> bool:
+    return bool(_open)
+
+
+def current() -> Tracing:
+    with contextlib.suppress(IndexError):
+        return _open[-1]
+    if not _standby:
+        _standby.append(Tracing(Options()))
+    return _standby[0]
+
+
+def opened() -> tuple[Tracing, ...]:
+    """The outermost first."""
+    return tuple(_open)
+
+
+def nest(options: Options, *, shares_memory: bool = True) -> Tracing:
+    """Put a new one in effect. The API's cache and a tool loop span both, so it remembers with the outer."""
+    tracing = Tracing(options, _open[-1]._memories if _open and shares_memory else None)
+    # A handler that instruments on every request must not pile them up.
+    if len(_open) > 1 and not _open[-1]._is_in_block and _open[-1].options == _open[-2].options == options:
+        _open.pop()
+    _open.append(tracing)
+    return tracing
+
+
+def forget_standby() -> None:
+    _standby.clear()

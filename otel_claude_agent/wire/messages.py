@@ -67,3 +67,14 @@ def _sum_iterations(usage: Usage, reported: Any) -> None:
     usage.output_tokens = sum(iteration.usage.output_tokens or 0 for iteration in iterations)
     for counter in _COUNTERS:
         setattr(usage, counter, sum(getattr(iteration.usage, counter) for iteration in iterations))
+
+
+def since_the_model_spoke(messages: Any) -> list[Mapping[str, Any]]:
+    """The messages that are new in a request. A last one in the model's role is a prefill, not a reply."""
+    new = []
+    for position, message in enumerate(map(fields_of, reversed(list_of(messages)))):
+        if message.get("role") != "assistant":
+            new.append(message)
+        elif position:
+            break
+    return new[::-1]

@@ -10,7 +10,7 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 import otel_claude_agent as oca
 from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX
 from otel_claude_agent.integrations.agent_sdk import internals
-from otel_claude_agent.integrations.agent_sdk.launch import read_launch
+from otel_claude_agent.integrations.agent_sdk.internals import read_launch
 from otel_claude_agent.testing import Reply, capture_spans
 from tests.agent_sdk.support import (
     CHAT,

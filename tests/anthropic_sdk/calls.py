@@ -1,6 +1,7 @@
 """What the tests of this folder share."""
 
 import inspect
+import json
 
 import anthropic
 import pytest
@@ -43,3 +44,7 @@ def tokens(span):
 def error_of(span):
     assert span.status.is_ok == ("error.type" not in span.attributes)
     return span.attributes.get("error.type")
+
+
+def json_in(span, name):
+    return json.loads(span.attributes[name])

@@ -4,7 +4,7 @@ import pytest
 from opentelemetry.trace import SpanKind
 
 from otel_claude_agent.testing import Rejection, Reply, thinking
-from tests.anthropic_sdk.calls import MODEL, QUESTION, error_of, needs_current_sdk, only, tokens
+from tests.anthropic_sdk.calls import MODEL, QUESTION, error_of, json_in, needs_current_sdk, only, tokens
 
 RICH_USAGE = {
     "input_tokens": 5,
@@ -103,7 +103,7 @@ def test_compaction_and_advisor_iterations_are_billed(api, spans, stream):
     span = only(spans.all)
     assert tokens(span) == (1210, 121)
     assert span.attributes["gen_ai.conversation.compacted"] is True
-    assert span.attributes["anthropic.usage.iterations"] == tuple(iterations)
+    assert json_in(span, "anthropic.usage.iterations") == iterations
     assert span.attributes["claude_agent.cost.usd"] == pytest.approx(
         (1010 * 3 + 101 * 15 + 200 * 5 + 20 * 25) / 1e6
     )

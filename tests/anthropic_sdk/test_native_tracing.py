@@ -1,16 +1,13 @@
 """Living with the SDK's own tracing and with OpenTelemetry's switches."""
 
-import asyncio
-from unittest import mock
-
 import pytest
 from opentelemetry import baggage, context
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 
 import otel_claude_agent as oca
-from otel_claude_agent.testing import CapturedSpans, Rejection, capture_spans
-from tests.anthropic_sdk.calls import MODEL, QUESTION, inside, needs_native_tracing, only, settled
+from otel_claude_agent.testing import CapturedSpans, Rejection
+from tests.anthropic_sdk.calls import MODEL, QUESTION, needs_native_tracing, only
 
 
 @needs_native_tracing
@@ -45,25 +42,6 @@ def test_a_traceparent_of_the_programs_is_replaced_as_the_sdk_would(api, spans):
     api.script("Hi")
     api.client().messages.create(**QUESTION, extra_headers={"TraceParent": "stale"})
     assert f"-{only(spans.all).context.span_id:016x}-" in api.requests[0].headers["traceparent"]
-
-
-@needs_native_tracing
-@pytest.mark.parametrize("flavour", ["client", "async_client"])
-def test_the_sdk_stops_preparing_for_spans_of_its_own_and_sends_the_same(api, flavour):
-    async def ask_twice(client):
-        for _ in range(2):
-            await settled(client.messages.create(**QUESTION | {"messages": iter(QUESTION["messages"])}))
-
-    api.script(*["Hi"] * 4)
-    asyncio.run(inside(getattr(api, flavour)(open_telemetry=False), ask_twice))
-    client = getattr(api, flavour)()
-    with capture_spans() as spans, mock.patch("anthropic._base_client.start_api_call_span") as native:
-        native.return_value = None
-        asyncio.run(inside(client, ask_twice))
-
-    assert (len(spans.all), native.call_count) == (2, flavour == "async_client")
-    sent = [(each.body, dict(each.headers) | {"traceparent": None}) for each in api.requests]
-    assert sent == [sent[0]] * 4
 
 
 @needs_native_tracing

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from unittest import mock
 
 import anthropic
 import pytest
@@ -64,7 +65,7 @@ def test_each_sees_every_call_once_while_we_come_and_go(api, wrap, ours_first):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(anthropic.AsyncAnthropic, "request"), (anthropic.AsyncStream, "close")]
+    ("owner", "name"), [(anthropic.AsyncAPIResponse, "close"), (anthropic.AsyncStream, "close")]
 )
 def test_a_public_method_still_looks_async(owner, name):
     untraced = getattr(owner, name)
@@ -73,4 +74,6 @@ def test_a_public_method_still_looks_async(owner, name):
         assert traced is not untraced
         assert inspect.iscoroutinefunction(traced)
         assert inspect.signature(traced) == inspect.signature(untraced)
+        with mock.patch.object(owner, name) as replacement:
+            assert isinstance(replacement, mock.AsyncMock)
     assert getattr(owner, name) is untraced

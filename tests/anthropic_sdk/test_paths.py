@@ -14,6 +14,7 @@ from tests.anthropic_sdk.calls import (
     USAGE,
     error_of,
     inside,
+    json_in,
     needs_current_sdk,
     only,
     settled,
@@ -76,9 +77,9 @@ def test_path(api, content_spans, path, flavour, beta):
     asyncio.run(inside(getattr(api, flavour)(), call))
 
     span = assert_billed_once(api, content_spans)
-    assert span.attributes["gen_ai.output.messages"][0]["parts"] == (
-        {"type": "text", "content": "An answer of more than one delta."},
-    )
+    assert json_in(span, "gen_ai.output.messages")[0]["parts"] == [
+        {"type": "text", "content": "An answer of more than one delta."}
+    ]
 
 
 CLOUDS = {
@@ -174,4 +175,4 @@ def test_the_program_sees_the_same_objects_and_sends_the_same_request(api):
     with capture_spans(capture_content=True) as spans:
         assert observe() == untraced
     assert spans.chats[0].attributes["claude_agent.request.tools"] == 1
-    assert spans.chats[0].attributes["gen_ai.input.messages"][0]["parts"][0]["content"] == "Hello"
+    assert json_in(spans.chats[0], "gen_ai.input.messages")[0]["parts"][0]["content"] == "Hello"

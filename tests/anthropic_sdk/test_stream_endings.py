@@ -11,7 +11,7 @@ from opentelemetry import trace
 
 from otel_claude_agent.testing import Reply, capture_spans, text, thinking, tool_use, wire
 from otel_claude_agent.testing.http import LoopbackServer, Response
-from tests.anthropic_sdk.calls import MODEL, QUESTION, USAGE, error_of, only, tokens
+from tests.anthropic_sdk.calls import MODEL, QUESTION, USAGE, error_of, json_in, only, tokens
 
 LONG = "A long answer. " * 20
 
@@ -39,7 +39,7 @@ def test_break_out_of_the_helper(api, content_spans):
     with api.client().messages.stream(**QUESTION) as stream:
         first = next(iter(stream.text_stream))
     assert_left_early(content_spans)
-    assert content_spans.all[0].attributes["gen_ai.output.messages"][0]["parts"][0]["content"] == first
+    assert json_in(content_spans.all[0], "gen_ai.output.messages")[0]["parts"][0]["content"] == first
 
 
 def test_break_out_of_the_async_helper(api, spans):
@@ -186,7 +186,7 @@ def test_unknown_types_and_broken_tool_input_pass_through(replay, content_spans)
         {"type": "content_block_stop", "index": 3},
     ]
     assert "hologram_delta" in replay(events, [event["type"] for event in events])
-    parts = only(content_spans.all).attributes["gen_ai.output.messages"][0]["parts"]
+    parts = json_in(only(content_spans.all), "gen_ai.output.messages")[0]["parts"]
     assert parts[2]["arguments"].endswith("oops")
     assert parts[3] == {"type": "anthropic.hologram", "depth": 2}
 

@@ -1,4 +1,4 @@
-"""Our loop runs in place of the SDK's, and neither the program nor another library may notice."""
+"""We follow a stream however it is read, and neither the program nor another library may notice."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,6 @@ import gc
 import inspect
 import itertools
 
-import anthropic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +13,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 from otel_claude_agent.testing import Reply, capture_spans, text, thinking, tool_use
-from tests.anthropic_sdk.calls import QUESTION, USAGE, error_of, needs_native_tracing, only, tokens
+from tests.anthropic_sdk.calls import QUESTION, USAGE, error_of, json_in, needs_native_tracing, only, tokens
 
 WORDS = "One word after another. " * 4
 REPLY = Reply(
@@ -27,7 +26,7 @@ TURNS = st.lists(
 
 
 def said_in(span):
-    parts = span.attributes["gen_ai.output.messages"][0]["parts"]
+    parts = json_in(span, "gen_ai.output.messages")[0]["parts"]
     return [part.get("content") or part["arguments"]["for"] for part in parts]
 
 
@@ -126,15 +125,6 @@ def test_a_library_that_taps_the_stream_after_us_sees_every_event(api, spans):
     stream, seen = api.client().messages.create(**QUESTION, stream=True), []
     stream._iterator = noting(seen, stream._iterator)
     assert list(stream) == seen
-    assert tokens(only(spans.all)) == (130, 7)
-
-
-def test_a_loop_that_was_patched_before_us_still_runs(api, monkeypatch):
-    original, seen = anthropic.Stream.__iter__, []
-    monkeypatch.setattr(anthropic.Stream, "__iter__", lambda stream: noting(seen, original(stream)))
-    api.script(REPLY)
-    with capture_spans() as spans:
-        assert list(api.client().messages.create(**QUESTION, stream=True)) == seen
     assert tokens(only(spans.all)) == (130, 7)
 
 

@@ -11,7 +11,15 @@ from otel_claude_agent.core.records import ToolRequest
 from otel_claude_agent.testing import Rejection, Reply, tool_use
 from otel_claude_agent.tracing.operations import ToolCall
 from otel_claude_agent.tracing.origin import here
-from tests.anthropic_sdk.calls import MODEL, QUESTION, error_of, needs_current_sdk, needs_native_tracing, only
+from tests.anthropic_sdk.calls import (
+    MODEL,
+    QUESTION,
+    error_of,
+    json_in,
+    needs_current_sdk,
+    needs_native_tracing,
+    only,
+)
 
 CHAT = f"chat {MODEL}"
 
@@ -60,7 +68,7 @@ def test_a_hand_written_loop_is_rebuilt_in_one_trace(api, content_spans, stream)
         "gen_ai.tool.type": "function",
         "gen_ai.tool.call.id": "t1",
         "claude_agent.tool.inferred": True,
-        "gen_ai.tool.call.arguments": {"a": 1},
+        "gen_ai.tool.call.arguments": '{"a":1}',
         "gen_ai.tool.call.result": "2",
     }
     assert (error_of(failed), failed.status.description) == ("tool_error", "No")
@@ -125,7 +133,7 @@ def test_traced_tool_alone(content_spans):
 
     span = only(content_spans.all)
     assert (span.name, error_of(span)) == ("execute_tool order", "KeyError")
-    assert span.attributes["gen_ai.tool.call.arguments"] == {"item": "tea", "args": (1,), "api_key": "***"}
+    assert json_in(span, "gen_ai.tool.call.arguments") == {"item": "tea", "args": [1], "api_key": "***"}
     assert asyncio.iscoroutinefunction(Shop.order)
 
 

@@ -7,9 +7,11 @@ from unittest import mock
 
 from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.records import SentRequest
-from otel_claude_agent.pricing.prices import tariff_for
+from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.testing import prompt_cache
 from otel_claude_agent.wire.messages import read_usage
+
+tariff_for = Prices().tariff_for
 
 MODEL = "claude-sonnet-4-6"
 MARK = {"cache_control": {"type": "ephemeral"}}

@@ -2,8 +2,10 @@ import pytest
 
 from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.usage import Usage
-from otel_claude_agent.pricing.prices import tariff_for
+from otel_claude_agent.pricing.prices import Prices
 from tests.cache.conversations import MODEL, named
+
+tariff_for = Prices().tariff_for
 
 FIRST = Usage(3, 50, 0, 10_000)
 ALL_AGAIN = Usage(3, 50, 0, 10_200)

@@ -14,8 +14,8 @@ from otel_claude_agent.cache import similarity
 from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.cache.prompt import MAX_BLOCKS, MAX_BODY_BYTES
 from otel_claude_agent.cache.rules import FIXES
+from otel_claude_agent.cache.shelf import Shelf
 from otel_claude_agent.cache.similarity import common_prefix
-from otel_claude_agent.core.recent import Shelf
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
 from tests.cache.conversations import HANDBOOK, MARK, MODEL, named, story, text, turns

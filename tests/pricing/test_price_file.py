@@ -4,7 +4,7 @@ import pytest
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.usage import Usage
-from otel_claude_agent.pricing.prices import tariff_for, use_price_file
+from otel_claude_agent.pricing.prices import Prices
 
 RATES = {"input": 2, "output": 10, "cache_read": 0.1}
 MILLION = 10**6
@@ -15,54 +15,54 @@ def use(tmp_path):
     def use(content, encoding="utf-8"):
         path = tmp_path / "prices.json"
         path.write_bytes((content if isinstance(content, str) else json.dumps(content)).encode(encoding))
-        use_price_file(str(path))
+        return Prices(str(path))
 
     return use
 
 
-def input_rate(model, provider="anthropic"):
-    return pytest.approx(tariff_for(model, provider).cost(Usage(1)) * MILLION)
+def input_rate(prices, model, provider="anthropic"):
+    return pytest.approx(prices.tariff_for(model, provider).cost(Usage(1)) * MILLION)
 
 
 def test_own_rates_price_a_new_model_and_writes_follow_from_the_input_rate(use):
-    assert tariff_for("claude-opus-9") is None
-    use({"claude-opus-9": RATES})
-    cost = tariff_for("claude-opus-9").cost(Usage(100, 10, 1000, 300, 100, web_searches=1))
+    assert Prices().tariff_for("claude-opus-9") is None
+    prices = use({"claude-opus-9": RATES})
+    cost = prices.tariff_for("claude-opus-9").cost(Usage(100, 10, 1000, 300, 100, web_searches=1))
     assert cost * MILLION == pytest.approx(100 * 2 + 10 * 10 + 1000 * 0.1 + 200 * 2.5 + 100 * 4 + 10_000)
 
 
 def test_every_key(use):
     long_context = {"above": 1000, "input": 4, "output": 20, "cache_read": 0.2}
-    use(
+    prices = use(
         {
             "Mine": RATES
             | {"cache_write": 3, "cache_write_1h": 5, "web_search": 1, "long_context": long_context}
         }
     )
-    assert tariff_for("mine").cost(Usage(0, 0, 0, 30, 10, web_searches=1)) * MILLION == pytest.approx(1110)
-    assert tariff_for("mine").cost(Usage(1001)) * MILLION == pytest.approx(4004)
+    assert prices.tariff_for("mine").cost(Usage(0, 0, 0, 30, 10, web_searches=1)) * MILLION == pytest.approx(
+        1110
+    )
+    assert prices.tariff_for("mine").cost(Usage(1001)) * MILLION == pytest.approx(4004)
 
 
-def test_own_rates_come_before_the_list_until_they_are_dropped(use):
-    assert input_rate("claude-sonnet-4-6") == 3
-    use({"claude-sonnet-4-6": RATES})
-    assert (input_rate("claude-sonnet-4-6"), input_rate("claude-opus-5")) == (2, 5)
-    use_price_file(None)
-    assert input_rate("claude-sonnet-4-6") == 3
+def test_own_rates_come_before_the_list(use):
+    prices = use({"claude-sonnet-4-6": RATES})
+    assert (input_rate(prices, "claude-sonnet-4-6"), input_rate(prices, "claude-opus-5")) == (2, 5)
+    assert input_rate(Prices(), "claude-sonnet-4-6") == 3
 
 
 def test_anthropic_s_id_covers_the_release_and_a_cloud_s_id_is_taken_as_it_is(use):
-    use({"claude-opus-9": RATES, "eu.anthropic.claude-opus-9": RATES | {"input": 7}})
-    assert input_rate("claude-opus-9-20280101") == 2
-    assert input_rate("us.anthropic.claude-opus-9", "aws.bedrock") == 2.2
-    assert input_rate("eu.anthropic.claude-opus-9", "aws.bedrock") == 7
-    assert tariff_for("claude-opus-9-1") is None
+    prices = use({"claude-opus-9": RATES, "eu.anthropic.claude-opus-9": RATES | {"input": 7}})
+    assert input_rate(prices, "claude-opus-9-20280101") == 2
+    assert input_rate(prices, "us.anthropic.claude-opus-9", "aws.bedrock") == 2.2
+    assert input_rate(prices, "eu.anthropic.claude-opus-9", "aws.bedrock") == 7
+    assert prices.tariff_for("claude-opus-9-1") is None
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows(use, encoding):
-    use("\r\n" + json.dumps({"mine": RATES}, indent=2).replace("\n", "\r\n\r\n"), encoding)
-    assert input_rate("mine") == 2
+    prices = use("\r\n" + json.dumps({"mine": RATES}, indent=2).replace("\n", "\r\n\r\n"), encoding)
+    assert input_rate(prices, "mine") == 2
 
 
 @pytest.mark.parametrize(
@@ -84,13 +84,11 @@ def test_a_file_saved_on_windows(use, encoding):
         ({"a": RATES, "A": RATES}, "'a' is given twice"),
     ],
 )
-def test_a_bad_file_is_refused_with_the_cause_and_changes_nothing(use, content, cause):
-    use({"mine": RATES})
+def test_a_bad_file_is_refused_with_the_cause(use, content, cause):
     with pytest.raises(InputError, match=f"prices.json: .*{cause}"):
         use(content)
-    assert input_rate("mine") == 2
 
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(InputError, match=r"absent\.json: No such file"):
-        use_price_file(str(tmp_path / "absent.json"))
+        Prices(str(tmp_path / "absent.json"))

@@ -10,7 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_claude_agent.core.usage import Iteration, Usage
-from otel_claude_agent.pricing.prices import tariff_for
+from otel_claude_agent.pricing.prices import Prices
+
+tariff_for = Prices().tariff_for
 
 BEDROCK, VERTEX, FOUNDRY = "aws.bedrock", "gcp.vertex_ai", "azure.ai.inference"
 SONNET = "claude-sonnet-4-6"

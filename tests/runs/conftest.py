@@ -5,7 +5,6 @@ from types import SimpleNamespace
 import pytest
 
 from otel_claude_agent.cli.main import main
-from otel_claude_agent.pricing.prices import use_price_file
 
 
 @pytest.fixture
@@ -21,8 +20,7 @@ def cli(capsys, monkeypatch):
         out, err = capsys.readouterr()
         return SimpleNamespace(status=ending.value.code, out=out, err=err)
 
-    yield run
-    use_price_file(None)
+    return run
 
 
 @pytest.fixture

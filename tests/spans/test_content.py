@@ -5,8 +5,9 @@ import anthropic
 import jsonschema
 import pytest
 
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Rejection, Reply, capture_spans, text, thinking, tool_use
-from tests.anthropic_sdk.calls import QUESTION, only
+from tests.anthropic_sdk.calls import QUESTION, json_in, only
 
 SCHEMAS = Path(__file__).parents[3] / "shared" / "semconv-schemas"
 KEY = "sk-ant-api03-" + "x1" * 20
@@ -48,8 +49,9 @@ ANSWER = Reply(
 )
 
 
-def plain(value):
-    return json.loads(json.dumps(value))
+def plain(attributes):
+    """With the content, which has to be JSON text, decoded."""
+    return {name: json.loads(value) if name in names.CONTENT else value for name, value in attributes.items()}
 
 
 def ask(api, stream=False, **request):
@@ -92,7 +94,7 @@ def test_the_structured_form(api, content_spans, stream):
 def test_valid_against_the_conventions(api, content_spans, name):
     ask(api)
     schema = json.loads((SCHEMAS / f"gen-ai-{name.replace('.', '-').replace('_', '-')}.json").read_text())
-    jsonschema.validate(plain(only(content_spans.all).attributes[f"gen_ai.{name}"]), schema)
+    jsonschema.validate(json.loads(only(content_spans.all).attributes[f"gen_ai.{name}"]), schema)
 
 
 def test_nothing_by_default(api, spans):
@@ -120,7 +122,7 @@ def test_past_the_budget_the_newest_messages_stay(api, content_spans):
     ask(api, messages=[{"role": "user", "content": f"{number} " + "word " * 60_000} for number in range(9)])
 
     attributes = only(content_spans.all).attributes
-    texts = [message["parts"][0]["content"] for message in attributes["gen_ai.input.messages"]]
+    texts = [message["parts"][0]["content"] for message in json.loads(attributes["gen_ai.input.messages"])]
     assert [(each[0], len(each), each[-1]) for each in texts] == [(digit, 250_001, "…") for digit in "678"]
     assert attributes["claude_agent.content.truncated"] is True
 
@@ -132,21 +134,19 @@ def test_a_message_that_is_edited_in_place_is_converted_again(api, content_spans
     call["input"]["terms"][0] = "new"
     ask(api, messages=messages)
 
-    sent = [
-        span.attributes["gen_ai.input.messages"][0]["parts"][0]["arguments"] for span in content_spans.all
-    ]
-    assert sent == [{"terms": ("old",)}, {"terms": ("new",)}]
+    sent = [json_in(span, "gen_ai.input.messages")[0]["parts"][0]["arguments"] for span in content_spans.all]
+    assert sent == [{"terms": ["old"]}, {"terms": ["new"]}]
 
 
 def test_the_messages_of_a_thread_are_masked_too(api, content_spans):
     messages = [{"role": "user", "content": f"Use {KEY}"}]
     ask(api, messages=messages, extra_body={"thread": {"type": "create"}})
-    sent = only(content_spans.all).attributes["gen_ai.input.messages"]
-    assert sent == ({"role": "user", "parts": ({"type": "text", "content": "Use ***"},)},)
+    sent = json_in(only(content_spans.all), "gen_ai.input.messages")
+    assert sent == [{"role": "user", "parts": [{"type": "text", "content": "Use ***"}]}]
 
 
 @pytest.mark.parametrize(("redact", "expected"), [(str.upper, "HELLO"), (int, "***")])
 def test_the_programs_own_redaction(api, redact, expected):
     with capture_spans(capture_content=True, redact=redact) as spans:
         ask(api, **QUESTION)
-    assert only(spans.all).attributes["gen_ai.input.messages"][0]["parts"][0]["content"] == expected
+    assert json_in(only(spans.all), "gen_ai.input.messages")[0]["parts"][0]["content"] == expected

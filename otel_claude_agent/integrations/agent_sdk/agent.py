@@ -9,9 +9,8 @@ from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
-from otel_claude_agent.integrations.agent_sdk.calls import Calls, request_id_of
-from otel_claude_agent.integrations.agent_sdk.tools import Tools
-from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
+from otel_claude_agent.integrations.agent_sdk.calls import AgentCalls, request_id_of
+from otel_claude_agent.integrations.agent_sdk.tools import ToolQueue, TurnState
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun
 from otel_claude_agent.wire.transcripts import Transcript
@@ -22,17 +21,17 @@ _MORE_TO_COME = (None, "tool_use", "max_tokens", "pause_turn")
 
 class Agent:
     def __init__(
-        self, run: AgentRun, shared: Shared, counters: CacheCounters, prompt: Any, system: str | None = None
+        self, run: AgentRun, state: TurnState, counters: CacheCounters, prompt: Any, system: str | None = None
     ) -> None:
         self.run = run
-        self.calls = Calls(run, shared, counters, system)
-        self.tools = Tools(run, shared)
+        self.calls = AgentCalls(run, state, counters, system)
+        self.tools = ToolQueue(run, state)
         self.noticed_failure: Failure | None = None
         self.last_ns = run.start_ns
         self.launched: dict[str, str] = {}
         """The subagents that saved tool results name, each with the id of its tool call."""
-        self._shared = shared
-        run.on_abandon = shared.on_abandon
+        self._state = state
+        run.on_abandon = state.on_abandon
         self.calls.new_input = [{"type": "text", "text": prompt}] if text_of(prompt) else [*list_of(prompt)]
 
     @property
@@ -93,6 +92,6 @@ class Agent:
     def _is_new(self, identifier: Any) -> bool:
         if not isinstance(identifier, str):
             return True
-        is_new = identifier not in self._shared.message_ids
-        self._shared.message_ids.add(identifier)
+        is_new = identifier not in self._state.message_ids
+        self._state.message_ids.add(identifier)
         return is_new

@@ -9,14 +9,11 @@ from typing import Any
 
 from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
-from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse, Verdict
-from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.records import INTERRUPTED, Failure, ModelRequest, ModelResponse
 from otel_claude_agent.integrations.agent_sdk import notices
+from otel_claude_agent.integrations.agent_sdk.tools import TurnState
 from otel_claude_agent.integrations.agent_sdk.totals import same_model
-from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
-from otel_claude_agent.pricing.prices import Tariff
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attributes import INTERRUPTED
 from otel_claude_agent.tracing.operations import AgentRun, ModelCall
 from otel_claude_agent.wire.messages import read_usage
 from otel_claude_agent.wire.transcripts import LATE_NS
@@ -24,19 +21,19 @@ from otel_claude_agent.wire.transcripts import LATE_NS
 _REMEMBERED_MOMENTS = 64
 
 
-class Calls:
-    def __init__(self, run: AgentRun, shared: Shared, counters: CacheCounters, system: str | None) -> None:
+class AgentCalls:
+    def __init__(self, run: AgentRun, state: TurnState, counters: CacheCounters, system: str | None) -> None:
         self.model: str | None = None
         self.counters = counters
-        self.open: dict[str, Call] = {}
+        self.open: dict[str, ObservedCall] = {}
         """Those that have begun to answer, by message id."""
-        self.latest: Call | None = None
+        self.latest: ObservedCall | None = None
         """The one that the CLI is waiting for or streaming."""
         self.new_input: list[Any] = []
         """The blocks that the next call adds to the conversation. The rest of its prompt is not seen."""
         self.last_response = ModelResponse()
         self._run = run
-        self._shared = shared
+        self._state = state
         self._system = system
         self._retries = 0
         self._moments = deque([run.start_ns], _REMEMBERED_MOMENTS)
@@ -69,7 +66,7 @@ class Calls:
 
     def on_output(self) -> None:
         if call := self.latest:
-            call.span.chunks += 1
+            call.span.record.chunks += 1
             call.response.first_chunk_ns = call.response.first_chunk_ns or time_ns()
 
     def on_stream_event(self, event: Mapping[str, Any], at: int) -> None:
@@ -79,6 +76,7 @@ class Calls:
             if (call := self._call_for(message, at)) and self.latest is None:
                 call.is_streaming, self.latest = True, call
                 call.update(message.get("usage"), None)
+                call.span.progress(call.response)
         elif call is None or not call.is_streaming:
             return
         elif kind == "message_delta":
@@ -106,7 +104,7 @@ class Calls:
             # Such as a refusal: the call is whole, and its final usage follows.
             return
         if call is None and failure.status_code:
-            call = self._start(self.model or self._shared.model, self._moment_before(at))
+            call = self._start(self.model or self._state.model, self._moment_before(at))
         if call:
             call.response.request_id = call.response.request_id or request_id
             call.end_ns = at
@@ -128,24 +126,24 @@ class Calls:
                 failure = None
             self._finish(under_way, failure, at)
 
-    def _interrupt(self, call: Call) -> None:
+    def _interrupt(self, call: ObservedCall) -> None:
         call.response.stop_reason = call.response.stop_reason or INTERRUPTED
-        self._shared.ledger.doubts_output = True
+        self._state.totals.doubts_output = True
 
     def _drop_broken_stream(self, at: int) -> None:
         if (call := self.latest) and call.is_streaming:
             self._finish(call, None if call.is_final else Failure(notices.STREAM_FAILED), at)
             self.note_moment(at)
 
-    def _call_for(self, message: Mapping[str, Any], at: int) -> Call | None:
+    def _call_for(self, message: Mapping[str, Any], at: int) -> ObservedCall | None:
         message_id, served = text_of(message.get("id")), text_of(message.get("model"))
-        if message_id is None or message_id in self._shared.message_ids:
+        if message_id is None or message_id in self._state.message_ids:
             return self.open.get(message_id or "")
-        self._shared.message_ids.add(message_id)
+        self._state.message_ids.add(message_id)
         self._drop_broken_stream(at)
         self.finish_final()
         if self.model is None and served:
-            asked = self._shared.model
+            asked = self._state.model
             self.model = asked if asked and same_model(asked, served) else served
         call, self.latest = self.latest or self._start(self.model, self._moment_before(at)), None
         call.response.id, call.response.model = message_id, served
@@ -156,17 +154,19 @@ class Calls:
     def _moment_before(self, at: int) -> int:
         return max((moment for moment in self._moments if moment <= at), default=at)
 
-    def _start(self, model: str | None, at: int) -> Call:
+    def _start(self, model: str | None, at: int) -> ObservedCall:
         # A tuple, as its length is not the number of messages in the request.
         messages = ({"role": "user", "content": self.new_input},) if self.new_input else ()
         params = {"messages": messages, "system": self._system} if self._system else {"messages": messages}
-        request = ModelRequest(model, params, self._shared.endpoint, stream=True)
-        call = Call(ModelCall(request, self._run.as_parent(), max(at, self._run.start_ns)), self._retries)
-        call.span.on_abandon = self._shared.on_abandon
+        request = ModelRequest(model, params, self._state.endpoint, stream=True)
+        call = ObservedCall(
+            ModelCall(request, self._run.as_parent(), max(at, self._run.start_ns)), self._retries
+        )
+        call.span.on_abandon = self._state.on_abandon
         self.new_input, self._retries = [], 0
         return call
 
-    def _finish(self, call: Call, failure: Failure | None, at: int | None) -> None:
+    def _finish(self, call: ObservedCall, failure: Failure | None, at: int | None) -> None:
         response = call.response
         self.open.pop(response.id or "", None)
         if call is self.latest:
@@ -176,19 +176,16 @@ class Calls:
             failure = failure or Failure(notices.STREAM_FAILED)
         model = response.model or self.model or ""
         if response.usage:
-            self._shared.ledger.add_traced(model, response.usage, failed=failure is not None)
-
-        def judge(usage: Usage, tariff: Tariff | None) -> Verdict:
-            return self.counters.judge(model, usage, tariff, call.span.start_ns)
-
-        call.span.finish(response, failure, call.end_ns or at, judge)
+            self._state.totals.add_traced(model, response.usage, failed=failure is not None)
+        call.span.counters = self.counters
+        call.span.finish(response, failure, call.end_ns or at)
 
 
 _LARGEST_PLACEHOLDER = 32
 _MOST_CHARACTERS_IN_A_TOKEN = 16
 
 
-class Call:
+class ObservedCall:
     def __init__(self, span: ModelCall, retries: int) -> None:
         self.span = span
         self.response = ModelResponse(retries=retries)

@@ -14,8 +14,8 @@ from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import internals
-from otel_claude_agent.integrations.agent_sdk.launch import environment_of, is_on, read_launch
-from otel_claude_agent.integrations.agent_sdk.session import Session
+from otel_claude_agent.integrations.agent_sdk.internals import environment_of, is_on, read_launch
+from otel_claude_agent.integrations.agent_sdk.session import CliSession
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import hosted_tools
 from otel_claude_agent.tracing.operations import ToolCall
@@ -27,7 +27,7 @@ AsyncCall = Callable[..., Awaitable[Any]]
 class _QueueTap:
     """The SDK's reader puts each frame here as it arrives, however slowly the program takes them out."""
 
-    def __init__(self, session: Session, queue: Any) -> None:
+    def __init__(self, session: CliSession, queue: Any) -> None:
         self._session = session
         self._queue = queue
 
@@ -49,7 +49,7 @@ def attach(query: Any, *, from_start: bool) -> None:
     if (transport := internals.QUERY_TRANSPORT.of(query)) is None:
         return
     launch = read_launch(transport)
-    session = Session(launch if from_start else launch._replace(is_fresh=False))
+    session = CliSession(launch if from_start else launch._replace(is_fresh=False))
     if diversion := diversion_of(transport):
         diversion.sink = session.on_frame
     undo: list[Callable[[], object]] = []
@@ -62,7 +62,7 @@ def attach(query: Any, *, from_start: bool) -> None:
     undo += (attribute.replace(owner, wrap) for attribute, owner, wrap in taps)
 
 
-async def _write(session: Session, write: AsyncCall, data: str) -> Any:
+async def _write(session: CliSession, write: AsyncCall, data: str) -> Any:
     prompt = session.on_written(data)
     try:
         return await write(data)
@@ -72,7 +72,7 @@ async def _write(session: Session, write: AsyncCall, data: str) -> Any:
         raise
 
 
-async def _close(session: Session, close: AsyncCall, undo: list[Callable[[], object]]) -> Any:
+async def _close(session: CliSession, close: AsyncCall, undo: list[Callable[[], object]]) -> Any:
     cause = sys.exception()
     try:
         return await close()
@@ -133,7 +133,7 @@ def diversion_of(transport: Any) -> Diversion | None:
     return read if isinstance(read, Diversion) else None
 
 
-async def answer(session: Session, handle: Callable[[Any], Awaitable[Any]], frame: Any) -> Any:
+async def answer(session: CliSession, handle: Callable[[Any], Awaitable[Any]], frame: Any) -> Any:
     """Each request is answered in a task of its own."""
     hosted_tools.asked_by_agent.set(True)
     request = fields_of(fields_of(frame).get("request"))
@@ -155,7 +155,7 @@ def _as_the_model_asked(request: Mapping[str, Any], params: Mapping[str, Any], c
     return ToolRequest(name, call_id, params.get("arguments"))
 
 
-async def _find_call(session: Session, asked: ToolRequest, agent_id: str | None) -> ToolCall | None:
+async def _find_call(session: CliSession, asked: ToolRequest, agent_id: str | None) -> ToolCall | None:
     """A nested subagent sends no frames. When several could be the caller, only their transcripts tell."""
     deadline = monotonic() + BRIEF_WAIT_NS / 1e9
     while (call := session.running_tool(asked, agent_id)) is None and session.has_subagents:

@@ -12,11 +12,11 @@ from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
-from otel_claude_agent.integrations.agent_sdk.launch import Launch
+from otel_claude_agent.integrations.agent_sdk.internals import Launch
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagent
-from otel_claude_agent.integrations.agent_sdk.totals import Ledger, as_requested
-from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
-from otel_claude_agent.integrations.agent_sdk.turns import Prompt, Turn, Turns
+from otel_claude_agent.integrations.agent_sdk.tools import TurnState
+from otel_claude_agent.integrations.agent_sdk.totals import CliTotals, as_requested
+from otel_claude_agent.integrations.agent_sdk.turns import Turn, Turns, UserPrompt
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import ToolCall
 from otel_claude_agent.tracing.origin import traced_origin
@@ -34,12 +34,12 @@ _NO_SESSION_IDS = ("", "default")
 _BLOCK_BOUNDARIES = ("content_block_start", "content_block_stop")
 
 
-class Session:
+class CliSession:
     def __init__(self, launch: Launch) -> None:
         self.transcripts = Transcripts(launch.projects)
         self._launch = launch
         self._clock = Clock(shared_with_cli=launch.is_local)
-        self._ledger = Ledger(starts_at_zero=launch.is_fresh)
+        self._ledger = CliTotals(starts_at_zero=launch.is_fresh)
         self._counters = CacheCounters()
         self._turns = Turns(self._new_turn)
         self._session_id: str | None = None
@@ -53,7 +53,7 @@ class Session:
         return any(turn.subagents.running for turn in self._turns.open)
 
     @guarded
-    def on_written(self, line: str) -> Prompt | None:
+    def on_written(self, line: str) -> UserPrompt | None:
         if line.startswith(_CONTROL_LINE):
             return None
         frame = fields_of(json.loads(line))
@@ -61,12 +61,12 @@ class Session:
             return None
         own_id = None if frame.get("session_id") in _NO_SESSION_IDS else text_of(frame.get("session_id"))
         content = fields_of(frame.get("message")).get("content")
-        prompt = Prompt(traced_origin(), self._clock.now(), content, own_id)
+        prompt = UserPrompt(traced_origin(), self._clock.now(), content, own_id)
         self._turns.ask(prompt)
         return prompt
 
     @guarded
-    def on_unsent(self, prompt: Prompt, error: BaseException) -> None:
+    def on_unsent(self, prompt: UserPrompt, error: BaseException) -> None:
         if turn := self._turns.withdraw(prompt):
             turn.cut_short(Failure.of(error), time_ns())
             turn.finish(time_ns(), reconcile=False)
@@ -141,12 +141,12 @@ class Session:
     def _abandon(self, failure: Failure | None) -> None:
         self.close(failure or Failure(notices.PROCESS_EXIT))
 
-    def _new_turn(self, prompt: Prompt) -> Turn | None:
+    def _new_turn(self, prompt: UserPrompt) -> Turn | None:
         if prompt.origin is None:
             return None
-        shared = Shared(self._launch.endpoint, self._ledger, self._abandon)
+        state = TurnState(self._launch.endpoint, self._ledger, self._abandon)
         turn = Turn(
-            prompt, prompt.origin, shared, self.transcripts, self._counters, self._launch.system_prompt
+            prompt, prompt.origin, state, self.transcripts, self._counters, self._launch.system_prompt
         )
         turn.identify(self._session_id, self._model)
         return turn
@@ -242,7 +242,7 @@ def on_task_frame(turns: Sequence[Turn], frame: Mapping[str, Any], at: int) -> N
     subtype, task_id = frame.get("subtype"), text_of(frame.get("task_id"))
     if subtype == "task_started" and frame.get("task_type") == "local_agent":
         call_id, parent_id = text_of(frame.get("tool_use_id")), text_of(frame.get("parent_task_id"))
-        owners = (turn for turn in turns if call_id in turn.shared.tools or turn.subagents.find(parent_id))
+        owners = (turn for turn in turns if call_id in turn.state.tools or turn.subagents.find(parent_id))
         next(owners, turns[-1]).subagents.start(task_id, call_id, frame, at)
         return
     status = frame.get("status") or fields_of(frame.get("patch")).get("status")
@@ -283,7 +283,7 @@ def running_tool(
     callers: list[tuple[Turn, Subagent]] = []
     for turn in turns:
         turn.catch_up(now)
-        if tool := turn.shared.tools.get(asked.call_id or ""):
+        if tool := turn.state.tools.get(asked.call_id or ""):
             return tool.queue.span_of(tool, now)
         found = [turn.subagents.find(agent_id)] if agent_id else turn.subagents.possible_callers(asked.name)
         callers += ((turn, subagent) for subagent in found if subagent)

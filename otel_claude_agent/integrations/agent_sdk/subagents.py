@@ -16,8 +16,7 @@ from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
-from otel_claude_agent.integrations.agent_sdk.tools import Tool
-from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
+from otel_claude_agent.integrations.agent_sdk.tools import AskedTool, TurnState
 from otel_claude_agent.tracing.operations import AgentRun
 from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS, MILLISECOND, Transcript, Transcripts
 
@@ -31,7 +30,7 @@ class Subagent:
     prompt: str | None = None
     agent: Agent | None = None
     """None until the tool call that started it is known."""
-    tool: Tool | None = None
+    tool: AskedTool | None = None
     transcript: Transcript | None = None
     is_task: bool = False
     """Whether the CLI announced it, and so will announce its end."""
@@ -50,12 +49,12 @@ class Subagent:
 
 
 class Subagents:
-    def __init__(self, main: Agent, shared: Shared, transcripts: Transcripts) -> None:
+    def __init__(self, main: Agent, state: TurnState, transcripts: Transcripts) -> None:
         self.open: list[Subagent] = []
         self.last_ns = 0
         """When the last of them ended."""
         self._main = main
-        self._shared = shared
+        self._state = state
         self._transcripts = transcripts
         self._known: set[str | None] = set()
 
@@ -83,14 +82,14 @@ class Subagents:
 
     def start_unannounced(self, call_id: str, frame: Mapping[str, Any]) -> Subagent | None:
         """For work that a tool hands to an agent without a task, as a forked skill does."""
-        if call_id in self._known or (tool := self._shared.tools.get(call_id)) is None:
+        if call_id in self._known or (tool := self._state.tools.get(call_id)) is None:
             return None
         return self.start(text_of(frame.get("agent_id")), call_id, frame, tool.start_ns or tool.asked_ns)
 
     def end(self, subagent: Subagent, failure: Failure | None, at: int) -> None:
         if subagent.end_ns is None:
             subagent.end_ns, subagent.failure = at, failure
-            self._shared.ledger.doubts_output |= bool(failure and failure.type == notices.INTERRUPTED)
+            self._state.totals.doubts_output |= bool(failure and failure.type == notices.INTERRUPTED)
 
     def catch_up(self, until_ns: int) -> None:
         self._discover(self._main)
@@ -130,7 +129,7 @@ class Subagents:
 
     def adopt(self, subagent: Subagent, *, anywhere: bool = False) -> Agent | None:
         """Open its span under its tool call, or with `anywhere` under the turn if that call is not known."""
-        tool = self._shared.tools.get(subagent.call_id or "")
+        tool = self._state.tools.get(subagent.call_id or "")
         if subagent.agent or not (tool or anywhere):
             return subagent.agent
         parent = tool.queue.span_of(tool, subagent.start_ns) if tool else self._main.run
@@ -139,7 +138,7 @@ class Subagents:
         prompt = subagent.prompt or text_of(arguments.get("prompt"))
         start_ns = max(subagent.start_ns, parent.start_ns)
         run = AgentRun(parent.as_parent(), name=name, prompt=prompt, start_ns=start_ns)
-        subagent.tool, subagent.agent = tool, Agent(run, self._shared, CacheCounters(), prompt)
+        subagent.tool, subagent.agent = tool, Agent(run, self._state, CacheCounters(), prompt)
         return subagent.agent
 
     def _discover(self, agent: Agent) -> None:
@@ -155,7 +154,7 @@ class Subagents:
 
     def _children_of(self, parent: Subagent) -> list[Subagent]:
         run = parent.agent.run if parent.agent else None
-        return [each for each in self.open if each.agent and each.agent.run.agent is run]
+        return [each for each in self.open if each.agent and run and each.agent.run.agent is run.totals]
 
     def _finish(self, subagent: Subagent, at: int) -> None:
         self.open.remove(subagent)

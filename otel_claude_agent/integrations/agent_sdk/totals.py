@@ -11,7 +11,6 @@ from typing import Any
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.records import Endpoint, ModelRequest, ModelResponse
 from otel_claude_agent.core.usage import Usage
-from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun, ModelCall
 from otel_claude_agent.wire.messages import read_usage
 
@@ -41,7 +40,7 @@ def same_model(one: str, other: str) -> bool:
     return one == other or _DECORATIONS.sub("", one) == _DECORATIONS.sub("", other)
 
 
-class Ledger:
+class CliTotals:
     def __init__(self, *, starts_at_zero: bool) -> None:
         self._running: dict[str, Counts] | None = {} if starts_at_zero else None
         self._billed: defaultdict[str, Counts] = defaultdict(Counter)
@@ -82,7 +81,7 @@ class Ledger:
         return left[_OUTPUT] if is_all and left[_OUTPUT] and not self.doubts_output else None
 
     def settle(self) -> list[tuple[str, Usage]]:
-        """The usage that no span has, by model. The ledger starts anew."""
+        """The usage that no span has, by model. The totals starts anew."""
         # Whether the totals hold a stream that broke depends on the CLI, and on how far the stream came.
         while self._failed:
             model, counts = self._failed.pop()
@@ -163,7 +162,7 @@ class UnseenCalls:
         for model, usage in unseen:
             if last.span and same_model(last.span.request.model or "", model):
                 span, last.span = last.span, None
-                span.request.source = span.attributes[names.USAGE_SOURCE] = _SOURCE
+                span.request.source = _SOURCE
             else:
                 request = ModelRequest(model, {}, self._endpoint, source=_SOURCE)
                 span = ModelCall(request, self._run.as_parent(), max(last.start_ns, self._run.start_ns))

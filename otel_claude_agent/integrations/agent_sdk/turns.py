@@ -11,10 +11,10 @@ from otel_claude_agent.core.fields import text_of
 from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
-from otel_claude_agent.integrations.agent_sdk.calls import Call
+from otel_claude_agent.integrations.agent_sdk.calls import ObservedCall
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagents
+from otel_claude_agent.integrations.agent_sdk.tools import TurnState
 from otel_claude_agent.integrations.agent_sdk.totals import UnseenCalls
-from otel_claude_agent.integrations.agent_sdk.turn_state import Shared
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun
 from otel_claude_agent.tracing.origin import Origin
@@ -22,7 +22,7 @@ from otel_claude_agent.wire.transcripts import MILLISECOND, Transcripts
 
 
 @dataclass(slots=True, eq=False)
-class Prompt:
+class UserPrompt:
     origin: Origin | None
     """None if it is not to be traced."""
     asked_ns: int
@@ -34,9 +34,9 @@ class Prompt:
 class Turn:
     def __init__(
         self,
-        prompt: Prompt,
+        prompt: UserPrompt,
         origin: Origin,
-        shared: Shared,
+        state: TurnState,
         transcripts: Transcripts,
         counters: CacheCounters,
         system: str | None,
@@ -44,23 +44,25 @@ class Turn:
         self.run = AgentRun(
             origin, prompt=prompt.content, start_ns=prompt.asked_ns, conversation_id=prompt.conversation_id
         )
-        self.shared = shared
-        self.main = Agent(self.run, shared, counters, prompt.content, system)
-        self.subagents = Subagents(self.main, shared, transcripts)
-        self.unseen_calls = UnseenCalls(self.run, shared.endpoint)
+        self.state = state
+        self.main = Agent(self.run, state, counters, prompt.content, system)
+        self.subagents = Subagents(self.main, state, transcripts)
+        self.unseen_calls = UnseenCalls(self.run, state.endpoint)
         self._transcripts = transcripts
         self._failure: Failure | None = None
         self._answer: str | None = None
         # A span processor of the program's may have set one too.
-        own = self.run.conversation_id or getattr(self.run.span, "attributes", {}).get(names.CONVERSATION_ID)
+        own = self.run.record.conversation_id or getattr(self.run.record.span, "attributes", {}).get(
+            names.CONVERSATION_ID
+        )
         self._own_conversation_id = text_of(own)
 
     def identify(self, session_id: str | None, model: str | None) -> None:
-        self.shared.model = self.main.calls.model = model
+        self.state.model = self.main.calls.model = model
         if conversation_id := self._own_conversation_id or session_id:
-            self.run.attributes[names.CONVERSATION_ID] = conversation_id
+            self.run.set_conversation(conversation_id)
 
-    def gaps(self) -> list[Call]:
+    def gaps(self) -> list[ObservedCall]:
         """The calls whose output count is still unknown."""
         agents = (self.main, *(each.agent for each in self.subagents.open if each.agent))
         return [call for agent in agents for call in agent.calls.open.values() if not call.is_final]
@@ -80,14 +82,14 @@ class Turn:
         self._failure = notices.of_result(result, self.main.noticed_failure) or self._failure
         self._answer = None if self._failure else text_of(result.get("result"))
         self.main.last_ns = max(self.main.last_ns, at)
-        self.shared.ledger.doubts_output |= bool(self._failure and self._failure.type == notices.INTERRUPTED)
+        self.state.totals.doubts_output |= bool(self._failure and self._failure.type == notices.INTERRUPTED)
 
     def fill_only_gap(self, stop_reason: str | None) -> None:
         """If one call alone lacks its output count, the CLI's totals give it. `stop_reason` is the turn's."""
         gaps = self.gaps()
         if len(gaps) != 1 or (usage := gaps[0].response.usage) is None:
             return
-        if (output := self.shared.ledger.output_of_only_gap(usage)) is not None:
+        if (output := self.state.totals.output_of_only_gap(usage)) is not None:
             usage.output_tokens = output
             if gaps[0].response is self.main.calls.last_response:
                 gaps[0].response.stop_reason = stop_reason
@@ -107,27 +109,27 @@ class Turn:
     def finish(self, at: int, *, reconcile: bool) -> None:
         self.subagents.finish_all(None, at)
         end_ns = max(self.main.last_ns, self.subagents.last_ns)
-        self.unseen_calls.finish(self.shared.ledger.settle() if reconcile else (), end_ns)
+        self.unseen_calls.finish(self.state.totals.settle() if reconcile else (), end_ns)
         self.run.finish(self._failure, end_ns, self._answer)
 
 
 class Turns:
-    def __init__(self, new_turn: Callable[[Prompt], Turn | None]) -> None:
+    def __init__(self, new_turn: Callable[[UserPrompt], Turn | None]) -> None:
         self.open: list[Turn] = []
         self.at_work: Turn | None = None
         """None between turns, and during one that is not traced."""
         self._new_turn = new_turn
         self._is_busy = False
-        self._answering: Prompt | None = None
-        self._queued: list[Prompt] = []
-        self._last = Prompt(None, 0)
+        self._answering: UserPrompt | None = None
+        self._queued: list[UserPrompt] = []
+        self._last = UserPrompt(None, 0)
 
-    def ask(self, prompt: Prompt) -> None:
+    def ask(self, prompt: UserPrompt) -> None:
         self._queued.append(prompt)
         if len(self._queued) == 1:
             self.begin_queued()
 
-    def withdraw(self, prompt: Prompt) -> Turn | None:
+    def withdraw(self, prompt: UserPrompt) -> Turn | None:
         """Forget a prompt that never reached the CLI. Returns the turn that had been opened for it."""
         if prompt in self._queued:
             self._queued.remove(prompt)
@@ -155,7 +157,7 @@ class Turns:
         if self._is_busy:
             return
         if not self.open:
-            self._begin(Prompt(self._last.origin, at, None, self._last.conversation_id))
+            self._begin(UserPrompt(self._last.origin, at, None, self._last.conversation_id))
             return
         reported = max(self.open, key=lambda turn: turn.subagents.last_ns)
         reported.main.calls.note_moment(at)
@@ -173,10 +175,10 @@ class Turns:
         over, self.open = self.open, []
         self.at_work, self._answering, self._is_busy = None, None, False
         self._queued.clear()
-        self._last = Prompt(None, 0)
+        self._last = UserPrompt(None, 0)
         return over
 
-    def _begin(self, prompt: Prompt) -> None:
+    def _begin(self, prompt: UserPrompt) -> None:
         self._last, self._is_busy = prompt, True
         self.at_work = self._new_turn(prompt)
         if self.at_work:

@@ -1,20 +1,23 @@
 """What a client's settings mean for its spans. Worked out once per client."""
 
+import functools
 import os
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
-from opentelemetry.trace import Tracer
+from opentelemetry import propagate
+from opentelemetry.trace import INVALID_SPAN, Tracer
 
-from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.core.patching import Arguments, Keywords
+from otel_claude_agent.core.patching import Arguments, Keywords, lookup
 from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint
-from otel_claude_agent.integrations.anthropic_sdk.headers import trace_header_writer
-from otel_claude_agent.tracing.owner import runtime
+from otel_claude_agent.spans.writer import tracer_of
 
+CLIENT = "anthropic._base_client"
 _PROVIDERS = {"Bedrock": BEDROCK, "Vertex": VERTEX, "Foundry": FOUNDRY}
 _RESOLVED_TRACE_OPTIONS = {"enabled", "content_mode", "max_content_bytes"}
 
@@ -24,6 +27,7 @@ class ClientProfile:
     endpoint: Endpoint
     cache_scope: Hashable
     """Calls with the same endpoint and credential share a prompt cache."""
+    credential: str
     opted_out: bool
     header_writer: Any
     """None if calls get no trace headers."""
@@ -63,13 +67,29 @@ def _read_profile(client: Any) -> ClientProfile:
     return ClientProfile(
         Endpoint(provider, url.host, url.port or (80 if url.scheme == "http" else 443)),
         hash((str(url), str(credential))),
+        next(filter(None, map(text_of, credential)), ""),
         isinstance(traces, _OptedOut) or (traces.get("enabled") is False and not off_by_variable),
-        trace_header_writer() if options.get("propagation") else None,
-        None if own_provider is None else runtime.tracer_for(own_provider),
+        _trace_header_writer() if options.get("propagation") else None,
+        None if own_provider is None else tracer_of(own_provider),
         options.get("conversation_id"),
         url,
         weakref.ref(client, lambda _, forget=_profiles.pop: forget(key, None)),  # type: ignore[misc]
     )
+
+
+@functools.cache
+@guarded
+def _trace_header_writer() -> Any:
+    """The SDK shows each attempt to its `call` object after signing, when a trace header is safe to add."""
+    native_call = lookup(CLIENT, "APICall") or lookup(CLIENT, "ApiCall")
+    if native_call is None:
+        return None
+    no_result = SimpleNamespace(response=None)
+    members = {
+        "sending": lambda call, request, options: guarded(propagate.inject)(request.headers),
+        "result": lambda *args, **kwargs: no_result,
+    }
+    return type("HeaderWriter", (native_call,), members)(INVALID_SPAN, 0, propagation=False)
 
 
 def note_opt_out(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from otel_claude_agent.cache.rules import outcome_of
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse
 from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile, profile_of
+from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.operations import ModelCall
 from otel_claude_agent.tracing.origin import Origin, traced_origin
 from otel_claude_agent.wire.messages import read_message, read_usage
@@ -23,10 +23,19 @@ REMEMBERED_CALLS = 200_000
 _BATCH_RESULTS = re.compile(r"/v1/messages/batches/[^/]+/results")
 _SESSIONS = re.compile(r"/v1/sessions(?:/(?P<session>[^/?]+)(?:/threads/(?P<thread>[^/?]+))?)?")
 
-_counted: Recent[int, bool] = Recent(REMEMBERED_CALLS)
-_models: Recent[str, str] = Recent(10_000)
-"""A usage event names no model, so each session's and thread's is noted when the program fetches it."""
-_started_ns: Recent[str, int | None] = Recent(10_000)
+
+class _Memory:
+    def __init__(self) -> None:
+        self.counted: Recent[int, bool] = Recent(REMEMBERED_CALLS)
+        self.models: Recent[str, str] = Recent(10_000)
+        """A usage event names no model, so each session's and thread's is noted when it is fetched."""
+        self.started_ns: Recent[str, int | None] = Recent(10_000)
+
+    def is_new(self, item_id: str | None) -> bool:
+        if item_id and hash(item_id) in self.counted:
+            return False
+        self.counted.put(hash(item_id), True)
+        return True
 
 
 def watch(client: Any, options: Any, result: Any) -> None:
@@ -59,6 +68,7 @@ class _Recorder:
     def __init__(self, profile: ClientProfile, origin: Origin, route: Mapping[str, str | None]) -> None:
         self._profile = profile
         self._origin = origin
+        self._memory = owner.current().memory(_Memory)
         self._session = route.get("session")
         self._conversation = route.get("thread") or self._session
 
@@ -66,7 +76,7 @@ class _Recorder:
     def read_batch_result(self, item: Any) -> None:
         # Requests that failed, expired or were cancelled are not billed.
         response = read_message(fields_of(fields_of(fields_of(item).get("result")).get("message")))
-        if response.usage is not None and _is_new(response.id):
+        if response.usage is not None and self._memory.is_new(response.id):
             response.usage.service_tier = "batch"
             self._record("batch", response)
 
@@ -75,15 +85,15 @@ class _Recorder:
         fields = fields_of(item)
         kind, item_id = fields.get("type"), text_of(fields.get("id")) or ""
         if model := text_of(fields_of(fields_of(fields.get("agent")).get("model")).get("id")):
-            _models[(self._session or "") if kind == "session.updated" else item_id] = model
+            self._memory.models.put((self._session or "") if kind == "session.updated" else item_id, model)
         elif kind == "span.model_request_start":
-            _started_ns[item_id] = _time_of(fields)
-        elif kind == "span.model_request_end" and _is_new(item_id):
-            model = _models.get(self._conversation or "")
+            self._memory.started_ns.put(item_id, _time_of(fields))
+        elif kind == "span.model_request_end" and self._memory.is_new(item_id):
+            model = self._memory.models.get(self._conversation or "")
             response = ModelResponse(item_id, model, usage=read_usage(fields.get("model_usage")))
             failure = Failure("model_request_error") if fields.get("is_error") else None
             end_ns = _time_of(fields)
-            start_ns = _started_ns.pop(text_of(fields.get("model_request_start_id")) or "", None)
+            start_ns = self._memory.started_ns.take(text_of(fields.get("model_request_start_id")) or "")
             self._record("managed_agent", response, failure, start_ns or end_ns, end_ns)
 
     def _record(
@@ -99,15 +109,7 @@ class _Recorder:
         call = ModelCall(
             request, self._origin, start_ns, profile.tracer, profile.conversation_id or self._conversation
         )
-        call.finish(response, failure, end_ns, lambda usage, _: outcome_of(usage))
-
-
-def _is_new(item_id: str | None) -> bool:
-    key = hash(item_id)
-    if item_id and key in _counted:
-        return False
-    _counted[key] = True
-    return True
+        call.finish(response, failure, end_ns)
 
 
 def _time_of(event: Mapping[str, Any]) -> int | None:

@@ -7,11 +7,11 @@ from opentelemetry.context import attach, detach
 
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded, record_fault
-from otel_claude_agent.core.patching import Arguments, Keywords
-from otel_claude_agent.integrations.anthropic_sdk import streams
+from otel_claude_agent.core.patching import Arguments, Keywords, Wrapper
+from otel_claude_agent.integrations.anthropic_sdk import later_usage, streams
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
 from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, Exchange
-from otel_claude_agent.tracing.origin import traced_origin
+from otel_claude_agent.tracing.origin import is_tracing, traced_origin
 
 
 def send(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -54,14 +54,17 @@ async def send_async(wrapped: Any, client: Any, args: Arguments, kwargs: Keyword
     return result
 
 
-def send_unprepared(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
+def send_unprepared(send: Wrapper, wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
     _read_generators(_options(args, kwargs))
     return send(wrapped, client, args, kwargs)
 
 
-def send_unprepared_async(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
-    _read_generators(_options(args, kwargs))
-    return send_async(wrapped, client, args, kwargs)
+def skip_native_span(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Keep the SDK's own tracing out of the calls that we trace."""
+    options = args[2] if len(args) > 2 else kwargs.get("options")
+    return (
+        None if getattr(options, "url", None) in MESSAGES_URLS and is_tracing() else wrapped(*args, **kwargs)
+    )
 
 
 def _read_generators(options: Any) -> None:
@@ -91,8 +94,6 @@ def _begin(client: Any, args: Arguments, kwargs: Keywords) -> Exchange | None:
 @guarded
 def _watch_other_endpoint(client: Any, options: Any, result: Any) -> None:
     if options.url not in MESSAGES_URLS:
-        from otel_claude_agent.integrations.anthropic_sdk import later_usage
-
         later_usage.watch(client, options, result)
 
 

@@ -47,7 +47,7 @@ class _Loop:
     def end(self, failure: Failure | None = None) -> None:
         if self._agent:
             # A runner that is dropped is collected at some later time.
-            self._agent.finish(failure, max(self._last_step_ns, self._agent.last_child_end_ns))
+            self._agent.finish(failure, max(self._last_step_ns, self._agent.totals.last_child_end_ns))
 
 
 def run(wrapped: Any, runner: Any, args: Arguments, kwargs: Keywords) -> Iterator[Any]:

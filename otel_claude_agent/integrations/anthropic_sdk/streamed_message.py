@@ -12,11 +12,10 @@ from typing import Any
 
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import record_fault
-from otel_claude_agent.core.records import Failure
+from otel_claude_agent.core.records import INTERRUPTED, Failure
 from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
-from otel_claude_agent.spans.attributes import INTERRUPTED
 from otel_claude_agent.tracing import awaited_tools
-from otel_claude_agent.tracing.owner import runtime
+from otel_claude_agent.wire.messages import read_message
 
 CUT_SHORT = "incomplete_stream"
 
@@ -58,7 +57,7 @@ class StreamedMessage:
 
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._keeps_text = runtime.captures_content or bool(exchange.call.listeners)
+        self._keeps_text = exchange.call.wants_reply
         self._message: dict[str, Any] = {}
         self._usage: dict[str, Any] = {}
         self._blocks: dict[int, dict[str, Any]] = {}
@@ -91,6 +90,7 @@ class StreamedMessage:
                 self._message = dict(fields_of(fields.get("message")))
                 # The count of output tokens at the start is a placeholder.
                 self._usage = {**fields_of(self._message.get("usage")), "output_tokens": None}
+                self._exchange.call.progress(read_message({**self._message, "usage": self._usage}))
             elif kind == "message_delta":
                 self._message["stop_reason"] = fields_of(fields.get("delta")).get("stop_reason")
                 for counter, revised in fields_of(fields.get("usage")).items():
@@ -125,7 +125,7 @@ class StreamedMessage:
             message["stop_reason"] = INTERRUPTED
         for tool in self._awaited:
             tool.asked_ns = time_ns()
-        self._exchange.call.chunks = self.chunks
+        self._exchange.call.record.chunks = self.chunks
         self._exchange.finish(message, failure, self._first_chunk_ns)
 
     def _start_block(self, index: Any, block: Mapping[str, Any]) -> None:
@@ -166,7 +166,7 @@ class StreamedMessage:
         if type(index) is int and index in self._pieces:
             block = self._join(index, self._pieces.pop(index))
             # A program may run the tool now, while the stream is still open.
-            if tool := awaited_tools.expect(self._exchange.call, block, self._exchange.profile.tracer):
+            if tool := awaited_tools.expect(self._exchange.call, block):
                 self._awaited.append(tool)
 
     def _join(self, index: int, fields: dict[str, list[Any]]) -> dict[str, Any]:

@@ -14,8 +14,7 @@ from typing import Any
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import Arguments, Keywords
-from otel_claude_agent.integrations.anthropic_sdk.bodies import read_body
-from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
+from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange, read_body
 from otel_claude_agent.integrations.anthropic_sdk.streamed_message import StreamedMessage
 
 
@@ -27,8 +26,6 @@ class _Followed:
     response: weakref.ref[Any]
     events: weakref.ref[Any] | None = None
     """The SDK's own iterator."""
-    tap: weakref.ref[Any] | None = None
-    """The loop of ours that took its place on the stream."""
 
 
 _followed: dict[int, _Followed] = {}
@@ -59,11 +56,6 @@ def note_helper(wrapped: Any, helper: Any, args: Arguments, kwargs: Keywords) ->
         _share_helper(helper)
 
 
-def iterate(wrapped: Any, stream: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """The SDK's loop only shows each event to the tracing that we replace, so ours runs in its place."""
-    return (_followed and _new_loop(stream)) or wrapped(*args, **kwargs)
-
-
 def note_closed(wrapped: Any, holder: Any, args: Arguments, kwargs: Keywords) -> Any:
     if _followed:
         _end_closed(holder)
@@ -80,15 +72,6 @@ def _tap_parsed(stream: Any) -> None:
 def _share_helper(helper: Any) -> None:
     if followed := _followed.get(id(helper.response)):
         followed.message.helper = weakref.ref(helper)
-
-
-@guarded
-def _new_loop(stream: Any) -> Any:
-    followed = _followed.get(id(stream.response))
-    if not (followed and followed.events and followed.tap):
-        return None
-    has_other_readers = stream._iterator is not followed.tap() or getattr(stream, "_observer", None)
-    return None if has_other_readers else _loop(followed.events(), followed.message, stream)
 
 
 @guarded
@@ -114,23 +97,17 @@ def _follow(exchange: Exchange, response: Any) -> _Followed:
 
 def _tap_events(stream: Any, followed: _Followed) -> None:
     events, message = stream._iterator, followed.message
-    stream._iterator = tap = _loop(events, message, None)
+    stream._iterator = (_read_async if hasattr(events, "__anext__") else _read)(events, message)
     if isinstance(events, (GeneratorType, AsyncGeneratorType)):
         # The response is in a cycle, so this tells of a dropped stream sooner.
         followed.events = weakref.ref(events, lambda _: message.end())
-        followed.tap = weakref.ref(tap)
-
-
-def _loop(events: Any, message: StreamedMessage, held: object) -> Any:
-    """`held` lives as long as the loop. A response that went at the last event would count as dropped."""
-    return (_read_async if hasattr(events, "__anext__") else _read)(events, message, held)
 
 
 # These two loops are the whole cost of a stream, so they share no body: that would be a call for each delta.
 # They keep no state, since a program may leave one loop over a stream and begin another.
 
 
-def _read(events: Iterator[Any], message: StreamedMessage, held: object) -> Iterator[Any]:
+def _read(events: Iterator[Any], message: StreamedMessage) -> Iterator[Any]:
     was_thrown_in = False  # Such an exception is the program's own, and leaves the stream as it was.
     try:
         for event in events:
@@ -155,9 +132,7 @@ def _read(events: Iterator[Any], message: StreamedMessage, held: object) -> Iter
     message.exhausted()
 
 
-async def _read_async(
-    events: AsyncIterator[Any], message: StreamedMessage, held: object
-) -> AsyncIterator[Any]:
+async def _read_async(events: AsyncIterator[Any], message: StreamedMessage) -> AsyncIterator[Any]:
     was_thrown_in = False
     try:
         async for event in events:

@@ -33,11 +33,11 @@ def _tell_the_launcher():
     try:
         import json
 
-        ledger = os.open(json.loads(os.environ["_OTEL_CLAUDE_RUN"])["path"], os.O_WRONLY | os.O_APPEND)
-        if os.fstat(ledger).st_size < 4096:
-            os.write(ledger, (json.dumps({"not_installed_in": sys.executable}) + "\n").encode())
-        os.close(ledger)
-    except (KeyError, OSError, ValueError):
+        folder = json.loads(os.environ["_OTEL_CLAUDE_RUNS"])[-1][0]
+        fact = os.open(folder + "/fact-not-installed", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        os.write(fact, sys.executable.encode())
+        os.close(fact)
+    except (LookupError, OSError, ValueError):
         pass
 
 

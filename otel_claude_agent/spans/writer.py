@@ -1,0 +1,150 @@
+"""Records as spans. This is the first consumer: the others read the step that it keeps."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from opentelemetry import context as otel_context
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import SpanKind
+
+from otel_claude_agent.core.guard import guarded, record_fault
+from otel_claude_agent.core.records import AgentRecord, CallRecord, Consumer, Record, ToolRecord
+from otel_claude_agent.core.steps import LocalDetails, Step, StepEvent
+from otel_claude_agent.core.version import __version__
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attributes import describe_end, describe_start, finish_reason_of, identity_of
+from otel_claude_agent.spans.content import Content, as_attribute, excerpt_of_change, tool_output
+from otel_claude_agent.spans.masking import Scrubber
+
+_ERROR_TEXT_BUDGET = 4000
+# The first is private to OpenTelemetry's API, and `suppress_instrumentation()` sets both.
+SUPPRESSION_KEYS = (getattr(otel_context, "_SUPPRESS_INSTRUMENTATION_KEY", ""), "suppress_instrumentation")
+
+
+def tracer_of(provider: trace.TracerProvider | None) -> trace.Tracer:
+    return trace.get_tracer(names.SCOPE, __version__, provider, names.SCHEMA_URL)
+
+
+def start_span(record: Record, tracer: trace.Tracer, context: Context) -> None:
+    """Give a record its span, with the attributes that a sampler may decide on."""
+    name, kind, attributes = identity_of(record)
+    above = trace.get_current_span(context).get_span_context()
+    record.span = tracer.start_span(name, context, SpanKind[kind], attributes, None, record.start_ns)
+    own = record.span.get_span_context()
+    if not own.is_valid or own.span_id == above.span_id:
+        # There is no provider, and so there are no ids.
+        span_id = os.urandom(8).hex()
+        trace_id = f"{above.trace_id:032x}" if above.is_valid else os.urandom(16).hex()
+        sampled = above.trace_flags.sampled or not above.is_valid
+    else:
+        trace_id, span_id, sampled = f"{own.trace_id:032x}", f"{own.span_id:016x}", own.trace_flags.sampled
+    record.step = Step(
+        name,
+        trace_id,
+        span_id,
+        f"{above.span_id:016x}" if above.is_valid else None,
+        record.start_ns,
+        None,
+        attributes.copy(),
+        local=LocalDetails(),
+        kind=kind,
+        scope=names.SCOPE,
+        scope_version=__version__,
+        sampled=sampled,
+    )
+
+
+def details_of(record: Record) -> LocalDetails:
+    assert record.step.local is not None
+    return record.step.local
+
+
+class SpanWriter(Consumer):
+    """Attributes gather on the step, and go to the span in one call at its end."""
+
+    def __init__(self, content: Content) -> None:
+        self._content = content
+        self.wants_reply = content.is_captured
+
+    def started(self, record: Record) -> None:
+        describe_start(record, record.step.attributes)
+        content = self._content
+        if isinstance(record, ToolRecord):
+            if content.on_spans and record.request.description:
+                self._mask(record, names.TOOL_DESCRIPTION, record.request.description)
+            if content.on_spans or record.wants_arguments:
+                details_of(record).arguments = self._mask(
+                    record, names.TOOL_ARGUMENTS, record.request.arguments
+                )
+        elif content.is_captured and isinstance(record, CallRecord):
+            self._add_messages(record, content.of_request(record.request.params))
+        elif content.is_captured and isinstance(record, AgentRecord) and record.prompt:
+            self._add_messages(record, content.of_request({"messages": [{"content": record.prompt}]}))
+
+    def noted(self, record: Record, event: StepEvent) -> None:
+        record.step.events.append(event)
+        record.span.add_event(event.name, event.attributes, event.time_ns)
+
+    def progressed(self, record: Record) -> None:
+        describe_end(record, record.step.attributes)
+
+    def ended(self, record: Record) -> None:
+        step, span = record.step, record.span
+        step.end_ns, step.failed = record.end_ns, record.failure is not None
+        try:
+            describe_end(record, step.attributes)
+            self._add_outcome(record)
+            if span.is_recording():
+                span.set_attributes(step.attributes)
+                if step.failed:
+                    span.set_status(trace.StatusCode.ERROR, step.status_message)
+        except Exception:
+            record_fault()
+        span.end(record.end_ns)
+
+    @guarded
+    def _add_outcome(self, record: Record) -> None:
+        """The text of the result, reply or error, wherever it is wanted."""
+        content, local = self._content, details_of(record)
+        if record.failure and record.failure.message:
+            local.error = content.scrubber(_ERROR_TEXT_BUDGET).text(record.failure.message)
+            # Error messages quote prompts and arguments, so they count as content.
+            record.step.status_message = local.error if content.on_spans else None
+        if content.on_events:
+            local.event_content = local.event_content or {}
+        if isinstance(record, ToolRecord):
+            if record.failure is None and (content.on_spans or record.wants_results):
+                local.result = self._mask(record, names.TOOL_RESULT, record.result, tool_output)
+        elif isinstance(record, AgentRecord):
+            local.agent_calls = record.totals.model_calls, record.totals.tool_calls
+            if content.is_captured and record.answer:
+                self._add_messages(record, content.of_response(record.answer, None))
+        elif isinstance(record, CallRecord):
+            local.chunks, response = record.chunks, record.response
+            if content.is_captured and response.content:
+                self._add_messages(record, content.of_response(response.content, finish_reason_of(record)))
+            if content.on_spans and response.cache and response.cache.cause:
+                local.changed_text = excerpt_of_change(response.cache, content)
+
+    def _add_messages(self, record: Record, attributes: dict[str, Any]) -> None:
+        if self._content.on_spans:
+            record.step.attributes.update(attributes)
+        if self._content.on_events:
+            local = details_of(record)
+            local.event_content = (local.event_content or {}) | attributes
+
+    def _mask(
+        self, record: Record, name: str, value: Any, convert: Callable[[Any, Scrubber], Any] | None = None
+    ) -> Any:
+        """A safe copy, which also goes on the span if content is captured."""
+        scrubber = self._content.scrubber()
+        safe = convert(value, scrubber) if convert else scrubber.value(value)
+        if self._content.on_spans and safe is not None:
+            record.step.attributes[name] = as_attribute(safe)
+            if scrubber.cut:
+                record.step.attributes[names.CONTENT_TRUNCATED] = True
+        return safe

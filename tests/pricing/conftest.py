@@ -1,9 +1,0 @@
-import pytest
-
-from otel_claude_agent.pricing.prices import use_price_file
-
-
-@pytest.fixture(autouse=True)
-def list_prices_afterwards():
-    yield
-    use_price_file(None)

@@ -88,12 +88,21 @@ def unrelated_write(turn):
     return request(conversation(1), system=system(prose(turn, 80_000))), Usage(80, 5, 0, 20_000 + turn)
 
 
-def new_conversation(tokens):
+def new_document(is_cached):
     def call(turn):
-        sent = request(marked(conversation(1, tokens * 4, seed=turn)), system=system(HANDBOOK), tools=TOOLS)
-        return sent, Usage(3, 5, 5000, tokens)
+        document = [message(0, prose(turn, 9000))]
+        if is_cached:
+            return request(document, system=system(HANDBOOK), **MARK), Usage(3, 5, 2000, 2250)
+        return request(document, system="Summarise this."), Usage(2260, 5)
 
     return call
+
+
+def eight_chats(turn):
+    messages = marked(conversation(1 + turn // 8 * 2, seed=turn % 8))
+    return request(messages, system=system(HANDBOOK * 3)), Usage(
+        3, 5, 6000 + max(165 * (turn // 8) - 82, 0), 165 if turn > 7 else 83
+    )
 
 
 def timestamp(messages):
@@ -115,9 +124,9 @@ def measure(label, call, cause, turns=TURNS):
     history, tariff, micros = RequestHistory(), tariff_for(MODEL), []
     for turn in range(turns):
         sent, usage = call(turn)
-        start = time.perf_counter_ns()
+        start = time.thread_time_ns()
         verdict = history.judge(sent, usage, tariff)
-        micros.append((time.perf_counter_ns() - start) / 1000)
+        micros.append((time.thread_time_ns() - start) / 1000)
         assert turn == 0 or verdict.cause == cause, (label, verdict)
     median, worst = statistics.median(micros[1:]), max(micros[1:])
     print(f"{label:44} {len(sent.body) / 1000:9,.1f} KB {median:11,.1f} us {worst:11,.1f} us")
@@ -158,8 +167,10 @@ def main():
     measure("growing unmarked conversation", growing_unmarked, "no_breakpoint")
     measure("unmarked system prompt, new questions", new_question_unmarked, "no_breakpoint")
     measure("marked but too short", too_short, "too_short")
-    for tokens in (500, 5000):
-        measure(f"hit that writes a {tokens:,}-token first message", new_conversation(tokens), None)
+    measure("eight chats on one system prompt", eight_chats, None)
+    measure("a new 1,500-word text, unmarked", new_document(is_cached=False), None)
+    measure("a new 1,500-word text, automatic caching", new_document(is_cached=True), None)
+    measure("miss on every call, one message", timestamp(LONG[:1]), "system_changed")
     measure("first write of unrelated prompts", unrelated_write, None)
     measure("miss on every call, 199 messages", timestamp(LONG[:199]), "system_changed")
     for megabytes in (1, 10):

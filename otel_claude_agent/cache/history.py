@@ -1,105 +1,123 @@
-"""Recent requests, kept to explain a miss. A healthy call is told from the counters, with no parsing."""
+"""Judges each call as it ends, against the recent calls of this process."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import os
+import secrets
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
 
-from otel_claude_agent.cache.counters import ThreadTurns
-from otel_claude_agent.cache.diagnosis import explain
-from otel_claude_agent.cache.prompt import MAX_BODY_BYTES
-from otel_claude_agent.cache.rules import HIT, LONG_TOKENS, outcome_of
-from otel_claude_agent.cache.shelf import Shelf
-from otel_claude_agent.cache.similarity import CachedCall
-from otel_claude_agent.cache.uncached import UncachedCalls
-from otel_claude_agent.core.fields import fields_of, list_of
+from otel_claude_agent.cache.diagnosis import Diagnosis, JudgedCall
+from otel_claude_agent.cache.encoding import FingerprintKey, PromptEncoder
+from otel_claude_agent.cache.generations import Generations
+from otel_claude_agent.cache.prompt import Block, Prompt
+from otel_claude_agent.cache.reading import MAX_BODY_BYTES, PromptReader
+from otel_claude_agent.cache.rules import UNCACHED, outcome_of
 from otel_claude_agent.core.records import SentRequest, Verdict, previous_turn_of
 from otel_claude_agent.core.usage import Usage, first_pass
 from otel_claude_agent.pricing.prices import Tariff
+
+KEY_VARIABLE = "OTEL_CLAUDE_FINGERPRINT_KEY"
+SHORTEST_PROMPT_TOKENS = 256
+"""A shorter prompt with no marker is not read."""
+
+_CALL_MEMORY_BYTES = 4000
+_BYTES_PER_TOKEN = 4
+_MILLISECOND = 1_000_000
 
 
 class RequestHistory:
     """Safe to use from any thread, from a finalizer and after a fork: it holds no lock."""
 
     def __init__(self) -> None:
-        self._cached: Shelf[CachedCall] = Shelf(512, 2 * MAX_BODY_BYTES)
-        self._uncached = UncachedCalls()
-        self._threads = ThreadTurns()
+        self._shared_secret = os.environ.get(KEY_VARIABLE, "")
+        self._own_secret = secrets.token_hex()
+        self._keys: Generations[FingerprintKey] = Generations(32)
+        self._caches: Generations[int] = Generations(1024)
+        self._reader = PromptReader()
+        self._encoder = PromptEncoder()
+        self._diagnosis = Diagnosis(MAX_BODY_BYTES)
+        self._threads: Generations[Prompt] = Generations(MAX_BODY_BYTES // 2)
 
     def judge(self, request: SentRequest, usage: Usage, tariff: Tariff | None) -> Verdict:
         """Call this once for each request, when its usage is known."""
-        body, params = request.body, request.params
-        if type(params.get("thread")) is dict:
-            previous_id = previous_turn_of(params)
-            verdict = self._threads.judge(request, previous_id, usage, tariff)
-            if previous_id is not None:
-                return verdict
-        if usage.iterations:
-            if usage.iterations[0].kind == "compaction":
-                return outcome_of(usage)
-            usage = first_pass(usage)
-        if len(body) > MAX_BODY_BYTES:
-            return outcome_of(usage)
-        read, written = usage.cache_read_tokens, usage.cache_write_tokens
-        if not (read or written):
-            return self._uncached.judge(request, usage, tariff)
+        first = first_pass(usage)
+        total, read = first.input_tokens, first.cache_read_tokens
+        cached = read + first.cache_write_tokens
+        is_thread = type(request.params.get("thread")) is dict
+        if total < SHORTEST_PROMPT_TOKENS and not (cached or is_thread or b'"cache_control"' in request.body):
+            return UNCACHED
+        held = None
+        if is_thread and (previous_id := previous_turn_of(request.params)):
+            held = self._threads.get(previous_id)
+            if held is None:
+                return outcome_of(first)
+        if (result := self._reader.read(request.body, request.betas, held)) is None or not result[0].weight:
+            return outcome_of(first)
+        prompt, new_bytes = result
+        if is_thread and request.response_id:
+            self._threads.spend(new_bytes + _CALL_MEMORY_BYTES)
+            self._threads[request.response_id] = _with_reply(prompt, request.response_id, usage)
 
-        call = CachedCall(
-            body,
-            len(body),
-            request.model,
-            request.scope,
-            request.betas,
-            request.started_ns,
-            request.answered_ns,
+        has_passes = first is not usage
+        may_have_passes = prompt.has_server_tools and not has_passes
+        key, cache = self._key_and_cache(request.credential, request.scope, request.model)
+        offset_ns = request.clock_offset_ns
+        call = JudgedCall(
+            prompt,
+            hash((request.scope, request.model)),
+            request.started_ns + offset_ns,
+            request.answered_ns + offset_ns,
+            total,
             read,
-            read + written,
+            cached,
+            is_measured=not (prompt.is_edited or may_have_passes),
+            by_agent=request.by_agent,
+            model=request.model,
         )
-        if not written:
-            self._cached.put((call.scope, call.model, read), call)
-            return HIT
-        messages = list_of(params.get("messages"))
-        call.opening = _opening(messages)
-        if read and (self._take_previous_turn(call) or (len(messages) == 1 and self._is_new_question(call))):
-            self._keep_write(call)
-            return HIT
-        finding = explain(call, self._cached.newest_first())
-        self._keep_write(call)
-        self._cached.trim()  # Parsing has changed the sizes.
-        if finding is None:
-            return outcome_of(usage)
-        verdict, tokens = finding
-        return replace(verdict, lost_usd=tariff.lost(usage, tokens) if tariff else None)
+        is_compaction = bool(usage.iterations) and usage.iterations[0].kind == "compaction"
+        finding = self._diagnosis.add(call, new_bytes + _CALL_MEMORY_BYTES)
+        encoded = self._encoder.encode(
+            prompt,
+            key,
+            cache,
+            answered_ms=(request.answered_ns - request.started_ns) // _MILLISECOND,
+            by_agent=request.by_agent,
+            first_pass=(first.fresh_tokens, read, cached - read) if has_passes else None,
+            clock_offset_ms=offset_ns // _MILLISECOND,
+        )
+        outcome = "hit" if call.read else "write" if call.cached else "uncached"
+        # The server may rework what it holds of a thread, so a short read alone proves nothing.
+        if finding is None or is_compaction or (held and finding.cause == "unknown"):
+            return Verdict(outcome, prompt=encoded)
+        if call.read != read:
+            first = replace(first, cache_read_tokens=call.read)
+        cause, place, offset, before, after, tokens = finding
+        lost = tariff.lost(first, tokens) if tariff else None
+        if call.cached or cause not in ("no_breakpoint", "too_short", "unknown"):
+            outcome = "miss"
+        return Verdict(outcome, cause, place, offset, lost, prompt=encoded, before=before, after=after)
 
-    def _is_new_question(self, call: CachedCall) -> bool:
-        is_repeat = self._cached.get(_key(call, call.cached)) is not None
-        return call.cached - call.read < LONG_TOKENS and not is_repeat
-
-    def _keep_write(self, call: CachedCall) -> None:
-        """File it where its next turn will look: under the count that the turn should read."""
-        key = _key(call, call.cached)
-        if (twin := self._cached.get(key)) is None:
-            self._cached.put(key, call)
-        else:
-            twin.has_twin = True
-            self._cached.put(call, call)
-
-    def _take_previous_turn(self, call: CachedCall) -> bool:
-        """Did the call read exactly what its conversation last cached? It then replaces that turn."""
-        key = _key(call, call.read)
-        previous = self._cached.get(key)
-        return previous is not None and not previous.has_twin and self._cached.take(key) is previous
+    def _key_and_cache(self, credential: str, scope: Hashable, model: str) -> tuple[FingerprintKey, int]:
+        secret = self._shared_secret or credential or self._own_secret
+        if (key := self._keys.get(secret)) is None:
+            self._keys.spend(1)
+            self._keys[secret] = key = FingerprintKey(secret.encode(errors="replace"))
+        if (cache := self._caches.get((secret, scope, model))) is None:
+            self._caches.spend(1)
+            self._caches[secret, scope, model] = cache = key.of_bytes(ascii((scope, model)).encode())
+        return key, cache
 
 
-def _key(call: CachedCall, tokens: int) -> Hashable:
-    return call.scope, call.model, tokens, call.opening
-
-
-def _opening(messages: Sequence[Any]) -> int:
-    """A hash of a sample of the first message, which stays the same as a conversation grows."""
-    text = fields_of(messages[0]).get("content") if messages else None
-    if not isinstance(text, str):
-        blocks = list_of(text)
-        text = fields_of(blocks[-1]).get("text") if blocks else None
-    return hash((text[:64], text[-64:], len(text))) if isinstance(text, str) else 0
+def _with_reply(prompt: Prompt, response_id: str, usage: Usage) -> Prompt:
+    """What the server holds of a thread after this turn. Only the length of the reply is known."""
+    weight = max(usage.output_tokens or 0, 1) * _BYTES_PER_TOKEN
+    reply = Block("assistant", None, weight, hash(response_id) % 2**64)
+    return Prompt(
+        prompt.tools,
+        prompt.system,
+        prompt.messages.extend(reply),
+        prompt.markers,
+        prompt.settings,
+        prompt.has_server_tools,
+    )

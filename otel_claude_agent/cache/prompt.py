@@ -1,155 +1,257 @@
-"""A request body as the cache sees it: a row of blocks, some of them marked."""
+"""A request as the cache sees it: three rows of blocks (tools, system, messages), some of them marked.
+
+A row is held as its last `Prefix`, which points to the one before it. The calls of a conversation share what
+they have in common, so a new call costs only as much as is new in it.
+"""
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, ONE_HOUR_NS
-from otel_claude_agent.core.fields import fields_of, list_of
-from otel_claude_agent.core.records import previous_turn_of
+from msgspec import Struct
 
-MAX_BLOCKS = 20_000
 TOOLS, SYSTEM, MESSAGES = range(3)
 SECTION_NAMES = ("tools", "system", "messages")
 
-FRAMING_BYTES = 16
-_MEDIA_BYTES = 6000  # An image's tokens do not grow with its encoding: it weighs about this much text.
-_BLOCK_MEMORY_BYTES = 400
-_SETTINGS = ("speed", "thinking", "tool_choice", "output_format", "mcp_servers", "inference_geo")
-_SERVER_TOOLS = ("web_", "code_execution", "tool_search", "advisor", "mcp_toolset")
+KINDS = (
+    "unknown",
+    "tool_definitions",
+    "system",
+    "user",
+    "document",
+    "image",
+    "tool_result",
+    "assistant",
+    "tool_use",
+    "thinking",
+    "server_tool",
+)
+"""The encoding gives a kind by its index here, so only append."""
+REPLY_KINDS = frozenset(("assistant", "tool_use", "thinking", "server_tool"))
 
-compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+SETTING_SECTIONS = {
+    "betas": TOOLS,
+    "inference_geo": TOOLS,
+    "mcp_servers": TOOLS,
+    "speed": SYSTEM,
+    "citations": SYSTEM,
+    "output_format": SYSTEM,
+    "output_config.format": SYSTEM,
+    "thinking": MESSAGES,
+    "tool_choice": MESSAGES,
+    "output_config.effort": MESSAGES,
+    "images": MESSAGES,
+}
+"""Each setting that the cache depends on, and the first section that is lost when it changes."""
+
+UNSIZED = -1.0
+_ID_FACTOR, _ID_MODULUS = 1_099_511_628_211, 2**53 - 111
 
 
-class Block(NamedTuple):
-    """Two blocks are equal when the cache takes them for the same."""
+class Block(Struct, eq=False, gc=False):
+    kind: str
+    name: str | None
+    """The tool that it defines, calls or answers."""
+    weight: int
+    """About its length in bytes. It splits what the counters measure of several blocks at once."""
+    fingerprint: int
+    """Equal for two blocks that the cache takes for the same."""
+    sketch: Sequence[int] = ()
+    """For a long text, hashes of its pieces. For a tool call, a hash of its arguments."""
+    text: bytes = b""
+    """Its text, or its JSON where it has none. Empty for a block that was read from a span."""
+    call_id: str | None = None
+    tokens: float = UNSIZED
+
+
+class Prefix(Struct, eq=False):
+    """A section up to and including `block`."""
+
+    block: Block
+    id: int
+    """Equal for two prefixes with the same blocks."""
+    count: int
+    weight: int
+    message: int
+    """The index of the block's message, or of the block itself among the tools or in the system prompt."""
+    index: int
+    """The index of the block in its message."""
+    position: int
+    """How the cache counts when it looks back: a run of tool calls, or of results, is one step."""
+    tokens: float
+    before: Prefix
+    skip: Prefix
+    """An earlier prefix, chosen so that any can be reached in a logarithmic number of steps."""
+    asked: Prefix | None
+    """The prefix just before the model's latest reply: where the request before this one ended."""
+    reply: Prefix | None
+    """The prefix that ends with that reply."""
+
+    def extend(self, block: Block, step: int = 1, count: int = 1) -> Prefix:
+        """With one more block, `step` messages further on. An unknown block may stand for `count` of them."""
+        kind, last_kind, skip = block.kind, self.block.kind, self.skip
+        is_reply = kind in REPLY_KINDS
+        return Prefix(
+            block,
+            next_id(self.id, block.fingerprint),
+            self.count + count,
+            self.weight + block.weight,
+            self.message + step,
+            0 if step else self.index + 1,
+            self.position + (kind != last_kind or kind not in ("tool_use", "tool_result")),
+            UNSIZED if block.tokens < 0 or self.tokens < 0 else self.tokens + block.tokens,
+            self,
+            skip.skip if self.count - skip.count == skip.count - skip.skip.count else self,
+            self if is_reply and last_kind not in REPLY_KINDS else self.asked,
+            self if last_kind in REPLY_KINDS and not is_reply else self.reply,
+        )
+
+    def extend_like(self, prefixes: Iterable[Prefix]) -> Prefix:
+        """With the last block of each of these, in messages as they had them."""
+        longer = self
+        for prefix in prefixes:
+            longer = longer.extend(prefix.block, int(not prefix.index or not longer.count))
+        return longer
+
+    def first(self, count: int) -> Prefix:
+        """Its longest prefix of at most `count` blocks."""
+        prefix = self
+        while prefix.count > count:
+            prefix = prefix.skip if prefix.skip.count >= count else prefix.before
+        return prefix
+
+    def within(self, tokens: float) -> Prefix:
+        """Its shortest prefix of at least `tokens`."""
+        prefix = self
+        while prefix.count > 1 and prefix.before.tokens >= tokens:
+            prefix = prefix.skip if prefix.skip.count and prefix.skip.tokens >= tokens else prefix.before
+        return prefix
+
+    def up_to(self, message: int, index: int) -> Prefix:
+        """Its longest prefix that ends at this place or before."""
+        place, prefix = (message, index), self
+        while prefix.count and (prefix.message, prefix.index) > place:
+            prefix = prefix.skip if (prefix.skip.message, prefix.skip.index) > place else prefix.before
+        return prefix
+
+    def shared_with(self, other: Prefix) -> Prefix:
+        """Its longest prefix that the other has too."""
+        mine, theirs = self, other
+        while mine.id != theirs.id and mine.count and theirs.count:
+            if mine.count != theirs.count:
+                mine, theirs = mine.first(theirs.count), theirs.first(mine.count)
+            elif mine.skip.id != theirs.skip.id and mine.skip.count == theirs.skip.count:
+                mine, theirs = mine.skip, theirs.skip
+            else:
+                mine, theirs = mine.before, theirs.before
+        return mine if mine.id == theirs.id else EMPTY
+
+    def after(self, count: int = 0) -> list[Prefix]:
+        """Its prefixes of more than `count` blocks, shortest first: one for each block."""
+        prefixes, prefix = [], self
+        while prefix.count > count:
+            prefixes.append(prefix)
+            prefix = prefix.before
+        prefixes.reverse()
+        return prefixes
+
+    def __repr__(self) -> str:
+        return f"<Prefix of {self.count} blocks>"
+
+
+def next_id(prefix_id: int, fingerprint: int) -> int:
+    return (prefix_id * _ID_FACTOR + fingerprint + 1) % _ID_MODULUS
+
+
+def _empty_prefix() -> Prefix:
+    empty = Prefix(Block("unknown", None, 0, 0), 0, 0, 0, -1, 0, 0, 0.0, None, None, None, None)  # type: ignore[arg-type]
+    empty.before = empty.skip = empty
+    return empty
+
+
+EMPTY = _empty_prefix()
+
+
+class Marker(NamedTuple):
+    """A `cache_control` breakpoint on the last block of `prefix`."""
 
     section: int
-    role: str
-    kind: str
-    text: bytes
-    """The block's text, or its JSON where it has none."""
-    details: bytes
-    """The JSON of what it has beside its text."""
+    prefix: Prefix
+    lifetime_ns: int
+
+
+class Settings:
+    """A hash of each setting in `SETTING_SECTIONS` that a request has."""
+
+    __slots__ = ("keys", "values")
+
+    def __init__(self, values: Mapping[str, int]) -> None:
+        self.values = values
+        self.keys = tuple(
+            sum(hash(item) for item in values.items() if SETTING_SECTIONS.get(item[0], MESSAGES) <= section)
+            for section in (TOOLS, SYSTEM, MESSAGES)
+        )
+        """For each section, a hash of the settings that it depends on."""
+
+    def first_change(self, other: Settings, section: int = MESSAGES) -> str | None:
+        """A setting that differs, among those that the section depends on."""
+        for name, first_lost in SETTING_SECTIONS.items():
+            if first_lost <= section and self.values.get(name) != other.values.get(name):
+                return name
+        return None
+
+
+class Prompt(Struct, eq=False):
+    tools: Prefix
+    system: Prefix
+    messages: Prefix
+    markers: Sequence[Marker]
+    """In the order of their blocks."""
+    settings: Settings
+    has_server_tools: bool = False
+    """The server adds to it, so the counters may measure more than was sent."""
+    is_edited: bool = False
+    """The server may clear parts of it, so the counters may measure less than was sent."""
+
+    @property
+    def sections(self) -> tuple[Prefix, Prefix, Prefix]:
+        return self.tools, self.system, self.messages
 
     @property
     def weight(self) -> int:
-        """A stand-in for its share of the tokens."""
-        size = len(self.text) + len(self.details) + FRAMING_BYTES
-        is_media = size > _MEDIA_BYTES and self.kind != "text" and b'"base64"' in self.text
-        return _MEDIA_BYTES if is_media else size
-
-
-@dataclass(slots=True)
-class Prompt:
-    blocks: list[Block]
-    places: list[tuple[int, int]]
-    """For each block, its index in its section, and within its message."""
-    weights: list[int]
-    """`weights[n]` is the weight of the first n blocks."""
-    breakpoints: dict[int, int]
-    """The length in blocks of each marked prefix, with its lifetime in nanoseconds."""
-    settings: dict[str, int]
-    """A hash of each parameter that the cache depends on."""
-    is_reworked: bool
-    """The server adds to this prompt or cuts it, so the counters do not measure what was sent."""
+        return self.tools.weight + self.system.weight + self.messages.weight
 
     @property
-    def marked(self) -> int:
-        """How many blocks lie before the last breakpoint."""
-        return max(self.breakpoints, default=0)
+    def tokens(self) -> float:
+        return self.tools.tokens + self.system.tokens + self.messages.tokens
 
-    @property
-    def size(self) -> int:
-        return sum(len(block.text) + len(block.details) + _BLOCK_MEMORY_BYTES for block in self.blocks)
+    def weight_to(self, section: int, prefix: Prefix) -> int:
+        """The weight of the whole prompt up to the end of a prefix of one section."""
+        if section == MESSAGES:
+            return self.tools.weight + self.system.weight + prefix.weight
+        return prefix.weight + (self.tools.weight if section else 0)
 
-    def location(self, index: int) -> str:
-        section, (outer, inner) = self.blocks[index].section, self.places[index]
-        return f"{SECTION_NAMES[section]}[{outer}]" + (f".content[{inner}]" if section == MESSAGES else "")
+    def tokens_to(self, section: int, prefix: Prefix) -> float:
+        if section == MESSAGES:
+            return self.tools.tokens + self.system.tokens + prefix.tokens
+        return prefix.tokens + (self.tools.tokens if section else 0)
 
+    def text_key(self, section: int) -> int:
+        """Add a prefix's id to this, for a key that is equal where all the blocks up to there are."""
+        if section == MESSAGES:
+            return hash((self.tools.id, self.system.id))
+        return hash((self.tools.id,)) if section else -1
 
-def load_body(body: bytes) -> dict[str, Any] | None:
-    """None for a body that is not a whole prompt."""
-    try:
-        request = json.loads(body)
-    except (ValueError, RecursionError):
+    def first_difference(self, other: Prompt) -> tuple[int, Prefix] | None:
+        """The first section that differs and the part of it that is shared. None for the same blocks."""
+        for section, (mine, theirs) in enumerate(zip(self.sections, other.sections, strict=True)):
+            if mine.id != theirs.id:
+                return section, mine.shared_with(theirs)
         return None
-    return request if isinstance(request, dict) and previous_turn_of(request) is None else None
 
 
-def read_prompt(request: dict[str, Any] | None) -> Prompt | None:
-    """None for a prompt that is too long to compare."""
-    if request is None:
-        return None
-    found = [(TOOLS, "", (index, 0), tool) for index, tool in enumerate(list_of(request.get("tools")))]
-    found += [(SYSTEM, "", (index, 0), part) for index, part in enumerate(_parts(request.get("system")))]
-    for outer, message in enumerate(map(fields_of, list_of(request.get("messages")))):
-        role = str(message.get("role"))
-        found += [(MESSAGES, role, (outer, i), part) for i, part in enumerate(_parts(message.get("content")))]
-        if len(found) > MAX_BLOCKS:
-            return None
-
-    prompt = Prompt([], [], [], {}, _settings(request), bool(request.get("context_management")))
-    for section, role, place, part in found:
-        # A deferred tool stays out of the prompt until the model finds it.
-        if not isinstance(part, dict) or part.get("defer_loading"):
-            continue
-        block, marker = _read_block(section, role, part)
-        prompt.blocks.append(block)
-        prompt.places.append(place)
-        _mark(prompt, marker)
-        if block.kind == "compaction" or (section == TOOLS and block.kind.startswith(_SERVER_TOOLS)):
-            prompt.is_reworked = True
-    if prompt.blocks:
-        _mark(prompt, request.get("cache_control"))
-    prompt.is_reworked |= bool(request.get("mcp_servers"))
-    prompt.weights = [0, *accumulate(block.weight for block in prompt.blocks)]
-    return prompt
-
-
-def _parts(content: Any) -> list[Any] | tuple[Any, ...]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else list_of(content)
-
-
-def _mark(prompt: Prompt, marker: Any) -> None:
-    if isinstance(marker, dict):
-        prompt.breakpoints[len(prompt.blocks)] = ONE_HOUR_NS if marker.get("ttl") == "1h" else FIVE_MINUTES_NS
-
-
-def _read_block(section: int, role: str, part: dict[str, Any]) -> tuple[Block, Any]:
-    kind, text, marker = str(part.get("type")), part.get("text"), part.get("cache_control")
-    if isinstance(text, str) and len(part) == 2:
-        return Block(section, role, kind, _utf8(text), b""), None
-    fields = _significant(part)
-    if kind == "tool_result":
-        inner = [fields_of(piece) for piece in _parts(part.get("content"))]
-        marker = next((piece["cache_control"] for piece in inner if piece.get("cache_control")), marker)
-        fields["content"] = pieces = [_significant(piece) for piece in inner]
-        if len(pieces) == 1 and pieces[0].keys() == {"type", "text"}:
-            text = fields.pop("content")[0]["text"]
-    if not isinstance(text, str):
-        return Block(section, role, kind, _utf8(compact_json(fields)), b""), marker
-    details = {key: value for key, value in fields.items() if key not in ("type", "text")}
-    return Block(section, role, kind, _utf8(text), _utf8(compact_json(details)) if details else b""), marker
-
-
-def _significant(part: Any) -> dict[str, Any]:
-    """The order of a block's own keys does not reach the model. The order inside a tool's input does."""
-    return {key: part[key] for key in sorted(part) if key != "cache_control" and part[key] is not None}
-
-
-def _settings(request: dict[str, Any]) -> dict[str, int]:
-    given = {name: request.get(name) for name in (*_SETTINGS, "anthropic_beta")}
-    output_config = fields_of(request.get("output_config"))
-    given |= {f"output_config.{name}": output_config.get(name) for name in ("effort", "format")}
-    return {name: hash(repr(value)) for name, value in given.items() if value is not None}
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
-
-
-MAX_BODY_BYTES = 16 * 2**20
+def location(section: int, prefix: Prefix) -> str:
+    """Where the prefix's last block is in the request, such as `messages[4].content[1]`."""
+    place = f"{SECTION_NAMES[section]}[{prefix.message}]"
+    return f"{place}.content[{prefix.index}]" if section == MESSAGES else place

@@ -11,6 +11,7 @@ from otel_claude_agent.pricing.releases import release_of
 FIVE_MINUTES_NS = 300 * 10**9
 ONE_HOUR_NS = 3600 * 10**9
 LOOKBACK_POSITIONS = 20
+MAX_MARKERS = 4
 
 LONG_TOKENS = 1024
 """A prefix worth a breakpoint of its own."""
@@ -18,21 +19,26 @@ HIGHEST_MINIMUM_TOKENS = 4096
 NOISE_TOKENS = 16
 """A read that falls short by no more than this is the framing of a turn, not a miss."""
 
-_RAISED_MINIMUMS = {
+_MINIMUMS = {
     ("opus", (4, 5)): 4096,
     ("opus", (4, 6)): 4096,
     ("opus", (4, 7)): 2048,
+    ("opus", (5, 0)): 512,
+    ("opus", (5, 5)): 512,
+    ("sonnet", (5, 5)): 512,
     ("haiku", (3, 0)): 2048,
     ("haiku", (3, 5)): 2048,
     ("haiku", (4, 5)): 4096,
+    ("haiku", (5, 5)): 512,
+    **{(family, (5, minor)): 512 for family in ("fable", "mythos") for minor in range(3)},
 }
 
 
 @lru_cache(256)
 def cacheable_tokens(model: str) -> int:
-    """A length from which this model surely caches a prefix."""
+    """The shortest prefix that this model caches. For an unknown model, a length that any of them does."""
     release = release_of(model)
-    return _RAISED_MINIMUMS.get(release, LONG_TOKENS) if release else HIGHEST_MINIMUM_TOKENS
+    return _MINIMUMS.get(release, LONG_TOKENS) if release else HIGHEST_MINIMUM_TOKENS
 
 
 HIT = Verdict("hit")
@@ -50,6 +56,10 @@ FIXES: dict[str, str] = {
     "concurrent_write": "Wait for the first response to begin before sending calls that share its prefix.",
     "too_short": "Mark a longer prefix: this one is below the model's minimum.",
     "no_breakpoint": "Put cache_control on the last block that stays the same from call to call.",
+    "account_changed": "Keep a conversation on one account and workspace: each has its own cache.",
+    "context_edited": "Set clear_at_least, so that the server clears old context seldom and in large steps.",
+    "never_read": "Remove the marker: what it writes is not read again.",
+    "lifetime_too_long": 'Drop "ttl": "1h": the calls come often enough for the 5-minute lifetime.',
     "unknown": "Nothing visible explains it: the entry may have been evicted, or the prompt changed unseen.",
 }
 

@@ -62,6 +62,10 @@ class SentRequest:
     """The id of the message that answered it, by which the next turn of a thread refers to it."""
     credential: str = field(default="", repr=False)
     """The key or token that it was sent with, from which processes derive one key for fingerprints."""
+    clock_offset_ns: int = 0
+    """How far a scripted API's clock has been moved ahead of ours."""
+    by_agent: bool = False
+    """The Claude CLI made it, so the app does not place its markers."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import json
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,15 +45,16 @@ def count_tokens(block: Any) -> int:
 
 
 class PromptCache:
-    def __init__(self, minimum_tokens: int) -> None:
+    def __init__(self, minimum_tokens: int, count_tokens: Callable[[Json], int] = count_tokens) -> None:
         self.minimum_tokens = minimum_tokens
+        self.count_tokens = count_tokens
         self.clock_offset = 0.0
         self._entries: dict[bytes, _Entry] = {}
         self._lock = threading.Lock()
 
     def bill(self, body: Json, workspace: str, response_delay: float) -> Json:
         """The input side of `usage`. What is written becomes readable when the response begins."""
-        prefixes = _prefixes(body, workspace)
+        prefixes = _prefixes(body, workspace, self.count_tokens)
         breakpoints = [prefix for prefix in prefixes if prefix.ttl and prefix.tokens >= self.minimum_tokens]
         now = time.monotonic() + self.clock_offset
         written = dict.fromkeys(LIFETIMES, 0)
@@ -86,14 +87,15 @@ class PromptCache:
         return longest
 
 
-def _prefixes(body: Json, workspace: str) -> list[_Prefix]:
-    digest = hashlib.sha256(json.dumps([workspace, body.get("model")]).encode())
+def _prefixes(body: Json, workspace: str, count_tokens: Callable[[Json], int]) -> list[_Prefix]:
+    cache = [workspace, *map(body.get, ("model", "inference_geo", "mcp_servers"))]
+    digest = hashlib.sha256(json.dumps(cache).encode())
     prefixes: list[_Prefix] = []
     tokens = position = 0
     previous_type = None
     for setting, block in _blocks(body):
         marker = block.get("cache_control")
-        content = {key: value for key, value in block.items() if key != "cache_control"}
+        content = {key: value for key, value in block.items() if key != "cache_control" and value is not None}
         # The order of a block's own keys does not matter; the order inside a tool's input does.
         digest.update(json.dumps([setting, sorted(content.items())]).encode())
         tokens += count_tokens(content)
@@ -120,15 +122,24 @@ def _check_markers(ttls: list[str]) -> None:
 
 def _blocks(body: Json) -> Iterator[tuple[Any, Json]]:
     """Each block in cache order, with the settings that invalidate it when they change."""
+    messages = [
+        (message.get("role"), block)
+        for message in body.get("messages") or ()
+        for block in _as_blocks(message.get("content"))
+    ]
     for tool in body.get("tools") or ():
-        yield None, tool
+        # A deferred tool stays out of the prompt until the model finds it.
+        if not tool.get("defer_loading"):
+            yield None, tool
+    output = body.get("output_config") or {}
+    cites = any(block.get("citations") == {"enabled": True} for _, block in messages)
+    settings = [body.get("speed"), body.get("output_format"), output.get("format"), cites]
     for block in _as_blocks(body.get("system")):
-        yield body.get("speed"), block
-    effort = (body.get("output_config") or {}).get("effort")
-    settings = [body.get("speed"), body.get("tool_choice"), body.get("thinking"), effort]
-    for message in body.get("messages") or ():
-        for block in _as_blocks(message.get("content")):
-            yield [message.get("role"), settings], block
+        yield settings, block
+    has_image = any(block.get("type") == "image" for _, block in messages)
+    settings = [*settings, body.get("tool_choice"), body.get("thinking"), output.get("effort"), has_image]
+    for role, block in messages:
+        yield [role, settings], block
 
 
 def _as_blocks(content: Any) -> list[Json]:

@@ -3,6 +3,7 @@
 import pytest
 
 from otel_claude_agent.cache.rules import FIXES
+from otel_claude_agent.core.usage import Usage
 from tests.cache.conversations import HANDBOOK, MARK, MARK_1H, named, prose, story, text, tool, turns
 
 SYSTEM = [text(HANDBOOK, MARK)]
@@ -165,6 +166,10 @@ def test_model_changed(bench):
         ({"output_config": {"effort": "low"}}, "output_config.effort"),
         ({"speed": "fast"}, "speed"),
         ({"betas": "some-beta"}, "betas"),
+        ({"output_format": {"type": "json_schema"}}, "output_format"),
+        ({"output_config": {"format": {"type": "json_schema"}}}, "output_config.format"),
+        ({"mcp_servers": [{"type": "url", "name": "crm"}]}, "mcp_servers"),
+        ({"inference_geo": "us"}, "inference_geo"),
     ],
 )
 def test_parameters_changed(bench, change, location):
@@ -242,13 +247,29 @@ def test_too_short_loses_money_only_once_it_repeats(bench, marking):
 
 def test_a_marker_that_appears_in_an_unmarked_conversation_is_seen(bench):
     bench.cache.minimum_tokens = 4096
-    bench.send(turns("Hi"), system=HANDBOOK)
-    assert bench.send(turns("Hi", "Yes?", "Well", mark=MARK), system=HANDBOOK).cause == "too_short"
+    fields = {"system": HANDBOOK, "model": "claude-haiku-4-5"}
+    bench.send(turns("Hi"), **fields)
+    assert bench.send(turns("Hi", "Yes?", "Well", mark=MARK), **fields).cause == "too_short"
 
 
-def test_an_ignored_marker_on_a_long_prefix_is_not_called_too_short(bench):
+@pytest.mark.parametrize(
+    ("model", "tokens", "cause"),
+    [
+        ("claude-sonnet-4-6", 900, "too_short"),
+        ("claude-sonnet-4-6", 3000, "unknown"),
+        ("claude-opus-5", 400, "too_short"),
+        ("claude-opus-5", 900, "unknown"),
+        ("claude-haiku-4-5", 3000, "too_short"),
+    ],
+)
+def test_an_ignored_marker_is_too_short_only_below_the_model_s_own_minimum(bench, model, tokens, cause):
     bench.cache.minimum_tokens = 10**9
-    assert named(bench.send(turns("Hi"), system=[text(HANDBOOK * 4, MARK)])) == ("uncached", "unknown", None)
+    assert bench.send(turns("Hi"), system=[text(prose(1, tokens), MARK)], model=model).cause == cause
+
+
+def test_a_gateway_that_leaves_out_the_cache_s_counters_is_not_blamed_on_the_prompt(bench):
+    request, _ = bench.start(turns("Hi"), system=SYSTEM)
+    assert bench.finish((request, Usage(12, 1))).cause is None
 
 
 @pytest.mark.parametrize("varying", [False, True])
@@ -288,3 +309,65 @@ def test_an_unpriced_model_has_a_cause_and_no_loss(bench):
     assert (verdict.cause, verdict.lost_usd) == ("system_changed", None)
     assert verdict.cause in FIXES
     assert HANDBOOK[20:60] not in repr(verdict)
+
+
+@pytest.mark.parametrize(
+    ("block", "location"),
+    [
+        ({"type": "image", "source": {"type": "base64", "data": "AAAA"}}, "images"),
+        (
+            {"type": "document", "source": {"type": "text", "data": "Terms"}, "citations": {"enabled": True}},
+            "citations",
+        ),
+    ],
+)
+def test_an_image_or_citations_in_a_new_message(bench, block, location):
+    bench.send(turns(*story(1, 3), mark=MARK), system=SYSTEM)
+    verdict = bench.send(turns(*story(1, 4), [block, text("And this?", MARK)]), system=SYSTEM)
+    assert named(verdict) == ("miss", "parameters_changed", location)
+
+
+def test_a_history_resent_unmarked_behind_a_cached_system_prompt(bench):
+    verdicts = [bench.send(turns(*story(1, count, 2000)), system=SYSTEM) for count in (1, 3, 5)]
+    assert list(map(named, verdicts[1:])) == [("miss", "no_breakpoint", None)] * 2
+    assert verdicts[2].lost_usd == pytest.approx(6000 * FRESH_OVER_READ)
+
+
+def test_a_document_resent_unmarked_behind_a_cached_system_prompt(bench):
+    verdicts = [
+        bench.send(turns([text(prose(1, 9000)), text(ask)]), system=SYSTEM) for ask in ("Who?", "When?")
+    ]
+    assert [verdict.cause for verdict in verdicts] == [None, "no_breakpoint"]
+    assert verdicts[1].lost_usd == pytest.approx(9000 * FRESH_OVER_READ, rel=0.01)
+
+
+@pytest.mark.parametrize("passes", [1, 3])
+def test_a_change_while_server_tools_are_offered(bench, passes):
+    def send(second):
+        search = {"type": "web_search_20250305", "name": "web_search"}
+        request, usage = bench.start(turns("Hi"), tools=[search], system=[text(stamped(second, 0), MARK)])
+        bench.seconds += 1
+        usage.cache_read_tokens += (passes - 1) * usage.cache_write_tokens
+        return bench.finish((request, usage))
+
+    assert named(send(1)) == ("write", None, None)
+    verdict = send(2)
+    assert named(verdict) == ("miss", "system_changed", "system[0]")
+    assert verdict.lost_usd == pytest.approx(3000 * WRITE_OVER_READ, rel=0.02)
+
+
+def test_context_editing_that_rewrites_the_history(bench):
+    editing = {"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}}
+    bench.send(turns(*story(1, 7, 2000), mark=MARK), system=SYSTEM, **editing)
+    request, _ = bench.start(turns(*story(1, 9, 2000), mark=MARK), system=SYSTEM, **editing)
+    verdict = bench.finish((request, Usage(0, 1, 3000, 14_000)))
+    assert named(verdict) == ("miss", "context_edited", "context_management")
+    assert verdict.lost_usd == pytest.approx(14_000 * WRITE_OVER_READ)
+
+
+def test_a_conversation_that_moves_to_another_account(bench):
+    bench.send(turns("Hi"), system=SYSTEM, scope="second")
+    bench.send(turns(*story(1, 3, 1000), mark=MARK), system=SYSTEM, scope="first")
+    verdict = bench.send(turns(*story(1, 5, 1000), mark=MARK), system=SYSTEM, scope="second")
+    assert named(verdict) == ("miss", "account_changed", None)
+    assert verdict.lost_usd == pytest.approx(3000 * WRITE_OVER_READ)

@@ -76,5 +76,7 @@ def test_a_message_with_no_usage_is_passed_over(judge):
     assert judge(ALL_AGAIN, 301).cause == "expired"
 
 
-def test_a_conversation_that_never_caches_has_no_cause(judge):
-    assert [named(judge(Usage(5000, 50))) for _ in range(2)] == [("uncached", None, None)] * 2
+def test_a_conversation_that_never_caches(judge):
+    first, second, late = judge(Usage(5000, 50)), judge(Usage(5200, 50)), judge(Usage(5400, 50), 301)
+    assert [first.cause, second.cause, late.cause] == [None, "no_breakpoint", None]
+    assert second.lost_usd == pytest.approx(5000 * 2.7 / 1e6)

@@ -4,18 +4,17 @@ import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_claude_agent.cache import similarity
+from otel_claude_agent.cache import diagnosis
+from otel_claude_agent.cache.generations import Generations
 from otel_claude_agent.cache.history import RequestHistory
-from otel_claude_agent.cache.prompt import MAX_BLOCKS, MAX_BODY_BYTES
+from otel_claude_agent.cache.likeness import common_prefix
+from otel_claude_agent.cache.reading import MAX_BLOCKS, MAX_BODY_BYTES
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.cache.shelf import Shelf
-from otel_claude_agent.cache.similarity import common_prefix
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
 from tests.cache.conversations import HANDBOOK, MARK, MODEL, named, story, text, turns
@@ -23,15 +22,15 @@ from tests.cache.conversations import HANDBOOK, MARK, MODEL, named, story, text,
 SYSTEM = [text(HANDBOOK, MARK)]
 
 
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 100))))
-def test_a_shelf_keeps_its_newest_item_and_its_bounds(puts):
-    shelf = Shelf(8, 300)
-    for key, size in puts:
-        shelf.put(key, item := SimpleNamespace(size=size))
-        kept = list(shelf.newest_first())
-        assert kept[0] is item
-        assert len(kept) <= 8
-        assert sum(each.size for each in kept) <= 300
+@given(st.lists(st.integers(1, 100)))
+def test_generations_keep_one_budget_and_drop_what_is_two_budgets_old(sizes):
+    kept = Generations(300)
+    for key, size in enumerate(sizes):
+        kept.spend(size)
+        kept[key] = size
+    for key in range(len(sizes)):
+        assert kept.get(key) or sum(sizes[key:]) > 200
+        assert not kept.get(key) or sum(sizes[key:]) <= 600
 
 
 @given(st.binary(max_size=40), st.binary(max_size=4), st.binary(max_size=4))
@@ -94,14 +93,14 @@ def test_any_body_gets_a_verdict(sent):
 def test_it_can_be_entered_in_the_middle_of_a_diagnosis(bench, monkeypatch):
     bench.send(turns("Hi"), system=[text(f"1 {HANDBOOK}", MARK)])
     waiting = [bench.start(turns("Hi"), system=[text(f"2 {HANDBOOK}", MARK)])]
-    load_body, inner = similarity.load_body, []
+    share_kept, inner = diagnosis.share_kept, []
 
-    def finalize_first(body):
+    def finalize_first(*blocks):
         if waiting:
             inner.append(bench.finish(waiting.pop()))
-        return load_body(body)
+        return share_kept(*blocks)
 
-    monkeypatch.setattr(similarity, "load_body", finalize_first)
+    monkeypatch.setattr(diagnosis, "share_kept", finalize_first)
     outer = bench.send(turns("Hi"), system=[text(f"3 {HANDBOOK}", MARK)])
     assert [inner[0].cause, outer.cause] == ["system_changed"] * 2
 

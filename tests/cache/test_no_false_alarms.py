@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_claude_agent.cache import similarity
 from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.usage import Iteration, Usage
 from tests.cache.conversations import HANDBOOK, MARK, Bench, named, prose, story, text, tool, turns
@@ -165,13 +164,6 @@ def test_the_word_cache_control_is_not_a_marker(bench):
         assert named(bench.send(messages, tools=[{"name": "put", "input_schema": schema}])) == UNCACHED
 
 
-def test_a_growing_conversation_is_never_parsed(bench, monkeypatch):
-    monkeypatch.delattr(similarity, "load_body")
-    for count in range(1, 20, 2):
-        for seed in "ab":
-            assert bench.send(turns(*story(seed, count), mark=MARK), system=SYSTEM).cause is None
-
-
 WORDINGS = {
     "distinct": lambda user, turn, size: prose((user, turn), size),
     "canned replies": lambda user, turn, size: prose("reply" if turn % 2 else (user, turn), size),
@@ -203,7 +195,9 @@ def alarms(seed, users, wording, size, apps, workers):
         unfinished[user] = bench.start(messages, **fields, **(MARK if marking == "automatic" else {}))
         bench.seconds += 1
         lengths[user] += chance.choice([0, 2, 2, 2, 4])
-    return [verdict for verdict in verdicts if verdict.cause]
+    # A history that grows long behind the only marker is a real fault.
+    allowed = (None, "no_breakpoint" if "system only" in markings else None)
+    return [verdict for verdict in verdicts if verdict.cause not in allowed]
 
 
 TRAFFIC = {

@@ -18,7 +18,10 @@ def turn(bench):
 
 def test_a_cached_thread_with_a_fork(turn):
     turn("a", Usage(3, 5, 0, 3000), system=[text(HANDBOOK, MARK)])
-    verdicts = [turn("b", Usage(3, 5, 3000, 500), "a"), turn("c", Usage(3, 5, 3000, 900), "a")]
+    verdicts = [
+        turn("b", Usage(3, 5, 3000, 500), "a", **MARK),
+        turn("c", Usage(3, 5, 3000, 900), "a", **MARK),
+    ]
     assert list(map(named, verdicts)) == [("hit", None, None)] * 2
 
 
@@ -41,12 +44,11 @@ def test_a_short_read_alone_proves_nothing(turn):
 
 
 def test_a_thread_may_take_up_the_cache_and_lose_it(bench, turn):
-    verdicts = [turn("a", Usage(900, 5)), turn("b", Usage(3, 5, 0, 3000), "a")]
+    verdicts = [turn("a", Usage(900, 5)), turn("b", Usage(3, 5, 0, 3000), "a", **MARK)]
     bench.seconds += 400
-    verdicts += [turn("c", Usage(3500, 5), "b"), turn("d", Usage(3, 5, 0, 4000), "c")]
-    assert [(verdict.outcome, verdict.cause) for verdict in verdicts] == [
+    verdicts.append(turn("c", Usage(3, 5, 0, 3500), "b", **MARK))
+    assert [(each.outcome, each.cause) for each in verdicts] == [
         ("uncached", None),
         ("write", None),
         ("miss", "expired"),
-        ("write", None),
     ]

@@ -1,0 +1,259 @@
+"""A prompt as the text that a span carries, and back. docs/prompt-encoding.md describes the format.
+
+It holds no text, and every hash in it is keyed. A span describes only the blocks that are new, and refers to
+the rest by the id of their prefix.
+"""
+
+from __future__ import annotations
+
+from hashlib import blake2s, shake_128
+from sys import intern
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from otel_claude_agent.cache.generations import Generations
+from otel_claude_agent.cache.likeness import Variants
+from otel_claude_agent.cache.prompt import (
+    EMPTY,
+    KINDS,
+    Block,
+    Marker,
+    Prefix,
+    Prompt,
+    Settings,
+    next_id,
+)
+from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, ONE_HOUR_NS
+
+VERSION = 1
+BY_AGENT, SERVER_TOOLS, EDITED = 1, 2, 4
+
+_KIND_CODES = {kind: code for code, kind in enumerate(KINDS)}
+_PREFIXES_KEPT = 50_000
+_REFERENCES_BETWEEN_COPIES = 8
+_LONGEST_NAME = 128
+_MINUTE_NS = 60 * 10**9
+
+_Count = Annotated[int, Meta(ge=0, lt=2**53)]
+
+
+class _Block(Struct, array_like=True, gc=False):
+    kind: Annotated[int, Meta(ge=0, lt=len(KINDS))]
+    step: _Count
+    weight: Annotated[int, Meta(gt=0, lt=2**53)]
+    fingerprint: _Count
+    name: str | None = None
+    sketch: bytes = b""
+
+
+class _Section(Struct, array_like=True, gc=False):
+    blocks: tuple[_Block, ...] = ()
+    base: _Count = 0
+    """The id of the prefix that they follow. The rest describes it, for a reader that has not seen it."""
+    count: _Count = 0
+    weight: _Count = 0
+    message: _Count = 0
+    earlier: _Count = 0
+    """The id of a shorter prefix of it, which bridges one missing span."""
+
+
+class Envelope(Struct, array_like=True, gc=False):
+    version: Annotated[int, Meta(ge=VERSION, le=VERSION)]
+    cache: _Count
+    """Equal for calls that share a cache: one account and one model."""
+    flags: _Count
+    answered_ms: _Count
+    """From the start of the call to the start of its response."""
+    markers: Annotated[
+        tuple[tuple[Annotated[int, Meta(ge=0, le=2)], _Count, _Count], ...], Meta(max_length=25)
+    ]
+    tools: _Section
+    system: _Section
+    messages: _Section
+    settings: tuple[tuple[str, _Count], ...] = ()
+    first_pass: tuple[_Count, _Count, _Count] | None = None
+    """The fresh, read and written tokens of the prompt as sent, where the span's counts cover more passes."""
+    clock_offset_ms: int = 0
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Envelope).decode
+
+
+class FingerprintKey:
+    """Hashes under one secret."""
+
+    def __init__(self, secret: bytes) -> None:
+        key = blake2s(secret, person=b"oca-key").digest()
+        self._hash = blake2s(key=key, digest_size=6)
+        # A random function of 16 bits: as good as a keyed hash for a piece of a sketch, and far quicker.
+        self._table = shake_128(key).digest(2**16)
+
+    def of_bytes(self, value: bytes) -> int:
+        keyed = self._hash.copy()
+        keyed.update(value)
+        return int.from_bytes(keyed.digest())
+
+    def of_block(self, block: Block, step: int) -> list[Any]:
+        """The fields of a `_Block`, less those at the end that have their default."""
+        fields: list[Any] = [_KIND_CODES[block.kind], step, block.weight]
+        fields.append(self.of_bytes(block.fingerprint.to_bytes(8)))
+        if block.name or block.sketch:
+            fields.append(block.name and block.name[:_LONGEST_NAME])
+        if block.kind == "tool_use":
+            fields.append(self.of_bytes(block.sketch[0].to_bytes(8)).to_bytes(6))
+        elif block.sketch:
+            table = self._table
+            fields.append(bytes([table[piece & 0xFFFF] for piece in block.sketch]))
+        return fields
+
+
+class _Described:
+    """A prefix that a span has described."""
+
+    __slots__ = ("id", "references")
+
+    def __init__(self, keyed_id: int) -> None:
+        self.id = keyed_id
+        self.references = 0
+
+
+class PromptEncoder:
+    """Safe to use from any thread."""
+
+    def __init__(self) -> None:
+        self._described: Generations[_Described] = Generations(_PREFIXES_KEPT)
+
+    def encode(
+        self,
+        prompt: Prompt,
+        key: FingerprintKey,
+        cache: int,
+        *,
+        answered_ms: int = 0,
+        by_agent: bool = False,
+        first_pass: tuple[int, int, int] | None = None,
+        clock_offset_ms: int = 0,
+    ) -> str:
+        """`cache` is a hash, under the key, of the account and the model."""
+        fields = [
+            VERSION,
+            cache,
+            BY_AGENT * by_agent + SERVER_TOOLS * prompt.has_server_tools + EDITED * prompt.is_edited,
+            max(answered_ms, 0),
+            [(section, prefix.count, ns // _MINUTE_NS) for section, prefix, ns in prompt.markers],
+            self._section(prompt.tools, key, cache, is_preamble=True),
+            self._section(prompt.system, key, cache, is_preamble=True),
+            self._section(prompt.messages, key, cache, is_preamble=False),
+            [(name, key.of_bytes(value.to_bytes(8)) >> 24) for name, value in prompt.settings.values.items()],
+        ]
+        if first_pass or clock_offset_ms:
+            fields += first_pass, clock_offset_ms
+        return _encode(fields).decode()
+
+    def _section(self, prefix: Prefix, key: FingerprintKey, cache: int, is_preamble: bool) -> list[Any]:
+        """The fields of a `_Section`."""
+        if not prefix.count:
+            return []
+        described, base, known = self._described, prefix, None
+        while base.count and (known := described.get(cache + base.id)) is None:
+            base = base.before
+        if known is not None and is_preamble:
+            # Every call depends on these, so they are described again now and then, in case a span is lost.
+            known.references += 1
+            if known.references > base.count + _REFERENCES_BETWEEN_COPIES:
+                base, known = EMPTY, None
+        blocks: list[list[Any]] = []
+        fields: list[Any] = [blocks]
+        keyed_id = 0
+        if known is not None:
+            keyed_id = known.id
+            described[cache + base.id] = known
+            fields += keyed_id, base.count, base.weight, base.message
+            if base.asked and (earlier := described.get(cache + base.asked.id)):
+                fields.append(earlier.id)
+        described.spend(prefix.count - base.count)
+        for each in prefix.after(base.count):
+            blocks.append(block := key.of_block(each.block, each.message - each.before.message))
+            keyed_id = next_id(keyed_id, block[3])
+            described[cache + each.id] = _Described(keyed_id)
+        return fields
+
+
+def open_envelope(text: str) -> Envelope | None:
+    """None for text that is damaged, cut short or of another version."""
+    try:
+        return _decode(text)
+    except (ValueError, UnicodeError):
+        return None
+
+
+class PromptDecoder:
+    """Rebuilds the prompts of one cache. Those that have blocks in common share them."""
+
+    def __init__(self) -> None:
+        self._prefixes: dict[int, Prefix] = {0: EMPTY}
+        self._stand_ins: dict[int, Prefix] = {}
+        self._blocks: dict[int, Block] = {}
+        self._settings: dict[tuple[tuple[str, int], ...], Settings] = {}
+        self.variants = Variants()
+
+    def knows_all_of(self, envelope: Envelope) -> bool:
+        """Whether the spans so far have described all the blocks that it refers to."""
+        known = self._prefixes
+        return (
+            envelope.messages.base in known and envelope.system.base in known and envelope.tools.base in known
+        )
+
+    def decode(self, envelope: Envelope) -> Prompt:
+        """Blocks that no span has described become one block that stands in for them."""
+        sections = (
+            self._section(envelope.tools, "tool_definitions"),
+            self._section(envelope.system, "system"),
+            self._section(envelope.messages, "unknown"),
+        )
+        markers = []
+        for section, count, minutes in envelope.markers:
+            prefix = sections[section]
+            if prefix.count != count:
+                prefix = prefix.first(count)
+            if prefix.count == count != 0:
+                markers.append(Marker(section, prefix, ONE_HOUR_NS if minutes == 60 else FIVE_MINUTES_NS))
+        if (settings := self._settings.get(envelope.settings)) is None:
+            settings = self._settings[envelope.settings] = Settings(dict(envelope.settings))
+        return Prompt(
+            *sections, markers, settings, bool(envelope.flags & SERVER_TOOLS), bool(envelope.flags & EDITED)
+        )
+
+    def _section(self, section: _Section, kind: str) -> Prefix:
+        prefixes = self._prefixes
+        prefix = prefixes.get(section.base) or self._stand_in(section, kind)
+        for saved in section.blocks:
+            known = prefixes.get(next_id(prefix.id, saved.fingerprint))
+            if known is not None and known.before is prefix:
+                prefix = known
+            else:
+                prefix = prefix.extend(self._blocks.get(saved.fingerprint) or self._block(saved), saved.step)
+                prefixes[prefix.id] = prefix
+        return prefix
+
+    def _block(self, saved: _Block) -> Block:
+        block = Block(KINDS[saved.kind], saved.name and intern(saved.name), saved.weight, saved.fingerprint)
+        if saved.sketch:
+            block.sketch = saved.sketch
+            self.variants.add(block)
+        self._blocks[saved.fingerprint] = block
+        return block
+
+    def _stand_in(self, section: _Section, kind: str) -> Prefix:
+        if (prefix := self._stand_ins.get(section.base)) is None:
+            before = self._prefixes.get(section.earlier) or self._stand_ins.get(section.earlier, EMPTY)
+            block = Block(kind, None, max(section.weight - before.weight, 1), section.base)
+            prefix = before.extend(
+                block, section.message - before.message, max(section.count - before.count, 1)
+            )
+            prefix.id, prefix.asked, prefix.reply = section.base, None, None
+            self._stand_ins[section.base] = prefix
+        return prefix

@@ -1,0 +1,129 @@
+"""Tells "the same text but for a line" from "another text", with the text or with only its sketch."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from operator import eq
+from zlib import crc32
+
+from otel_claude_agent.cache.prompt import Block
+
+SKETCHED_BYTES = 1000
+"""A shorter text has no sketch."""
+MOSTLY = 0.7
+
+_MOST_PIECES = 24
+_LINE_BYTES = 60
+_TEXT_PIECES = 16
+_SMALLEST_TEXT_PIECE = 8
+_PROBE = 48
+_DRIFT = 256
+
+
+def piece_bytes(weight: int) -> int:
+    """A power of two, so that texts of nearly the same length are cut alike."""
+    return 1 << (weight // _MOST_PIECES).bit_length()
+
+
+def sketch_of(text: bytes, weight: int) -> Sequence[int]:
+    """Hashes of 12 to 24 pieces counted from the start, then of as many counted from the end.
+
+    A change of length shifts the pieces on one side only. A short first line is passed over, since that is
+    where a date or a name most often stands.
+    """
+    step, view, end = piece_bytes(weight), memoryview(text), len(text)
+    first = text.find(b"\n", 0, step) + 1
+    offsets = range(0, end - step + 1, step)
+    return [crc32(view[first + at : first + at + step]) for at in offsets] + [
+        crc32(view[end - at - step : end - at]) for at in offsets
+    ]
+
+
+def sketch_keys(block: Block) -> tuple[Hashable, ...]:
+    """Two blocks that differ in few places have one of these in common."""
+    sketch, half = block.sketch, len(block.sketch) // 2
+    if block.weight < SKETCHED_BYTES or block.kind == "tool_use" or not half:
+        return ()
+    return (block.kind, *sketch[:4]), (block.kind, *sketch[half : half + 4]), (block.kind, *sketch[4:8])
+
+
+def shared_weight(old: Block, new: Block) -> int:
+    """About how much of `new` is in `old` too, by their sketches."""
+    step = piece_bytes(new.weight)
+    if old.kind != new.kind or step != piece_bytes(old.weight):
+        return 0
+    old_half, new_half = len(old.sketch) // 2, len(new.sketch) // 2
+    front = list(map(eq, old.sketch[:old_half], new.sketch[:new_half]))
+    back = list(map(eq, old.sketch[old_half:], new.sketch[new_half:]))
+    pieces = max(sum(front), sum(back), [*front, False].index(False) + [*back, False].index(False))
+    # A change spoils whole pieces, so about one more is the same than matches.
+    return min((pieces + 1) * step, min(old.weight, new.weight) - _LINE_BYTES) if pieces > 1 else 0
+
+
+class Variants:
+    """Sorts long blocks into families, whose members differ in a small part."""
+
+    def __init__(self) -> None:
+        self._first_by_key: dict[Hashable, Block] = {}
+        self.originals: dict[Block, tuple[Block, int]] = {}
+        """For each member of a family, the first member, and the weight that the two share."""
+
+    def add(self, block: Block) -> Block | None:
+        """Returns the first member of its family, if it joins one."""
+        keys = sketch_keys(block)
+        for key in keys:
+            first = self._first_by_key.get(key)
+            if first is not None and (shared := shared_weight(first, block)) * 2 >= block.weight:
+                self.originals[block] = first, shared
+                self.originals.setdefault(first, (first, shared))
+                return first
+        for key in keys:
+            self._first_by_key[key] = block
+        return None
+
+
+def common_prefix(old: bytes | memoryview, new: bytes, start: int = 0) -> int:
+    """How many bytes of `old` stand in `new` at `start`."""
+    if new.startswith(old, start):
+        return len(old)
+    view, low, high = memoryview(old), 0, len(old) - 1
+    while low < high:
+        middle = (low + high + 1) // 2
+        if new.startswith(view[low:middle], start + low):
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+def share_kept(old: Block, new: Block) -> float:
+    """The share of `old`'s text that `new` still has near the same place, or 0 if that is less than half."""
+    before, after = old.text, new.text
+    # A few words that open a much longer text say little about it.
+    is_outgrown = len(before) < SKETCHED_BYTES and len(after) > 2 * len(before) + 100
+    if old.kind != new.kind or not before or is_outgrown:
+        return 0.0
+    if len(old.sketch) > 1 and len(new.sketch) > 1 and piece_bytes(old.weight) == piece_bytes(new.weight):
+        share = shared_weight(old, new) / old.weight
+        # A system prompt is worth a closer look: its sketch is lost when both of its ends change length.
+        if share >= MOSTLY or old.kind != "system":
+            return share if share >= 0.5 else 0.0
+    step = max(_SMALLEST_TEXT_PIECE, -(-len(before) // _TEXT_PIECES))
+    growth = len(after) - len(before)
+    gone = 0
+    for start in range(0, len(before), step):
+        piece = before[start : start + step]
+        if not _has_piece(after, piece, start, growth):
+            gone += len(piece)
+            if gone * 2 > len(before):
+                return 0.0
+    return 1 - gone / len(before)
+
+
+def _has_piece(text: bytes, piece: bytes, start: int, growth: int) -> bool:
+    """It is where it was, or moved by the whole change in length, or by a part of it."""
+    if text.startswith(piece, start) or text.startswith(piece, max(0, start + growth)):
+        return True
+    low, high = max(0, start + min(growth, 0) - _DRIFT), start + _PROBE + max(growth, 0) + _DRIFT
+    found = text.find(piece[:_PROBE], low, high)
+    return found >= 0 and text.startswith(piece, found)

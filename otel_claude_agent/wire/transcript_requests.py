@@ -1,0 +1,151 @@
+"""The requests that the Claude CLI made, rebuilt from the rows of one transcript.
+
+An `api-request` row names its system prompt and tools by the hash of an `api-request-shape` row. Its messages
+are the first `keep` of the request `base`, then those whose hashes are in `tail`. A message is in an
+`api-request-blob` row, unless ordinary `assistant` or `user` rows give it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.recent import Recent
+from otel_claude_agent.core.records import SentRequest
+from otel_claude_agent.wire.transcripts import stamp_of
+
+_REQUESTS_KEPT = 16
+_MESSAGES_KEPT = 20_000
+_BYTES_KEPT = 32 * 2**20
+
+_encode = msgspec.json.encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+@dataclass(slots=True, eq=False)
+class SavedRequest:
+    started_ns: int
+    params: Mapping[str, Any]
+    shape: Mapping[str, Any] | None
+    messages: list[bytes | None]
+    """The JSON of each. None for one that the file does not have."""
+    markers: list[Any]
+
+    def as_sent(self, answered_ns: int, scope: Hashable = (), credential: str = "") -> SentRequest | None:
+        """None if a part of it is missing."""
+        if self.shape is None or not all(self.messages):
+            return None
+        fields = {**self.params, **self.shape, "messages": list(self.messages)}
+        try:
+            for marker in map(fields_of, self.markers):
+                fields = _marked(fields, list(list_of(marker.get("path"))), marker.get("value"))
+        except (LookupError, TypeError):
+            return None
+        messages = [each if type(each) is bytes else _encode(each) for each in fields.pop("messages")]
+        betas = ",".join(map(str, list_of(fields.pop("betas", None)))) or None
+        body = b"".join((_encode(fields)[:-1], b',"messages":[', b",".join(messages), b"]}"))
+        model = text_of(self.params.get("model")) or ""
+        answered_ns = max(answered_ns, self.started_ns)
+        return SentRequest(
+            body, {}, model, scope, betas, self.started_ns, answered_ns, None, credential, by_agent=True
+        )
+
+
+def _marked(value: Any, path: list[Any], marker: Any) -> Any:
+    """A copy with `cache_control` at the path. It shares all that the path does not pass through."""
+    if type(value) is bytes:
+        value = msgspec.json.decode(value)
+    elif type(value) is str:
+        value = [{"type": "text", "text": value}]
+    if not path:
+        return {**value, "cache_control": marker}
+    copy = value.copy() if isinstance(value, (dict, list)) else {}
+    copy[path[0]] = _marked(value[path[0]], path[1:], marker)
+    return copy
+
+
+class SavedRequests:
+    """Give it the rows of one file in order. It keeps the latest 16 requests, and 32 MB of messages."""
+
+    def __init__(self) -> None:
+        self.unanswered: SavedRequest | None = None
+        """The latest request, until a row of its answer comes."""
+        self._requests: Recent[str, SavedRequest] = Recent(_REQUESTS_KEPT)
+        self._shapes: Recent[str, Mapping[str, Any]] = Recent(_REQUESTS_KEPT)
+        self._messages: Recent[str, bytes] = Recent(_MESSAGES_KEPT, _BYTES_KEPT)
+        self._said: list[dict[str, Any]] = []
+        """The messages that ordinary rows have given since the latest request."""
+        self._answer_id: Any = None
+        self._answer: list[Any] = []
+        self._question: list[Any] | None = None
+
+    def add(self, row: Mapping[str, Any]) -> SavedRequest | None:
+        """For an `assistant` row, returns the request that it answers, if the file has it."""
+        kind, message = row.get("type"), fields_of(row.get("message"))
+        if kind == "assistant":
+            self._add_answer(message)
+            request = self._requests.get(str(row.get("requestRef")))
+            if request is self.unanswered:
+                self.unanswered = None
+            return request
+        if kind == "user":
+            if self._question is None:
+                self._question = self._begin_message("user")
+            self._question += _blocks(message)
+        elif kind == "api-request-blob":
+            self._keep(str(row.get("hash")), message)
+        elif kind == "api-request-shape":
+            self._shapes.put(str(row.get("shapeHash")), fields_of(row.get("shape")))
+        elif kind == "api-request":
+            self._add_request(row)
+        return None
+
+    def _add_answer(self, message: Mapping[str, Any]) -> None:
+        """An answer has a row for each block, and the results of its first tools may come between them."""
+        if message.get("id") != self._answer_id:
+            self._answer_id, self._answer, self._question = (
+                message.get("id"),
+                self._begin_message("assistant"),
+                None,
+            )
+        self._answer += _blocks(message)
+
+    def _begin_message(self, role: str) -> list[Any]:
+        content: list[Any] = []
+        if len(self._said) < _MESSAGES_KEPT:
+            self._said.append({"role": role, "content": content})
+        return content
+
+    def _keep(self, digest: str, message: Mapping[str, Any]) -> None:
+        text = _encode(message)
+        self._messages.put(digest, text, len(text))
+
+    def _add_request(self, row: Mapping[str, Any]) -> None:
+        for message in self._said:
+            self._keep(sha256(_encode_sorted(message)).hexdigest(), message)
+        self._said, self._question = [], None
+        base, keep = self._requests.get(str(row.get("base"))), row.get("keep")
+        messages: list[bytes | None] = []
+        if type(keep) is int and keep > 0:
+            messages = base.messages[:keep] if base and keep <= len(base.messages) else [None]
+        messages += [self._messages.get(str(digest)) for digest in list_of(row.get("tail"))]
+        # On a thread that the server holds, the messages may be only the new ones.
+        is_whole = fields_of(row.get("thread")).get("type") in (None, "none")
+        self.unanswered = SavedRequest(
+            stamp_of(row) or 0,
+            fields_of(row.get("params")),
+            self._shapes.get(str(row.get("shapeHash"))) if is_whole and row.get("params") else None,
+            messages,
+            list(list_of(row.get("cacheControl"))),
+        )
+        self._requests.put(str(row.get("id")), self.unanswered)
+
+
+def _blocks(message: Mapping[str, Any]) -> list[Any]:
+    content = message.get("content")
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list(list_of(content))

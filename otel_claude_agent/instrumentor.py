@@ -191,7 +191,7 @@ def open_destinations(
     @tracing.on_close.callback
     @guarded
     def conclude() -> None:
-        atexit.unregister(conclude)
+        atexit.unregister(tracing.close)
         _in_process.discard(destinations)
         abandon_open_operations(lambda consumer: getattr(consumer, "outlet", None) is destinations)
         if pid != os.getpid():
@@ -199,7 +199,7 @@ def open_destinations(
         destinations.conclude(time.monotonic() + EXIT_SECONDS, with_document=prints_document)
         destinations.close()
 
-    atexit.register(conclude)
+    atexit.register(tracing.close)
     _in_process.add(destinations)
     return tracing, destinations
 

@@ -55,7 +55,7 @@ def attach(query: Any, *, from_start: bool) -> None:
     undo: list[Callable[[], object]] = []
     taps: tuple[tuple[internals.Attribute, Any, Callable[[Any], Any]], ...] = (
         (internals.QUERY_QUEUE, query, lambda queue: _QueueTap(session, queue)),
-        (internals.QUERY_CONTROL, query, lambda answer: functools.partial(answer, session, answer)),
+        (internals.QUERY_CONTROL, query, lambda handle: functools.partial(answer, session, handle)),
         (internals.QUERY_CLOSE, query, lambda close: functools.partial(_close, session, close, undo)),
         (internals.TRANSPORT_WRITE, transport, lambda write: functools.partial(_write, session, write)),
     )

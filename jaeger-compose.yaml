@@ -5,7 +5,7 @@ name: otel-claude-jaeger
 services:
   jaeger:
     image: jaegertracing/jaeger:2.20.0
-    command: [--config, jaeger.yaml, --config, size-guard.yaml]
+    command: [--config, jaeger.yaml, --config, size-guard.yaml, --config, first-tab.yaml]
     working_dir: /etc/jaeger
     environment:
       OTEL_TRACES_SAMPLER: always_off # Jaeger would otherwise store traces of its own queries.
@@ -17,6 +17,8 @@ services:
       - ./deploy/jaeger.yaml:/etc/jaeger/jaeger.yaml:ro
       - ./deploy/size-guard.yaml:/etc/jaeger/size-guard.yaml:ro
       - ./deploy/oversized.ottl:/etc/jaeger/oversized.ottl:ro
+      - ./deploy/first-tab.yaml:/etc/jaeger/first-tab.yaml:ro
+      - ./deploy/jaeger-ui.json:/etc/jaeger/jaeger-ui.json:ro
       # A new volume takes the permissions of its mount point, and the image's user can write only to /tmp.
       - traces:/tmp
     healthcheck:

@@ -75,10 +75,10 @@ service:
     # A notable span is stored at once, even one that arrives after its trace was dropped.
     traces/notable:
       receivers: [otlp]
-      processors: [memory_limiter, filter/only_notable]
+      processors: [memory_limiter, filter/only_notable, attributes/first_tab]
       exporters: [jaeger_storage_exporter]
     # The sampler sees every span, and stores those of a kept trace that the other pipeline has not.
     traces/sampled:
       receivers: [otlp]
-      processors: [memory_limiter, tail_sampling, filter/except_notable]
+      processors: [memory_limiter, tail_sampling, filter/except_notable, attributes/first_tab]
       exporters: [jaeger_storage_exporter]

@@ -4,7 +4,7 @@ name: otel-claude-fleet
 
 x-jaeger: &jaeger
   image: jaegertracing/jaeger:2.20.0
-  command: [--config, collector.yaml]
+  command: [--config, collector.yaml, --config, first-tab.yaml]
   working_dir: /etc/jaeger
   environment:
     KEEP_COST_USD: ${KEEP_COST_USD:-0.50}
@@ -13,6 +13,8 @@ x-jaeger: &jaeger
   volumes:
     - ./collector.yaml:/etc/jaeger/collector.yaml:ro
     - ./notable.ottl:/etc/jaeger/notable.ottl:ro
+    - ./first-tab.yaml:/etc/jaeger/first-tab.yaml:ro
+    - ./jaeger-ui.json:/etc/jaeger/jaeger-ui.json:ro
   depends_on:
     opensearch:
       condition: service_healthy

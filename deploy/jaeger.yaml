@@ -43,4 +43,5 @@ service:
     # so a span is written before its sender is told so.
     traces:
       receivers: [forward/fitting]
+      processors: [attributes/first_tab]
       exporters: [jaeger_storage_exporter]

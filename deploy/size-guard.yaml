@@ -1,5 +1,6 @@
 # Merged with jaeger.yaml. Badger puts each attribute into an index key, and refuses the whole span when a key
 # exceeds 65,000 bytes. Content that is too large is replaced by a note, so that the rest of the span is stored.
+# The note's name begins with gen_ai, which puts it on the tab where the content would have been.
 #
 # Jaeger has no processor that edits on a condition of size. So each of three stages splits the spans with two
 # filters (a filter drops what matches), edits one side and joins them again.
@@ -18,7 +19,7 @@ processors:
   attributes/history:
     actions:
       - {action: delete, key: gen_ai.input.messages}
-      - {action: insert, key: jaeger.removed.input_messages, value: too large for Badger}
+      - {action: insert, key: gen_ai.removed.input_messages, value: too large for Badger}
 
   filter/system_fits:
     traces:
@@ -34,7 +35,7 @@ processors:
   attributes/system:
     actions:
       - {action: delete, key: gen_ai.system_instructions}
-      - {action: insert, key: jaeger.removed.system_instructions, value: too large for Badger}
+      - {action: insert, key: gen_ai.removed.system_instructions, value: too large for Badger}
 
   filter/rest_fits:
     traces:
@@ -48,7 +49,7 @@ processors:
       - {action: delete, key: gen_ai.tool.definitions}
       - {action: delete, key: gen_ai.tool.call.arguments}
       - {action: delete, key: gen_ai.tool.call.result}
-      - {action: insert, key: jaeger.removed.reply_or_tool_content, value: too large for Badger}
+      - {action: insert, key: gen_ai.removed.reply_or_tool_content, value: too large for Badger}
 
 connectors:
   forward/after_history:

@@ -1,9 +1,11 @@
-"""Made-up spans, sent through OpenTelemetry's own exporters."""
+"""Made-up spans, sent in OpenTelemetry's own encoding."""
 
 import time
 
-from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
+import grpc
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpExporter
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
@@ -27,9 +29,10 @@ def make_span(trace_id, span_id, attributes=None, *, failed=False, seconds=1):
 
 def send(receiver, spans, protocol="http"):
     if protocol == "grpc":
-        exporter = GrpcExporter(f"http://{receiver.grpc}", timeout=60)
-    else:
-        exporter = HttpExporter(f"http://{receiver.http}/v1/traces", timeout=60)
+        with grpc.insecure_channel(receiver.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
+            TraceServiceStub(channel).Export(encode_spans(spans), timeout=60)
+        return
+    exporter = HttpExporter(f"http://{receiver.http}/v1/traces", timeout=60)
     try:
         assert exporter.export(spans) is SpanExportResult.SUCCESS
     finally:

@@ -31,9 +31,7 @@ def traced(request, shell, api, tmp_path):
 
 
 def structure(span, key):
-    """Badger keeps a structured attribute as JSON text."""
-    value = span.attributes[key]
-    return json.loads(value) if isinstance(value, str) else value
+    return json.loads(span.attributes[key])
 
 
 def test_the_tree_and_the_billed_tokens_come_back(traced, api):
@@ -68,3 +66,18 @@ def test_captured_content_comes_back_in_its_structure(traced):
     result = {"type": "tool_call_response", "id": "toolu_1", "response": "717,710"}
     assert structure(last, "gen_ai.input.messages")[-1] == {"role": "tool", "parts": [result]}
     assert structure(last, "gen_ai.output.messages")[0]["parts"] == [{"type": "text", "content": ANSWER}]
+
+
+def test_the_cost_and_the_miss_are_among_what_the_first_tab_shows(shell, api, tmp_path):
+    api.script(ANSWER, ANSWER)
+    with one_machine_jaeger(tmp_path) as jaeger:
+        command = ("run", "--otlp", f"http://{jaeger.http}", "--", "python", APP, "Monday", "Tuesday")
+        shell.otel_claude(*command, env={"OTEL_SERVICE_NAME": "census"})
+        *_, agent, call = jaeger.search("census")
+
+    cost = call.attributes["claude_agent.cost.usd"]
+    assert agent.attributes["gen_ai.cost.total_usd"] == cost
+    assert call.attributes["gen_ai.cache.outcome"] == "miss"
+    assert call.attributes["gen_ai.cache.cause"] == "system_changed"
+    assert call.attributes["gen_ai.cache.location"] == "system[0]"
+    assert 0 < call.attributes["gen_ai.cache.lost_usd"] < cost

@@ -42,7 +42,7 @@ def test_the_unchanged_config_is_valid_and_what_it_includes_is_mounted(program, 
     service = Service(compose_file, name)
     run(program, "validate", *service.config_flags, environment=service.environment)
     config = "".join(path.read_text() for path in service.config_files)
-    for included in re.findall(r"\$\{file:(.+?)}", config):
+    for included in re.findall(r"(?:\$\{file:|config_file: )([\w.-]+)", config):
         assert service.host_file(included) == DEPLOY / included
 
 

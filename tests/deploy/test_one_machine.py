@@ -1,9 +1,12 @@
+import json
 import random
+import re
 import signal
 
 import pytest
 
 from tests.deploy.jaeger import one_machine_jaeger
+from tests.deploy.programs import DEPLOY, fetch
 from tests.deploy.spans import SERVICE, make_span, send
 
 TRACE = "ab" * 16
@@ -32,6 +35,12 @@ def test_a_full_batch_with_content_is_accepted(tmp_path, protocol):
     assert spans[-1].attributes == content
 
 
+def test_the_ui_is_served_with_its_settings(tmp_path):
+    with one_machine_jaeger(tmp_path) as jaeger:
+        (served,) = re.findall(r"JAEGER_CONFIG = (\{.*});", fetch(f"http://{jaeger.query}/").decode())
+    assert json.loads(served) == json.loads((DEPLOY / "jaeger-ui.json").read_text())
+
+
 NOTE_FOR = {
     "gen_ai.input.messages": "input_messages",
     "gen_ai.system_instructions": "system_instructions",
@@ -40,7 +49,7 @@ NOTE_FOR = {
     "gen_ai.tool.call.arguments": "reply_or_tool_content",
     "gen_ai.tool.call.result": "reply_or_tool_content",
 }
-# Jaeger stores a structure as JSON, in which "<" takes six bytes.
+# Other tracers may send a structure. Jaeger stores it as JSON, in which "<" takes six bytes.
 TOO_LARGE = ["x" * 65_000, {"text": "語" * 22_000}, [{"parts": [{"content": "<" * 11_000}]}]]
 
 
@@ -57,7 +66,7 @@ def test_content_too_large_for_badger_is_replaced_by_a_note_and_the_span_is_stor
         expected.append(
             tokens
             | {key: value for key, value in fitting.items() if NOTE_FOR[key] not in notes}
-            | {f"jaeger.removed.{note}": "too large for Badger" for note in notes}
+            | {f"gen_ai.removed.{note}": "too large for Badger" for note in notes}
         )
     with one_machine_jaeger(tmp_path) as jaeger:
         send(jaeger, sent)

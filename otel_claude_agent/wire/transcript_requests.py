@@ -8,6 +8,7 @@ are the first `keep` of the request `base`, then those whose hashes are in `tail
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -18,6 +19,9 @@ from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.wire.transcripts import stamp_of
+
+ROW_MARKS = (b'"type":"api-request', b'"type":"assistant"', b'"type":"user"')
+"""A line with none of these says nothing about requests."""
 
 _REQUESTS_KEPT = 16
 _MESSAGES_KEPT = 20_000
@@ -44,11 +48,11 @@ class SavedRequest:
         try:
             for marker in map(fields_of, self.markers):
                 fields = _marked(fields, list(list_of(marker.get("path"))), marker.get("value"))
-        except (LookupError, TypeError):
+            messages = [each if type(each) is bytes else _encode(each) for each in fields.pop("messages")]
+            betas = ",".join(map(str, list_of(fields.pop("betas", None)))) or None
+            body = b"".join((_encode(fields)[:-1], b',"messages":[', b",".join(messages), b"]}"))
+        except (LookupError, TypeError, ValueError):
             return None
-        messages = [each if type(each) is bytes else _encode(each) for each in fields.pop("messages")]
-        betas = ",".join(map(str, list_of(fields.pop("betas", None)))) or None
-        body = b"".join((_encode(fields)[:-1], b',"messages":[', b",".join(messages), b"]}"))
         model = text_of(self.params.get("model")) or ""
         answered_ns = max(answered_ns, self.started_ns)
         return SentRequest(
@@ -98,7 +102,7 @@ class SavedRequests:
                 self._question = self._begin_message("user")
             self._question += _blocks(message)
         elif kind == "api-request-blob":
-            self._keep(str(row.get("hash")), message)
+            self._keep(message, str(row.get("hash")))
         elif kind == "api-request-shape":
             self._shapes.put(str(row.get("shapeHash")), fields_of(row.get("shape")))
         elif kind == "api-request":
@@ -121,13 +125,15 @@ class SavedRequests:
             self._said.append({"role": role, "content": content})
         return content
 
-    def _keep(self, digest: str, message: Mapping[str, Any]) -> None:
-        text = _encode(message)
-        self._messages.put(digest, text, len(text))
+    def _keep(self, message: Mapping[str, Any], digest: str | None = None) -> None:
+        with suppress(UnicodeEncodeError):  # Half of a surrogate pair, which the API refuses too.
+            text = _encode(message)
+            digest = digest or sha256(_encode_sorted(message)).hexdigest()
+            self._messages.put(digest, text, len(text))
 
     def _add_request(self, row: Mapping[str, Any]) -> None:
         for message in self._said:
-            self._keep(sha256(_encode_sorted(message)).hexdigest(), message)
+            self._keep(message)
         self._said, self._question = [], None
         base, keep = self._requests.get(str(row.get("base"))), row.get("keep")
         messages: list[bytes | None] = []

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -23,26 +24,32 @@ _WANTED = (b'"type":"assistant"', b'"type":"tool_result"', b'"subtype":"compact_
 _TURNS_TO_APPEAR = 3
 
 
-class Transcript:
-    """One file, read as it grows."""
+class GrowingFile:
+    """The rows of a file of JSON lines, each given once."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._offset = 0
-        self._unread: deque[tuple[Mapping[str, Any], int]] = deque()
 
     def skip_to_end(self) -> None:
-        self._unread.clear()
         self._offset = self._size()
 
-    def entries(self, since_ns: int, until_ns: int) -> Iterator[tuple[Mapping[str, Any], int]]:
-        """New entries with their times. Later ones are kept, so as not to overtake the frames."""
-        if self._size() > self._offset:
-            self._read()
-        while self._unread and self._unread[0][1] <= until_ns:
-            entry, time = self._unread.popleft()
-            if time >= since_ns:
-                yield entry, time
+    def new_rows(self, is_wanted: Callable[[bytes], bool]) -> Iterator[Mapping[str, Any]]:
+        """It passes over damaged lines, and stops at one that is not yet whole."""
+        if self._size() <= self._offset:
+            return
+        with suppress(OSError), self.path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                self._offset += len(line)
+                try:
+                    row = json.loads(line) if is_wanted(line) else None
+                except (ValueError, RecursionError):
+                    continue
+                if isinstance(row, dict):
+                    yield row
 
     def _size(self) -> int:
         try:
@@ -50,26 +57,30 @@ class Transcript:
         except OSError:
             return 0
 
-    def _read(self) -> None:
-        try:
-            with self.path.open("rb") as file:
-                file.seek(self._offset)
-                for line in file:
-                    if not line.endswith(b"\n"):
-                        break
-                    self._offset += len(line)
-                    if not line.startswith(_COPY_OF_A_REQUEST) and any(mark in line for mark in _WANTED):
-                        self._keep(line)
-        except OSError:
-            pass
 
-    def _keep(self, line: bytes) -> None:
-        try:
-            entry = json.loads(line)
-        except (ValueError, RecursionError):
-            return
-        if isinstance(entry, dict) and (time := stamp_of(entry)):
-            self._unread.append((entry, time))
+class Transcript:
+    """The answers, tool results and compactions in one file, read as it grows."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = GrowingFile(path)
+        self._unread: deque[tuple[Mapping[str, Any], int]] = deque()
+
+    def skip_to_end(self) -> None:
+        self._unread.clear()
+        self._file.skip_to_end()
+
+    def entries(self, since_ns: int, until_ns: int) -> Iterator[tuple[Mapping[str, Any], int]]:
+        """New entries with their times. Later ones are kept, so as not to overtake the frames."""
+        self._unread += ((row, time) for row in self._file.new_rows(_is_entry) if (time := stamp_of(row)))
+        while self._unread and self._unread[0][1] <= until_ns:
+            entry, time = self._unread.popleft()
+            if time >= since_ns:
+                yield entry, time
+
+
+def _is_entry(line: bytes) -> bool:
+    return not line.startswith(_COPY_OF_A_REQUEST) and any(mark in line for mark in _WANTED)
 
 
 class Transcripts:
@@ -103,6 +114,9 @@ class Transcripts:
                 path = None
             self._main = Transcript(path) if path else None
         return self._main
+
+    def main_path(self) -> Path | None:
+        return main.path if (main := self.main()) else None
 
     def of_subagent(self, agent_id: str) -> Transcript | None:
         if not code_of(agent_id) or (main := self.main()) is None:

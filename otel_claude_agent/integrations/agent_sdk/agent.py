@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.calls import AgentCalls, request_id_of
+from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.tools import ToolQueue, TurnState
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun
@@ -21,10 +21,10 @@ _MORE_TO_COME = (None, "tool_use", "max_tokens", "pause_turn")
 
 class Agent:
     def __init__(
-        self, run: AgentRun, state: TurnState, counters: CacheCounters, prompt: Any, system: str | None = None
+        self, run: AgentRun, state: TurnState, requests: AgentRequests, prompt: Any, system: str | None = None
     ) -> None:
         self.run = run
-        self.calls = AgentCalls(run, state, counters, system)
+        self.calls = AgentCalls(run, state, requests, system)
         self.tools = ToolQueue(run, state)
         self.noticed_failure: Failure | None = None
         self.last_ns = run.start_ns
@@ -56,7 +56,7 @@ class Agent:
                 self._on_tool_result(block, entry, at)
         elif entry.get("subtype") == "compact_boundary" and self._is_new(entry.get("uuid")):
             self.run.add_event(names.COMPACTION_EVENT, notices.of_compaction(entry), at)
-            self.calls.counters.reset()
+            self.calls.requests.counters.reset()
             self.calls.note_moment(at)
 
     def read(self, transcript: Transcript, since_ns: int, until_ns: int) -> None:

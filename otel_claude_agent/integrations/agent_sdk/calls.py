@@ -7,26 +7,28 @@ from collections.abc import Mapping
 from time import time_ns
 from typing import Any
 
-from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import INTERRUPTED, Failure, ModelRequest, ModelResponse
 from otel_claude_agent.integrations.agent_sdk import notices
+from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.tools import TurnState
 from otel_claude_agent.integrations.agent_sdk.totals import same_model
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun, ModelCall
 from otel_claude_agent.wire.messages import read_usage
-from otel_claude_agent.wire.transcripts import LATE_NS
+from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS
 
 _REMEMBERED_MOMENTS = 64
 
 
 class AgentCalls:
-    def __init__(self, run: AgentRun, state: TurnState, counters: CacheCounters, system: str | None) -> None:
+    def __init__(self, run: AgentRun, state: TurnState, requests: AgentRequests, system: str | None) -> None:
         self.model: str | None = None
-        self.counters = counters
+        self.requests = requests
         self.open: dict[str, ObservedCall] = {}
         """Those that have begun to answer, by message id."""
+        self.awaiting_request: deque[ObservedCall] = deque()
+        """Those that ended so soon that the CLI has not yet saved their request."""
         self.latest: ObservedCall | None = None
         """The one that the CLI is waiting for or streaming."""
         self.new_input: list[Any] = []
@@ -111,6 +113,7 @@ class AgentCalls:
             self._finish(call, failure, at)
 
     def finish_final(self) -> None:
+        self._end_spans()
         for call in [call for call in self.open.values() if call.is_final and not call.is_streaming]:
             self._finish(call, None, None)
 
@@ -125,6 +128,7 @@ class AgentCalls:
                 self._interrupt(under_way)
                 failure = None
             self._finish(under_way, failure, at)
+        self._end_spans(may_wait=False)
 
     def _interrupt(self, call: ObservedCall) -> None:
         call.response.stop_reason = call.response.stop_reason or INTERRUPTED
@@ -177,8 +181,30 @@ class AgentCalls:
         model = response.model or self.model or ""
         if response.usage:
             self._state.totals.add_traced(model, response.usage, failed=failure is not None)
-        call.span.counters = self.counters
-        call.span.finish(response, failure, call.end_ns or at)
+        call.failure, call.end_ns, call.finished_ns = failure, call.end_ns or at or time_ns(), time_ns()
+        self.awaiting_request.append(call)
+        self._end_spans()
+
+    def _end_spans(self, *, may_wait: bool = True) -> None:
+        """In order, each with its request if that can be had, and otherwise to be judged by the counters."""
+        requests = self.requests
+        while self.awaiting_request:
+            call = self.awaiting_request[0]
+            span, response = call.span, call.response
+            if response.id and response.usage:
+                answered_ns = response.first_chunk_ns or call.end_ns or span.start_ns
+                span.record.sent = requests.find(response.id, span.start_ns, answered_ns)
+                if span.record.sent:
+                    requests.counters.reset()
+                elif (
+                    may_wait
+                    and requests.may_yet_have(response.id)
+                    and time_ns() < call.finished_ns + BRIEF_WAIT_NS
+                ):
+                    return
+            self.awaiting_request.popleft()
+            span.counters = requests.counters
+            span.finish(response, call.failure, call.end_ns)
 
 
 _LARGEST_PLACEHOLDER = 32
@@ -191,6 +217,9 @@ class ObservedCall:
         self.response = ModelResponse(retries=retries)
         self.end_ns: int | None = None
         """When its last block was complete."""
+        self.finished_ns = 0
+        """When all of it had been read."""
+        self.failure: Failure | None = None
         self.is_streaming = False
         self.sent_blocks: list[Any] = []
         self.saved_blocks: list[Any] = []

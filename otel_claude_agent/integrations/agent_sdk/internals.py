@@ -70,6 +70,14 @@ TRANSPORT_WRITE = Attribute("write", _NOTHING_TRACED)
 
 
 _CLOUDS = {"BEDROCK": BEDROCK, "VERTEX": VERTEX, "FOUNDRY": FOUNDRY}
+_CREDENTIALS = (
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_API_KEY",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AWS_SECRET_ACCESS_KEY",
+)
 _RESUMING_FLAGS = frozenset(("resume", "continue", "from-pr"))
 
 
@@ -83,6 +91,8 @@ class Launch(NamedTuple):
     is_fresh: bool = False
     """Whether its running totals are known to start at zero."""
     system_prompt: str | None = None
+    credential: str = ""
+    """Its key or token, where the environment has one."""
 
 
 def read_launch(transport: Any) -> Launch:
@@ -104,6 +114,7 @@ def read_launch(transport: Any) -> Launch:
             options.get("resume") or options.get("continue_conversation") or flags & _RESUMING_FLAGS
         ),
         system_prompt=text_of(options.get("system_prompt")),
+        credential=next(filter(None, map(environment.get, _CREDENTIALS)), ""),
     )
 
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from time import time_ns
 from typing import Any
 
-from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.internals import Launch
+from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagent
 from otel_claude_agent.integrations.agent_sdk.tools import TurnState
 from otel_claude_agent.integrations.agent_sdk.totals import CliTotals, as_requested
@@ -40,7 +40,7 @@ class CliSession:
         self._launch = launch
         self._clock = Clock(shared_with_cli=launch.is_local)
         self._ledger = CliTotals(starts_at_zero=launch.is_fresh)
-        self._counters = CacheCounters()
+        self._requests = AgentRequests(launch, self.transcripts.main_path)
         self._turns = Turns(self._new_turn)
         self._session_id: str | None = None
         self._model: str | None = None
@@ -146,7 +146,7 @@ class CliSession:
             return None
         state = TurnState(self._launch.endpoint, self._ledger, self._abandon)
         turn = Turn(
-            prompt, prompt.origin, state, self.transcripts, self._counters, self._launch.system_prompt
+            prompt, prompt.origin, state, self.transcripts, self._requests, self._launch.system_prompt
         )
         turn.identify(self._session_id, self._model)
         return turn
@@ -174,7 +174,7 @@ class CliSession:
     def _on_init(self, frame: Mapping[str, Any]) -> None:
         session_id = text_of(frame.get("session_id"))
         if session_id != self._session_id:
-            self._counters.reset()
+            self._requests.counters.reset()
         self._session_id, self._model = session_id, as_requested(text_of(frame.get("model")) or "") or None
         self.transcripts.begin_turn(session_id)
         self._turns.begin_queued()
@@ -221,6 +221,7 @@ class CliSession:
         if not self.has_subagents:
             turn.fill_only_gap(text_of(self._result.get("stop_reason")))
         lacking = any(not (call.is_final or call.is_streaming) for call in turn.main.calls.open.values())
+        lacking = lacking or bool(turn.main.calls.awaiting_request)
         return lacking and now < held_since_ns + patience
 
     def _conclude(self, result: Mapping[str, Any], now: int) -> None:

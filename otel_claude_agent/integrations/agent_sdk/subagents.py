@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import time_ns
 from typing import Any
 
-from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
+from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.tools import AskedTool, TurnState
 from otel_claude_agent.tracing.operations import AgentRun
 from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS, MILLISECOND, Transcript, Transcripts
@@ -138,8 +139,13 @@ class Subagents:
         prompt = subagent.prompt or text_of(arguments.get("prompt"))
         start_ns = max(subagent.start_ns, parent.start_ns)
         run = AgentRun(parent.as_parent(), name=name, prompt=prompt, start_ns=start_ns)
-        subagent.tool, subagent.agent = tool, Agent(run, self._state, CacheCounters(), prompt)
+        requests = AgentRequests(self._main.calls.requests.launch, lambda: self._path_of(subagent))
+        subagent.tool, subagent.agent = tool, Agent(run, self._state, requests, prompt)
         return subagent.agent
+
+    def _path_of(self, subagent: Subagent) -> Path | None:
+        transcript = subagent.transcript or self._transcripts.of_subagent(subagent.task_id or "")
+        return transcript.path if transcript else None
 
     def _discover(self, agent: Agent) -> None:
         """Those that started when no frame was read any more."""

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.fields import text_of
 from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
 from otel_claude_agent.integrations.agent_sdk.calls import ObservedCall
+from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagents
 from otel_claude_agent.integrations.agent_sdk.tools import TurnState
 from otel_claude_agent.integrations.agent_sdk.totals import UnseenCalls
@@ -38,14 +38,14 @@ class Turn:
         origin: Origin,
         state: TurnState,
         transcripts: Transcripts,
-        counters: CacheCounters,
+        requests: AgentRequests,
         system: str | None,
     ) -> None:
         self.run = AgentRun(
             origin, prompt=prompt.content, start_ns=prompt.asked_ns, conversation_id=prompt.conversation_id
         )
         self.state = state
-        self.main = Agent(self.run, state, counters, prompt.content, system)
+        self.main = Agent(self.run, state, requests, prompt.content, system)
         self.subagents = Subagents(self.main, state, transcripts)
         self.unseen_calls = UnseenCalls(self.run, state.endpoint)
         self._transcripts = transcripts

@@ -1,0 +1,84 @@
+"""An agent's requests are rebuilt from its transcripts, and judged like any other."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from otel_claude_agent.spans import names
+from otel_claude_agent.testing import Reply, thinking
+from otel_claude_agent.wire.transcript_requests import SavedRequests
+from tests.agent_sdk.support import delegate, options, run_client, run_query, script_by_prompt, use_nap
+
+RULES = "Orders ship within two days. " * 600
+
+
+def verdicts(spans):
+    keys = (names.CACHE_OUTCOME, names.CACHE_CAUSE, names.CACHE_LOCATION)
+    return [tuple(span.attributes[key] for key in keys if key in span.attributes) for span in spans.chats]
+
+
+def usage(read, written):
+    return {"input_tokens": 4, "cache_read_input_tokens": read, "cache_creation_input_tokens": written}
+
+
+def as_blocks(content):
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def prompt_of(body):
+    system = [block for block in body["system"] if "billing-header" not in block["text"]]
+    return body["tools"], system, [(each["role"], as_blocks(each["content"])) for each in body["messages"]]
+
+
+def test_whole_files_give_the_requests_that_were_sent(api, home):
+    script_by_prompt(
+        api,
+        SUB=[Reply(use_nap()), "Rested."],
+        MAIN=[Reply(thinking("Tired…"), "Two naps.", use_nap(), use_nap()), Reply(delegate("SUB")), "Done."],
+    )
+    session = run_client("MAIN", "Again")[-1].session_id
+    run_query("Once more", options(resume=session))
+    rebuilt = {}
+    for path in Path(home, ".claude", "projects").rglob("*.jsonl"):
+        saved = SavedRequests()
+        for row in map(json.loads, path.read_text().splitlines()):
+            if request := saved.add(row):
+                rebuilt[row["message"]["id"]] = prompt_of(json.loads(request.as_sent(0).body))
+    assert len(rebuilt) == 7
+    assert rebuilt == {request.message["id"]: prompt_of(request.body) for request in api.requests}
+
+
+@pytest.mark.parametrize("delay", [0, 0.3])
+def test_every_call_has_its_prompt_and_sibling_subagents_are_no_fault(api, spans, delay):
+    siblings = [delegate(f"SUB {number}") for number in range(3)]
+    script_by_prompt(api, SUB=[Reply("Rested.", delay=0.2)], MAIN=[Reply(*siblings, delay=delay), "Done."])
+    run_client("MAIN", "Again")
+    assert len(spans.chats) == 6
+    assert all(names.PROMPT in span.attributes for span in spans.chats)
+    assert [span.attributes.get(names.CACHE_CAUSE) for span in spans.chats] == [None] * 6
+
+
+def test_an_agent_started_afresh_with_a_changed_prompt(api, spans):
+    api.responder = lambda _: "Hello."
+    for minute in (1, 1, 2):
+        run_query("Hi", options(tools=[], system_prompt=f"Now: 12:0{minute}\n{RULES}"))
+    assert verdicts(spans) == [("write",), ("hit",), ("miss", "system_changed", "system[1]")]
+    assert spans.chats[2].attributes[names.CACHE_LOST] > 4000 * 3.45 / 1e6
+
+
+def test_a_resumed_agent_that_writes_its_history_again(api, spans):
+    api.script(Reply("Noted.", usage=usage(0, 60_000)), Reply("Noted.", usage=usage(15_000, 45_200)))
+    run_query("Next.", options(resume=run_query("Next.")[-1].session_id))
+    assert verdicts(spans) == [("write",), ("miss", "unknown")]
+    assert spans.chats[1].attributes[names.CACHE_LOST] == pytest.approx(45_000 * 3.45 / 1e6)
+
+
+@pytest.mark.parametrize("extra_args", [{}, {"no-session-persistence": None}], ids=["requests", "counters"])
+def test_an_agent_that_never_caches(api, spans, extra_args):
+    api.script(Reply(use_nap()), "Done.")
+    run_query(settings=options(env={"DISABLE_PROMPT_CACHING": "1"}, extra_args=extra_args))
+    assert verdicts(spans) == [("uncached",), ("uncached", "no_breakpoint")]
+    assert (names.PROMPT in spans.chats[1].attributes) == (not extra_args)
+    first = spans.chats[0].attributes[names.INPUT_TOKENS]
+    assert spans.chats[1].attributes[names.CACHE_LOST] == pytest.approx(first * 2.7 / 1e6)

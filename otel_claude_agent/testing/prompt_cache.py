@@ -15,6 +15,8 @@ MAX_BREAKPOINTS = 4
 LOOKBACK_POSITIONS = 20
 LIFETIMES = {"5m": 300, "1h": 3600}
 CHARACTERS_PER_TOKEN = 4
+BILLING_BLOCK = "x-anthropic-billing-header:"
+"""The Claude CLI opens its system prompt with this. It varies with the first message, and is not prompt."""
 
 
 class InvalidMarkersError(ValueError):
@@ -135,7 +137,8 @@ def _blocks(body: Json) -> Iterator[tuple[Any, Json]]:
     cites = any(block.get("citations") == {"enabled": True} for _, block in messages)
     settings = [body.get("speed"), body.get("output_format"), output.get("format"), cites]
     for block in _as_blocks(body.get("system")):
-        yield settings, block
+        if not str(block.get("text")).startswith(BILLING_BLOCK):
+            yield settings, block
     has_image = any(block.get("type") == "image" for _, block in messages)
     settings = [*settings, body.get("tool_choice"), body.get("thinking"), output.get("effort"), has_image]
     for role, block in messages:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from otel_claude_agent.instrumentor import instrument as instrument
     from otel_claude_agent.instrumentor import uninstrument as uninstrument
     from otel_claude_agent.trace_context import TraceContext as TraceContext
+    from otel_claude_agent.tracing.labels import labels as labels
     from otel_claude_agent.tracing.listeners import ChatModelListener as ChatModelListener
     from otel_claude_agent.tracing.owner import Tracing as Tracing
     from otel_claude_agent.tracing.traced_tool import traced_tool as traced_tool
@@ -61,6 +62,7 @@ _HOMES = {
     "configure": "instrumentor",
     "flush": "instrumentor",
     "instrument": "instrumentor",
+    "labels": "tracing.labels",
     "traced_tool": "tracing.traced_tool",
     "uninstrument": "instrumentor",
 }

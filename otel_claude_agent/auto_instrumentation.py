@@ -40,7 +40,9 @@ class ConsoleTraceExporter(SpanExporter):
     def __init__(self) -> None:
         # The other exporters and the metrics are the business of `opentelemetry-instrument`.
         chosen = resolve({"trace": True})
-        settings = Settings(True, chosen.trace_format, chosen.include_args, chosen.include_results)
+        settings = Settings(
+            True, chosen.trace_format, chosen.include_args, chosen.include_results, run_id=chosen.run_id
+        )
         self._tracing, _ = open_destinations(nested_options(), settings)
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:

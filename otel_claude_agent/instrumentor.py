@@ -18,6 +18,7 @@ from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.settings import (
     Settings,
     capture_mode,
+    metric_labels_named,
     open_saved_file,
     read_variable,
     resolve,
@@ -26,7 +27,7 @@ from otel_claude_agent.core.system import stderr_identity, system
 from otel_claude_agent.export import EXIT_SECONDS, global_provider
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.tracing import owner
-from otel_claude_agent.tracing.operations import abandon_open_operations
+from otel_claude_agent.tracing.operations import abandon_open_operations, end_loops
 from otel_claude_agent.tracing.owner import Options, Tracing
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def instrument(
     redact: Callable[[str], str] | None = None,
     listeners: Iterable[ChatModelListener] = (),
     prices: str | os.PathLike[str] | None = None,
+    metric_labels: Iterable[str] = (),
 ) -> Tracing:
     """Trace every Claude call of this process, to the given providers or else the global ones.
 
@@ -113,6 +115,7 @@ def nested_options(
     capture_content: bool | None = None,
     listeners: Iterable[ChatModelListener] = (),
     prices: str | os.PathLike[str] | None = None,
+    metric_labels: Iterable[str] = (),
     **named: Any,
 ) -> Options:
     """Those in effect, with the changes that `instrument` was given."""
@@ -125,6 +128,7 @@ def nested_options(
         changes["content_on_spans"], changes["content_on_events"] = capture_mode(capture_content)
     if prices := prices or (None if outer else read_variable("prices")):
         changes["prices"] = Prices(os.fspath(prices))
+    changes["metric_labels"] = tuple(metric_labels) or options.metric_labels or metric_labels_named()
     added = (listener for listener in listeners if listener not in options.listeners)
     return dataclasses.replace(options, listeners=(*options.listeners, *added), **changes)
 
@@ -142,6 +146,7 @@ def open_tracing(options: Options, *, shares_memory: bool = True) -> Tracing:
     tracing = owner.nest(options, shares_memory=shares_memory)
     if is_outermost:
         tracing.on_close.callback(integrations.remove)
+    tracing.on_close.callback(end_loops, opened_since=time.time_ns())
     if options.providers:
         options.providers.join(options.tracer_provider)
     integrations.install()
@@ -157,7 +162,8 @@ def with_outlet(
 
     providers = options.providers or Providers(lambda: owner.current().options.feeds)
     if options.providers is None:
-        providers.join(trace.get_tracer_provider())
+        if not isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            providers.join(provider)
         options = dataclasses.replace(
             options, providers=providers, inherited_context=_inherit_trace_context()
         )
@@ -171,12 +177,12 @@ def open_destinations(
     """Without `prints_document`, the caller takes the JSON trace from the destinations' console."""
     from otel_claude_agent.export.destinations import Destinations
 
-    if settings.save:
-        system.close(open_saved_file(settings.save))
     for feed in options.feeds:
         is_on_stderr = prints_document or settings.trace_format != "json"
         shares_stderr = is_on_stderr and feed.outlet.stderr_identity == stderr_identity()
         settings = settings.beyond(feed.settings, shares_stderr=shares_stderr)
+    if settings.save:
+        system.close(open_saved_file(settings.save))
     destinations, is_first, pid = Destinations(settings), options.providers is None, os.getpid()
     if settings.has_destination or is_first:
         with_content = options.content_on_spans or options.content_on_events
@@ -205,7 +211,10 @@ def open_destinations(
 
 
 def _inherit_trace_context() -> context.Context:
-    if "TRACEPARENT" not in os.environ or trace.get_current_span().get_span_context().is_valid:
+    if (
+        not {"TRACEPARENT", "BAGGAGE"} & os.environ.keys()
+        or trace.get_current_span().get_span_context().is_valid
+    ):
         return context.Context()
     from opentelemetry import propagate
 

@@ -18,6 +18,8 @@ from otel_claude_agent.tracing.origin import Scope, current_scope
 
 
 class _Collector(Consumer):
+    wants_order = True
+
     def __init__(self, args: bool, results: bool) -> None:
         self.wants_arguments, self.wants_results = args, results
         self.events: list[Event] = []

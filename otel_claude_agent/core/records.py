@@ -158,6 +158,14 @@ def previous_turn_of(request: Mapping[str, Any]) -> str | None:
     return text_of(fields_of(request.get("thread")).get("previous_message_id"))
 
 
+class CallSite(NamedTuple):
+    """A line of the program's own code."""
+
+    path: str
+    line: int
+    function: str
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class Record:
     """What is known of one model call, tool call or agent run. Every consumer hears the same one."""
@@ -165,8 +173,9 @@ class Record:
     start_ns: int = field(default_factory=time_ns)
     end_ns: int | None = None
     conversation_id: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, Any] = field(default_factory=dict)
     """The attributes that the program asked for, through `labels()` or baggage."""
+    site: CallSite | None = None
     failure: Failure | None = None
     extra: dict[str, Any] = field(default_factory=dict)
     """Further attributes, which only one integration knows of."""
@@ -236,6 +245,8 @@ class AgentRecord(Record):
     model: str | None = None
     prompt: Sequence[Any] | str | None = None
     answer: Sequence[Any] | str | None = None
+    inferred: bool = False
+    """Whether it stands for a loop that the program wrote by hand."""
 
 
 class Consumer:
@@ -244,6 +255,8 @@ class Consumer:
     wants_arguments = False
     wants_results = False
     wants_reply = False
+    wants_order = False
+    """Whether it shows steps as they happen, so that a call has to end before its tools start."""
     wants_progress = False
     """Whether it has to know a running call's usage so far, in case the process dies."""
 

@@ -16,7 +16,7 @@ _PREFIX = "OTEL_CLAUDE_"
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
-_TEXT_SETTINGS = ("trace_format", "otlp", "save", "prices")
+_TEXT_SETTINGS = ("trace_format", "otlp", "save", "prices", "metric_labels")
 _STANDARD_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 _CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _CAPTURE_MODES = ("NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT")
@@ -39,6 +39,7 @@ class Settings(NamedTuple):
     exporters: Sequence[str] = ()
     """The names of further span exporters."""
     metrics_otlp: str | None = None
+    run_id: str = ""
 
     def beyond(self, outer: Settings, *, shares_stderr: bool) -> Settings:
         """Without the destinations that an outer `run` or `configure` already has."""
@@ -81,6 +82,7 @@ def resolve(given: Mapping[str, Any], *, trace_by_default: bool = False) -> Sett
     replaced = ("claude_console", "otlp") if chosen["otlp"] or chosen["jaeger"] else ("claude_console",)
     chosen["exporters"] = [name for name in exporters if name not in replaced]
     chosen["metrics"] = chosen["metrics"] or "otlp" in standard_list("OTEL_METRICS_EXPORTER")
+    chosen["run_id"] = os.urandom(8).hex()
     chosen["metrics_otlp"] = chosen["otlp"]
     for name in ("save", "prices"):
         # The program may change its directory, and so may its children.
@@ -121,6 +123,10 @@ def read_variable(setting: str) -> Any:
     if value.lower() not in _SWITCHES:
         raise InputError(f"{variable} must be true or false, not {value!r}")
     return _SWITCHES[value.lower()]
+
+
+def metric_labels_named() -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, (read_variable("metric_labels") or "").split(","))))
 
 
 def without_credentials(url: str) -> str:

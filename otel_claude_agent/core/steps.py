@@ -31,7 +31,10 @@ class LocalDetails(Struct, omit_defaults=True, gc=False):
     """How many deltas a stream brought."""
     agent_calls: tuple[int, int] = (0, 0)
     """An agent's own model calls and tool calls."""
-    metric_labels: dict[str, str] | None = None
+    metric_labels: dict[str, Any] | None = None
+    """Those of the program's labels that it wants on metrics too."""
+    is_only_shown: bool = False
+    """A framework has made the span for this call, so the step is neither saved nor exported."""
 
 
 class Step(Struct, array_like=True, gc=False):

@@ -50,6 +50,10 @@ class Destinations:
         self.stderr_identity = self.stderr.identity
         self._saved_descriptor = saved_descriptor
         self.start_afresh()
+        if self._file and self._file.holds_earlier_runs():
+            self.stderr.notice(
+                f"adding this run to the earlier ones in {settings.save}; --last picks the newest"
+            )
 
     def start_afresh(self) -> None:
         """Also in a forked child: what has been counted and queued so far is the parent's."""
@@ -60,7 +64,7 @@ class Destinations:
         self._routes: list[_Route] = []
         self._jaeger: _Route | None = None
         self._measurements: Measurements | None = None
-        self._linked: Step | None = None
+        self._link = ""
         self._is_concluding = False
         if standard_choice("OTEL_SDK_DISABLED", ("false", "true")) == "false":
             self._connect()
@@ -71,15 +75,10 @@ class Destinations:
     def take(self, message: Message, encoded: bytes, *, from_child: bool = False) -> None:
         step = message.step
         if message.moment is Moment.ENDED:
-            if self._file:
-                guarded(self._file.add)(step)
-            for route in self._routes:
-                if route.carries_spans and step.sampled and not (route.is_standard and step.sent_by_program):
-                    route.outbox.put(encoded)
-            if step.scope == names.SCOPE:
-                self._note_for_link(step)
-                if self._measurements:
-                    guarded(self._measurements.add)(step)
+            if not (step.local and step.local.is_only_shown):
+                self._save_and_export(step, encoded)
+            if self._measurements and step.scope == names.SCOPE:
+                guarded(self._measurements.add)(step)
         if self.console:
             self.console.add(message, from_child=from_child)
 
@@ -100,8 +99,8 @@ class Destinations:
             self.stderr.notice(f"could not save {counted(file.lost, 'span')} to {file.path}: {file.reason}")
         if self.console:
             self.console.print_summary()
-        if self._jaeger and self._jaeger.outbox.delivered and (step := self._linked):
-            self.stderr.print(f"Jaeger: {JAEGER_UI}/trace/{step.trace_id}")
+        if self._jaeger and self._jaeger.outbox.delivered and self._link:
+            self.stderr.print(f"Jaeger: {self._link}")
         if self.console and with_document:
             self.console.print_document()
         self.stderr.flush(deadline + _LAST_LINES_SECONDS, leave_room=False)
@@ -110,9 +109,18 @@ class Destinations:
         for route in self._routes:
             route.outbox.close()
 
-    def _note_for_link(self, step: Step) -> None:
-        if self._jaeger and step.sampled:
-            self._linked = step
+    def _save_and_export(self, step: Step, encoded: bytes) -> None:
+        if self._file:
+            guarded(self._file.add)(step)
+        if not step.sampled:
+            return
+        for route in self._routes:
+            if route.carries_spans and not (route.is_standard and step.sent_by_program):
+                route.outbox.put(encoded)
+        # The link opens the first miss, or else the last trace.
+        if self._jaeger and step.scope == names.SCOPE and "?" not in self._link:
+            has_missed = names.CACHE_CAUSE in step.attributes
+            self._link = f"{JAEGER_UI}/trace/{step.trace_id}" + f"?uiFind={step.span_id}" * has_missed
 
     def _connect(self) -> None:
         settings = self.settings

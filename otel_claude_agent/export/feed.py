@@ -14,6 +14,7 @@ from otel_claude_agent.core.records import Consumer, Record
 from otel_claude_agent.core.settings import Settings
 from otel_claude_agent.core.steps import LocalDetails, Step, StepEvent
 from otel_claude_agent.core.system import stderr_identity
+from otel_claude_agent.spans import names
 from otel_claude_agent.spans.content import without_content
 
 
@@ -69,6 +70,7 @@ class Feed(Consumer):
         wants = {
             "wants_arguments": settings.trace and settings.include_args,
             "wants_results": settings.trace and settings.include_results,
+            "wants_order": settings.trace,
             "wants_progress": self.is_remote,
         }
         vars(self).update(wants)
@@ -89,6 +91,7 @@ class Feed(Consumer):
         self._send(Moment.ENDED, record, self.with_content)
 
     def send_step(self, moment: Moment, step: Step) -> None:
+        step.attributes = {**step.attributes, names.RUN_ID: self.settings.run_id}
         stderr = stderr_identity() if self.settings.trace else ""
         message = Message(moment, step, stderr, self.settings.include_args)
         try:

@@ -67,3 +67,12 @@ def stand_in(
     api._PROXY_TRACER_PROVIDER, api._set_tracer_provider = _StandIn(own), set_provider_and_tell
     api.ProxyTracer._tracer = property(find_tracer_or_ours)
     return undo
+
+
+def sdk_provider_behind(provider: Any) -> Any:
+    """The SDK's provider that makes this one's spans, or None. Logfire's is a proxy around it."""
+    if isinstance(provider, _StandIn):
+        return provider.own()
+    sdk_class = lookup("opentelemetry.sdk.trace", "TracerProvider") or ()
+    candidates = (provider, getattr(provider, "provider", None))
+    return next((each for each in candidates if isinstance(each, sdk_class)), None)

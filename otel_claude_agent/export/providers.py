@@ -21,6 +21,8 @@ from otel_claude_agent.core.steps import Step, StepEvent, StepLink
 from otel_claude_agent.core.system import system
 from otel_claude_agent.export import EXIT_SECONDS
 from otel_claude_agent.export.feed import Feed, Moment
+from otel_claude_agent.export.global_provider import sdk_provider_behind
+from otel_claude_agent.export.other_spans import as_exported
 from otel_claude_agent.spans import names
 
 
@@ -46,9 +48,10 @@ class Providers:
 
     def join(self, provider: Any) -> None:
         """Have a provider's spans sent to our destinations as well as its own."""
-        if isinstance(provider, TracerProvider) and provider not in self._joined:
+        if (provider := sdk_provider_behind(provider)) is not None and provider not in self._joined:
             self._joined.add(provider)
-            provider.add_span_processor(_Tee(self, provider))
+            reference = weakref.ref(provider)
+            watch(provider, lambda span: self._pass_on(span, reference()), self._flush)
 
     def close(self) -> None:
         """A processor cannot be taken off a provider, so ours fall silent."""
@@ -57,8 +60,8 @@ class Providers:
     def step_of(self, record: Record) -> Step:
         span, ours = record.span, record.step
         if isinstance(span, ReadableSpan) and ours.end_ns is not None:
-            step = self.step_of_span(span)
-            step.depth, step.local = ours.depth, ours.local
+            step = self._step_of_span(span)
+            step.parent_id, step.depth, step.local = ours.parent_id, ours.depth, ours.local
         else:
             step = copy.copy(ours)
             resource = getattr(span, "resource", None) or getattr(
@@ -72,7 +75,7 @@ class Providers:
         )
         return step
 
-    def step_of_span(self, span: ReadableSpan) -> Step:
+    def _step_of_span(self, span: ReadableSpan) -> Step:
         context, scope, status = span.context, span.instrumentation_scope, span.status
         return Step(
             span.name,
@@ -102,6 +105,18 @@ class Providers:
             sampled=context.trace_flags.sampled,
         )
 
+    def _pass_on(self, span: ReadableSpan, provider: TracerProvider | None) -> None:
+        if feeds := self.feeds():
+            step = self._step_of_span(span)
+            step.sent_by_program = _exports_otlp(getattr(provider, "_active_span_processor", None))
+            for feed in feeds:
+                feed.send_step(Moment.ENDED, as_exported(step, with_content=feed.with_content))
+
+    def _flush(self, seconds: float) -> None:
+        deadline = time.monotonic() + min(seconds, EXIT_SECONDS)
+        for feed in self.feeds():
+            feed.outlet.flush(deadline)
+
     def _attributes_of(self, resource: Resource) -> dict[str, Any]:
         last, attributes = self._last_resource
         if last is not resource:
@@ -109,27 +124,26 @@ class Providers:
         return attributes
 
 
-class _Tee(SpanProcessor):
-    """Passes on the spans of the program and of other tracers. Ours come through their records."""
+def watch(
+    provider: TracerProvider,
+    on_end: Callable[[ReadableSpan], object],
+    flush: Callable[[float], object] = bool,
+) -> None:
+    """Hear of each span of the program or of another tracer. Ours come through their records."""
+    # Not the provider's own method: Phoenix's takes a new processor as the order to drop its exporter.
+    TracerProvider.add_span_processor(provider, _Watcher(on_end, flush))
 
-    def __init__(self, providers: Providers, provider: TracerProvider) -> None:
-        self._providers = providers
-        self._provider = weakref.ref(provider)
 
-    @guarded
+class _Watcher(SpanProcessor):
+    def __init__(self, on_end: Callable[[ReadableSpan], object], flush: Callable[[float], object]) -> None:
+        self._on_end, self._flush = guarded(on_end), guarded(flush)
+
     def on_end(self, span: ReadableSpan) -> None:
-        scope = span.instrumentation_scope
-        if (scope and scope.name == names.SCOPE) or not (feeds := self._providers.feeds()):
-            return
-        step = self._providers.step_of_span(span)
-        step.sent_by_program = _exports_otlp(getattr(self._provider(), "_active_span_processor", None))
-        for feed in feeds:
-            feed.send_step(Moment.ENDED, step)
+        if getattr(span.instrumentation_scope, "name", None) != names.SCOPE:
+            self._on_end(span)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        deadline = time.monotonic() + min(timeout_millis / 1000, EXIT_SECONDS)
-        for feed in self._providers.feeds():
-            guarded(feed.outlet.flush)(deadline)
+        self._flush(timeout_millis / 1000)
         # The provider would skip the program's own processors after a failure of ours.
         return True
 

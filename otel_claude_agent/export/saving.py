@@ -1,5 +1,6 @@
 """`--save`: spans as OTLP JSON lines, written as each one ends so that a crash loses none."""
 
+import contextlib
 import os
 import stat
 
@@ -16,6 +17,11 @@ class SavedFile:
         self.lost = 0
         self.reason: str | None = None
         self._descriptor = descriptor
+
+    def holds_earlier_runs(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._descriptor is None and bool(system.stat(self.path).st_size)
+        return False
 
     def add(self, step: Step) -> None:
         try:

@@ -19,6 +19,7 @@ import psutil
 
 from otel_claude_agent.core.guard import guarded, logger
 from otel_claude_agent.core.settings import Settings
+from otel_claude_agent.core.steps import Step
 from otel_claude_agent.export import EXIT_SECONDS
 from otel_claude_agent.export.destinations import Destinations
 from otel_claude_agent.export.feed import Message, Moment, read_message
@@ -134,9 +135,11 @@ class Delivery:
         self._saw_a_call |= step.scope == names.SCOPE
         if message.moment is Moment.ENDED:
             traced.open_steps.pop(step.span_id, None)
+            if above := traced.open_steps.get(step.parent_id or ""):
+                _add_to_agent(above.step, step)
         elif earlier := traced.open_steps.get(step.span_id):
             earlier.step.attributes |= step.attributes
-            earlier.step.events = step.events
+            earlier.step.events, earlier.step.parent_id = step.events, step.parent_id
         elif len(traced.open_steps) < _MAX_OPEN_STEPS:
             traced.open_steps[step.span_id] = message
         self._destinations.take(message, encoded, from_child=traced.spool.pid != self._owner_pid)
@@ -223,20 +226,41 @@ class Delivery:
         if "not-installed" in facts:
             with open(os.path.join(self._folder, "fact-not-installed"), opener=_not_following) as file:
                 return f": otel-claude-agent is not installed in {visible(file.read(1000), 1000)}"
-        if "imported" not in facts:
-            return f": {self._hint or 'no Python process imported anthropic or claude_agent_sdk'}"
-        return ""
+        if self._hint:
+            return f": {self._hint}"
+        why = (
+            ""
+            if "imported" in facts
+            else ": no request went through anthropic, claude_agent_sdk, boto3 or httpx"
+        )
+        uncovered = sorted(name.removeprefix("uncovered-") for name in facts if name.startswith("uncovered-"))
+        if uncovered:
+            why += (
+                f". The program imported {visible(', '.join(uncovered), 300)}, whose requests are not traced"
+            )
+        return why
 
 
 def _not_following(path: str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
 
 
+def _add_to_agent(above: Step, ended: Step) -> None:
+    """Keep what will be known of an agent if its process is killed."""
+    if above.attributes.get(names.OPERATION) == names.INVOKE_AGENT:
+        above.end_ns = ended.end_ns
+        if (cost := ended.attributes.get(names.COST)) is not None:
+            above.attributes[names.TOTAL_COST] = round(above.attributes.get(names.TOTAL_COST, 0) + cost, 10)
+
+
 def _terminated(message: Message) -> bytes:
     """The end of a step whose process is gone."""
     step = message.step
-    message.moment, step.end_ns, step.failed = Moment.ENDED, max(time.time_ns(), step.start_ns), True
-    step.attributes[names.ERROR_TYPE] = "terminated"
+    message.moment = Moment.ENDED
+    # A loop that was written by hand ends at its last step.
+    if not (step.attributes.get(names.AGENT_INFERRED) and step.end_ns):
+        step.end_ns, step.failed = max(time.time_ns(), step.start_ns), True
+        step.attributes[names.ERROR_TYPE] = "terminated"
     if step.attributes.get(names.OPERATION) == names.CHAT:
         step.attributes[names.FINISH_REASONS] = ["error"]
     return msgspec.msgpack.encode(message)

@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 import threading
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import wrapt
@@ -15,7 +16,7 @@ import wrapt
 from otel_claude_agent import integrations
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded, logger, warn_once
-from otel_claude_agent.core.settings import capture_mode
+from otel_claude_agent.core.settings import capture_mode, metric_labels_named
 from otel_claude_agent.launch.channel import NOTICE, Channel, finish, inherited_runs
 
 if TYPE_CHECKING:
@@ -43,7 +44,10 @@ class _TracedProcess:
         logger.handlers, logger.propagate = [handler], False
         # The program's own spans are exported too, and may begin before it imports any client of Claude's.
         wrapt.register_post_import_hook(self._stand_in, "opentelemetry.trace")
-        for library in integrations.LIBRARIES:
+        for client in getattr(integrations, "UNCOVERED_CLIENTS", ()):
+            wrapt.register_post_import_hook(self._on_uncovered_client, client)
+        # The general HTTP clients import the second at their first request to Claude.
+        for library in (*integrations.LIBRARIES, "otel_claude_agent.integrations.exchange"):
             wrapt.register_post_import_hook(self._on_library, library)
         for module in _OUR_ENTRANCES:
             wrapt.register_post_import_hook(lambda _: self._activate(), f"otel_claude_agent.{module}")
@@ -63,6 +67,11 @@ class _TracedProcess:
         for channel in self._channels:
             channel.note("imported")
         self._activate()
+
+    @guarded
+    def _on_uncovered_client(self, module: ModuleType) -> None:
+        for channel in self._channels:
+            channel.note(f"uncovered-{module.__name__}")
 
     @guarded
     def _stand_in(self, module: object) -> None:
@@ -103,6 +112,7 @@ class _TracedProcess:
             prices = Prices()
         options = Options(
             prices=prices,
+            metric_labels=metric_labels_named(),
             content_on_spans=any(on_spans for on_spans, _ in modes),
             content_on_events=any(on_events for _, on_events in modes),
         )

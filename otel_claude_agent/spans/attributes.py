@@ -14,6 +14,7 @@ from otel_claude_agent.core.records import (
     ModelResponse,
     Record,
     ToolRecord,
+    Verdict,
     previous_turn_of,
 )
 from otel_claude_agent.core.usage import Usage
@@ -23,6 +24,7 @@ from otel_claude_agent.spans.content import as_attribute
 if TYPE_CHECKING:
     pass
 
+_DOLLAR_DIGITS = 10
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -64,6 +66,8 @@ def identity_of(record: Record) -> tuple[str, str, dict[str, Any]]:
 
 def describe_start(record: Record, attributes: dict[str, Any]) -> None:
     attributes.update(record.labels)
+    if site := record.site:
+        attributes[names.CODE_FILE], attributes[names.CODE_LINE], attributes[names.CODE_FUNCTION] = site
     if isinstance(record, CallRecord):
         _describe_request(record.request, attributes)
     elif isinstance(record, ToolRecord):
@@ -73,6 +77,8 @@ def describe_start(record: Record, attributes: dict[str, Any]) -> None:
             attributes[names.TOOL_INFERRED] = True
         if record.agent_name:
             attributes[names.AGENT_NAME] = record.agent_name
+    elif isinstance(record, AgentRecord) and record.inferred:
+        attributes[names.AGENT_INFERRED] = True
 
 
 def describe_end(record: Record, attributes: dict[str, Any]) -> None:
@@ -93,7 +99,7 @@ def describe_end(record: Record, attributes: dict[str, Any]) -> None:
         # It carries no token counts, so that a sum over all spans is right.
         totals = record.totals
         if totals.cost_usd is not None:
-            attributes[names.TOTAL_COST] = totals.cost_usd
+            _describe_cost(names.TOTAL_COST, totals.cost_usd, attributes)
         if totals.unpriced_calls:
             attributes[names.UNPRICED_CALLS] = totals.unpriced_calls
         if totals.partial_calls:
@@ -174,6 +180,15 @@ def _describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
         attributes[names.CACHE_READ_TOKENS] = usage.cache_read_tokens
     if usage.cache_write_tokens:
         attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write_tokens
+        attributes[names.OLDER_CACHE_WRITE_TOKENS] = usage.cache_write_tokens
+        # Langfuse would add the name that it does not know to the input. It reads this in place of both.
+        buckets = {
+            "input": usage.fresh_tokens,
+            "input_cached_tokens": usage.cache_read_tokens,
+            "input_cache_creation": usage.cache_write_tokens,
+            "output": usage.output_tokens or 0,
+        }
+        attributes[names.LANGFUSE_USAGE] = as_attribute(buckets)
         if usage.cache_write_1h_tokens:
             attributes[names.CACHE_WRITE_1H_TOKENS] = usage.cache_write_1h_tokens
         if short_lived := usage.cache_write_tokens - usage.cache_write_1h_tokens:
@@ -206,14 +221,30 @@ def _describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
 
 
 def _describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:
-    details: dict[str, Any] = {names.COST: response.cost_usd, names.REPORTED_COST: response.reported_cost_usd}
+    if response.cost_usd is not None:
+        _describe_cost(names.COST, response.cost_usd, attributes)
+        attributes[names.LANGFUSE_COST] = attributes[names.COST]
+    details: dict[str, Any] = {names.REPORTED_COST: response.reported_cost_usd}
     if verdict := response.cache:
         details |= {names.CACHE_OUTCOME: verdict.outcome, names.PROMPT: verdict.prompt}
-        if verdict.cause:
-            details |= {
-                names.CACHE_CAUSE: verdict.cause,
-                names.CACHE_LOCATION: verdict.location,
-                names.CACHE_OFFSET: verdict.offset,
-                names.CACHE_LOST: verdict.lost_usd,
-            }
+        details |= cache_fault_of(verdict)
     attributes.update({name: value for name, value in details.items() if value is not None})
+
+
+def cache_fault_of(verdict: Verdict) -> dict[str, Any]:
+    if not verdict.cause:
+        return {}
+    details = {
+        names.CACHE_CAUSE: verdict.cause,
+        names.CACHE_LOCATION: verdict.location,
+        names.CACHE_OFFSET: verdict.offset,
+        names.CACHE_LOST: verdict.lost_usd and round(verdict.lost_usd, _DOLLAR_DIGITS),
+    }
+    return {name: value for name, value in details.items() if value is not None}
+
+
+def _describe_cost(name: str, usd: float, attributes: dict[str, Any]) -> None:
+    attributes[name] = round(usd, _DOLLAR_DIGITS)
+    for threshold, tag in names.COST_TAGS.items():
+        if usd > threshold:
+            attributes[tag] = True

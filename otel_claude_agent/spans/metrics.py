@@ -64,20 +64,21 @@ class Meters:
         """`context` holds the span, for exemplars."""
         attributes, local = step.attributes, step.local or LocalDetails()
         seconds = ((step.end_ns or step.start_ns) - step.start_ns) / 1e9
+        own = local.metric_labels or {}
         if attributes[names.OPERATION] == names.CHAT:
             self._record_model_call(attributes, local, seconds, context)
         elif attributes[names.OPERATION] == names.INVOKE_AGENT:
-            labels = _pick(attributes, _AGENT_LABELS)
+            labels = _pick(attributes, _AGENT_LABELS) | own
             self._agent_model_calls(local.agent_calls[0], labels)
             self._agent_tool_calls(local.agent_calls[1], labels)
             self._agent_duration(seconds, labels | _pick(attributes, (names.REQUEST_MODEL, names.ERROR_TYPE)))
         else:
-            self._tool_duration(seconds, _pick(attributes, _TOOL_LABELS))
+            self._tool_duration(seconds, _pick(attributes, _TOOL_LABELS) | own)
 
     def _record_model_call(
         self, attributes: dict[str, Any], local: LocalDetails, seconds: float, context: Context | None
     ) -> None:
-        labels = _pick(attributes, _CHAT_LABELS)
+        labels = _pick(attributes, _CHAT_LABELS) | (local.metric_labels or {})
         error_type = attributes.get(names.ERROR_TYPE)
         outcome = {**labels, names.ERROR_TYPE: error_type} if error_type else labels
         source = attributes.get(names.USAGE_SOURCE)

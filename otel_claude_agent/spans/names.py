@@ -15,6 +15,14 @@ CONVERSATION_ID = "gen_ai.conversation.id"
 AGENT_NAME = "gen_ai.agent.name"
 ERROR_TYPE = "error.type"
 STATUS_CODE = "http.response.status_code"
+LABEL_PREFIX = "claude_agent.label."
+AGENT_LABEL = LABEL_PREFIX + "agent"
+FROM_BAGGAGE = (CONVERSATION_ID, "session.id", "user.id")
+CODE_FILE = "code.file.path"
+CODE_LINE = "code.line.number"
+CODE_FUNCTION = "code.function.name"
+RUN_ID = "claude_agent.run.id"
+AGENT_INFERRED = "claude_agent.agent.inferred"
 
 # The request
 SERVER_ADDRESS = "server.address"
@@ -74,6 +82,17 @@ CACHE_LOCATION = "claude_agent.cache.location"
 CACHE_OFFSET = "claude_agent.cache.offset"
 CACHE_LOST = "claude_agent.cache.lost_usd"
 PROMPT = "claude_agent.prompt"
+COST_TAGS = {
+    0.01: "claude_agent.cost.over_1_cent",
+    0.1: "claude_agent.cost.over_10_cents",
+    1.0: "claude_agent.cost.over_1_dollar",
+}
+"""Jaeger searches for whole values only."""
+
+# The same again, under the names that backends read
+OLDER_CACHE_WRITE_TOKENS = "gen_ai.usage.cache_creation.input_tokens"
+LANGFUSE_COST = "gen_ai.usage.cost"
+LANGFUSE_USAGE = "langfuse.observation.usage_details"
 
 # Tools
 TOOL_NAME = "gen_ai.tool.name"
@@ -97,6 +116,7 @@ JSON_VALUES = CONTENT | {ITERATIONS}
 """Structures, which a span holds as JSON text."""
 
 # Span events
+CACHE_MISS_EVENT = "claude_agent.cache.miss"
 RETRY_EVENT = "claude_agent.retry"
 RETRY_ATTEMPT = "claude_agent.retry.attempt"
 RETRY_DELAY_MS = "claude_agent.retry.delay_ms"
@@ -133,7 +153,6 @@ EXCEPTION_MESSAGE = "exception.message"
 TOKEN_MODALITY = "gen_ai.token.modality"
 
 # Read from other tracers' spans, and never written
-OLDER_CACHE_WRITE_TOKENS = "gen_ai.usage.cache_creation.input_tokens"
 SDK_COMPACTION_INPUT_TOKENS = "anthropic.usage.compaction.input_tokens"
 SDK_COMPACTION_OUTPUT_TOKENS = "anthropic.usage.compaction.output_tokens"
 SDK_TOOL_RESULT = "anthropic.tool_result.content"

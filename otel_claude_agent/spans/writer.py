@@ -16,7 +16,13 @@ from otel_claude_agent.core.records import AgentRecord, CallRecord, Consumer, Re
 from otel_claude_agent.core.steps import LocalDetails, Step, StepEvent
 from otel_claude_agent.core.version import __version__
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attributes import describe_end, describe_start, finish_reason_of, identity_of
+from otel_claude_agent.spans.attributes import (
+    cache_fault_of,
+    describe_end,
+    describe_start,
+    finish_reason_of,
+    identity_of,
+)
 from otel_claude_agent.spans.content import Content, as_attribute, excerpt_of_change, tool_output
 from otel_claude_agent.spans.masking import Scrubber
 
@@ -58,6 +64,16 @@ def start_span(record: Record, tracer: trace.Tracer, context: Context) -> None:
     )
 
 
+def put_above(agent: Record, first_call: Record) -> None:
+    """Turn around an agent that was started under a call: a loop is known only from its first answer.
+
+    Nothing public changes a span's parent. Without the SDK's private field, only our destinations see it so.
+    """
+    agent.step.parent_id, first_call.step.parent_id = None, agent.step.span_id
+    if hasattr(agent.span, "_parent") and hasattr(first_call.span, "_parent"):
+        agent.span._parent, first_call.span._parent = None, agent.span.get_span_context()
+
+
 def details_of(record: Record) -> LocalDetails:
     assert record.step.local is not None
     return record.step.local
@@ -66,7 +82,10 @@ def details_of(record: Record) -> LocalDetails:
 class SpanWriter(Consumer):
     """Attributes gather on the step, and go to the span in one call at its end."""
 
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: Content, metric_labels: tuple[str, ...]) -> None:
+        self._metric_labels = [
+            name if name in names.FROM_BAGGAGE else names.LABEL_PREFIX + name for name in metric_labels
+        ]
         self._content = content
         self.wants_reply = content.is_captured
 
@@ -98,6 +117,15 @@ class SpanWriter(Consumer):
         try:
             describe_end(record, step.attributes)
             self._add_outcome(record)
+            if self._metric_labels:
+                named = (name for name in self._metric_labels if name in step.attributes)
+                details_of(record).metric_labels = {name: step.attributes[name] for name in named}
+            verdict = record.response.cache if isinstance(record, CallRecord) else None
+            if verdict and verdict.outcome == "miss":
+                # Jaeger draws an event as a tick on the span's bar.
+                self.noted(
+                    record, StepEvent(names.CACHE_MISS_EVENT, record.start_ns, cache_fault_of(verdict))
+                )
             if span.is_recording():
                 span.set_attributes(step.attributes)
                 if step.failed:

@@ -6,6 +6,8 @@ unseen gets a span when its result is sent, and the next model call joins the sa
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from time import time_ns
@@ -14,11 +16,14 @@ from typing import Any, cast
 from opentelemetry import trace
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import ToolRequest
+from otel_claude_agent.export.global_provider import sdk_provider_behind
+from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import owner
-from otel_claude_agent.tracing.operations import ModelCall, ToolCall, reported_failure
-from otel_claude_agent.tracing.origin import Origin, Parent
+from otel_claude_agent.tracing.operations import HandWrittenLoop, ModelCall, ToolCall, reported_failure
+from otel_claude_agent.tracing.origin import Origin, Parent, Place
 from otel_claude_agent.wire.messages import since_the_model_spoke
 
 MAX_AWAITED = 5000
@@ -39,7 +44,10 @@ class AwaitedTool:
     asked_ns: int
     tracer: trace.Tracer | None
     conversation_id: str | None
+    asked_by: Place
     has_span: bool = False
+    has_other_span: bool = False
+    """Whether a framework has made a span for it."""
 
 
 class _Awaited(Recent[str, AwaitedTool]):
@@ -56,9 +64,13 @@ def expect(call: ModelCall, block: Any) -> AwaitedTool | None:
     fields = fields_of(block)
     if fields.get("type") != "tool_use" or not (call_id := text_of(fields.get("id"))):
         return None
+    call.asks_for_tools = True
+    if call.origin.parent is None and call.is_open and _may_be_a_loop(call.request.params):
+        HandWrittenLoop(call)
+    _watch_for_other_spans()
     loop = call.origin.parent or Parent(call.record.span.get_span_context(), call.place)
     request = ToolRequest(text_of(fields.get("name")) or "unknown", call_id, fields.get("input"))
-    tool = AwaitedTool(request, loop, time_ns(), call.tracer, call.record.conversation_id)
+    tool = AwaitedTool(request, loop, time_ns(), call.tracer, call.record.conversation_id, call.place)
     owner.current().memory(_Awaited).put(call_id, tool, len(repr(request.arguments)))
     started_ns, ids = _latest.get()
     _latest.set((call.start_ns, (*ids, call_id) if started_ns == call.start_ns else (call_id,)))
@@ -77,8 +89,14 @@ def settle(messages: Any, origin: Origin) -> Origin:
         if not tool.has_span:
             tool.request.inferred = True
             content = block.get("content")
+            start_ns = tool.asked_by.end_ns + 1000 if tool.asked_by.end_ns else tool.asked_ns
             call = ToolCall(
-                tool.request, origin.under(tool.loop), tool.asked_ns, tool.tracer, tool.conversation_id
+                tool.request,
+                origin.under(tool.loop),
+                start_ns,
+                tool.tracer,
+                tool.conversation_id,
+                is_only_shown=tool.has_other_span,
             )
             call.finish(content, reported_failure(content) if block.get("is_error") else None)
     return origin
@@ -98,7 +116,9 @@ def start_tool(
     tool.has_span = True
     request.name, request.call_id = tool.request.name, tool.request.call_id
     runner = tool.loop.place and tool.loop.place.running
-    if (runner and origin.operation is not runner) or not origin.parent:
+    if (
+        runner and origin.operation is not runner and not isinstance(runner, HandWrittenLoop)
+    ) or not origin.parent:
         origin = origin.under(tool.loop)
     return ToolCall(request, origin, None, tracer or tool.tracer, conversation_id or tool.conversation_id)
 
@@ -141,3 +161,40 @@ def _find(awaited: _Awaited, running: ToolRequest, origin: Origin) -> AwaitedToo
         if not trace_id or trace_id == tool.loop.span.trace_id:
             return tool
     return None
+
+
+def _may_be_a_loop(params: Mapping[str, Any]) -> bool:
+    """A tool that is forced only shapes the output."""
+    return bool(params.get("tools")) and fields_of(params.get("tool_choice")).get("type") != "tool"
+
+
+_watched: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+@guarded
+def _watch_for_other_spans() -> None:
+    options = owner.current().options
+    provider = sdk_provider_behind(options.tracer_provider or trace.get_tracer_provider())
+    if provider is not None and provider not in _watched:
+        from otel_claude_agent.export.providers import watch
+
+        _watched.add(provider)
+        watch(provider, _note_other_span)
+
+
+def _note_other_span(span: Any) -> None:
+    """A framework's own span for a tool takes the place of the one that we would infer."""
+    attributes = span.attributes or {}
+    if attributes.get(names.OPERATION) != names.EXECUTE_TOOL:
+        return
+    awaited = owner.current().memory(_Awaited)
+    tool = awaited.get(str(attributes.get(names.TOOL_CALL_ID)))
+    if tool is None:
+        # With no id, it is the oldest call of that name: in this task, or else in this trace.
+        own = [each for call_id in _latest.get()[1] if (each := awaited.get(call_id))]
+        recent = reversed(awaited.newest_first(_SEARCHED_FROM_OTHER_THREADS))
+        nearby = own + [each for each in recent if each.loop.span.trace_id == span.context.trace_id]
+        name = attributes.get(names.TOOL_NAME)
+        tool = next((each for each in nearby if each.request.name == name and not each.has_other_span), None)
+    if tool:
+        tool.has_other_span = True

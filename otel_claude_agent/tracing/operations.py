@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import atexit
 import functools
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from time import time_ns
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from opentelemetry.context import Context
-from opentelemetry.trace import Tracer
+from opentelemetry.trace import NoOpTracer, Tracer
 
 from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.cache.rules import outcome_of
@@ -30,8 +31,10 @@ from otel_claude_agent.core.records import (
 )
 from otel_claude_agent.core.steps import StepEvent
 from otel_claude_agent.pricing.prices import Tariff
-from otel_claude_agent.spans.writer import start_span
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.writer import details_of, put_above, start_span
 from otel_claude_agent.tracing import owner
+from otel_claude_agent.tracing.labels import call_site, from_baggage
 from otel_claude_agent.tracing.origin import Origin, Place
 
 if TYPE_CHECKING:
@@ -40,13 +43,19 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=Record)
 
 TOOL_ERROR = "tool_error"
+_MICROSECOND = 1000
+_MAX_OPEN_LOOPS = 1000
+_IDLE_LOOP_NS = 3600 * 10**9
 
 _open: dict[Operation[Any], bool] = {}
 """Whoever removes an operation from here ends it."""
+_loops: dict[HandWrittenLoop, bool] = {}
+"""Those that are open, the oldest first."""
 
 if hasattr(os, "register_at_fork"):
     # What was open at the fork is the parent's to end.
     os.register_at_fork(after_in_child=_open.clear)
+    os.register_at_fork(after_in_child=_loops.clear)
 
 
 class Operation(Generic[R]):
@@ -65,8 +74,7 @@ class Operation(Generic[R]):
         self.consumers = tracing.consumers()
         if scope := origin.scope:
             self.consumers += scope.collectors + scope.listeners
-        if above and not record.conversation_id:
-            record.conversation_id = above.conversation_id
+        self._take_from_surroundings(above)
         start_span(record, tracer or tracing.tracer, origin.context)
         step = record.step
         if above:
@@ -76,7 +84,13 @@ class Operation(Generic[R]):
         self.observed = len(self.consumers) > 1 or record.span.is_recording()
         running = self if self.observed else None
         self.place = Place(
-            step.trace_id, step.span_id, step.depth, totals or self.agent, record.conversation_id, running
+            step.trace_id,
+            step.span_id,
+            step.depth,
+            totals or self.agent,
+            record.conversation_id,
+            record.site,
+            running,
         )
 
     @property
@@ -109,6 +123,20 @@ class Operation(Generic[R]):
         if self._claim_end():
             self._end(failure or Failure("process_exit"), None)
 
+    @guarded
+    def _take_from_surroundings(self, above: Place | None) -> None:
+        record, origin = self.record, self.origin
+        carried = from_baggage(origin.context)
+        inherited, in_baggage = (
+            above.conversation_id if above else None,
+            carried.pop(names.CONVERSATION_ID, None),
+        )
+        # The steps of an agent belong to its conversation, whatever the baggage says.
+        found = (inherited or in_baggage) if self.agent else (in_baggage or inherited)
+        record.conversation_id = record.conversation_id or found
+        record.labels = {**origin.labels.attributes, **carried} if origin.labels else carried
+        record.site = call_site() or (above and above.site) or (origin.scope.site if origin.scope else None)
+
     def _begin(self) -> None:
         if self.observed:
             _open[self] = True
@@ -121,10 +149,13 @@ class Operation(Generic[R]):
 
     def _end(self, failure: Failure | None, end_ns: int | None) -> None:
         record = self.record
-        record.failure, record.end_ns = failure, max(end_ns or time_ns(), record.start_ns)
+        # Jaeger's critical path passes over a step that ends on the microsecond at which the next begins.
+        end_ns = end_ns - _MICROSECOND if end_ns and self.agent else end_ns or time_ns()
+        record.failure = failure
+        record.end_ns = self.place.end_ns = max(end_ns, record.start_ns)
         self.on_abandon = self.place.running = None
         if self.agent:
-            self.agent.last_child_end_ns = record.end_ns
+            self.agent.last_child_end_ns = max(self.agent.last_child_end_ns, record.end_ns)
         self._tell(lambda consumer: consumer.ended(record))
 
     def _tell(self, tell: Callable[[Consumer], None]) -> None:
@@ -150,6 +181,7 @@ class ModelCall(Operation[CallRecord]):
         super().__init__(record, origin, tracer)
         self.tracer = tracer
         self._prices = owner.current().options.prices
+        self.asks_for_tools = False
         self.counters: CacheCounters | None = None
         """Judges the cache for a conversation whose requests cannot be seen."""
         self._begin()
@@ -183,6 +215,8 @@ class ModelCall(Operation[CallRecord]):
         if self.agent:
             self.agent.add_call(self.record)
         self._end(failure, end_ns)
+        if isinstance(loop := self.origin.operation, HandWrittenLoop) and not self.asks_for_tools:
+            loop.end()
 
     @guarded
     def _price(self) -> Tariff | None:
@@ -220,11 +254,13 @@ class ToolCall(Operation[ToolRecord]):
         conversation_id: str | None = None,
         *,
         is_served: bool = False,
+        is_only_shown: bool = False,
     ) -> None:
         record = ToolRecord(
             request, is_served=is_served, start_ns=start_ns or time_ns(), conversation_id=conversation_id
         )
-        super().__init__(record, origin, tracer)
+        super().__init__(record, origin, NoOpTracer() if is_only_shown else tracer)
+        details_of(record).is_only_shown = is_only_shown
         self.has_function = False
         """Whether a `traced_tool` function is already running as this call."""
         record.wants_arguments = any(consumer.wants_arguments for consumer in self.consumers)
@@ -256,12 +292,21 @@ class AgentRun(Operation[AgentRecord]):
         tracer: Tracer | None = None,
         conversation_id: str | None = None,
     ) -> None:
-        self.totals = AgentTotals(name, origin.place.agent if origin.place else None)
+        above = origin.place.agent if origin.place else None
+        if name is None and above is None and origin.labels:
+            name = text_of(origin.labels.attributes.get(names.AGENT_LABEL))
+        self.totals = AgentTotals(name, above)
         record = AgentRecord(
-            self.totals, model, prompt, start_ns=start_ns or time_ns(), conversation_id=conversation_id
+            self.totals,
+            model,
+            prompt,
+            inferred=isinstance(self, HandWrittenLoop),
+            start_ns=start_ns or time_ns(),
+            conversation_id=conversation_id,
         )
         super().__init__(record, origin, tracer, self.totals)
-        self._begin()
+        if not record.inferred:
+            self._begin()
 
     def finish(
         self,
@@ -272,6 +317,44 @@ class AgentRun(Operation[AgentRecord]):
         if self._claim_end():
             self.record.answer = answer
             self._end(failure, end_ns)
+
+
+class HandWrittenLoop(AgentRun):
+    """An agent for a tool loop with no span around it. It begins when its first call asks for a tool."""
+
+    def __init__(self, first: ModelCall) -> None:
+        conversation_id = first.record.conversation_id
+        # Under that call, since nothing else puts a span into its trace.
+        super().__init__(
+            first.as_parent(),
+            model=first.request.model,
+            start_ns=first.start_ns,
+            tracer=first.tracer,
+            conversation_id=conversation_id,
+        )
+        put_above(self.record, first.record)
+        self._begin()
+        first.agent = first.place.agent = self.totals
+        first.origin = self.as_parent()
+        # It may wait long for its tools, and must not hold the first request meanwhile.
+        self.origin = Origin(Context(), None)
+        self.on_abandon = lambda failure: self.end()
+        _loops[self] = True
+        for oldest in list(itertools.islice(_loops, 2)):
+            is_idle = time_ns() - max(oldest.start_ns, oldest.totals.last_child_end_ns) > _IDLE_LOOP_NS
+            if is_idle or len(_loops) > _MAX_OPEN_LOOPS:
+                oldest.end()
+
+    def end(self) -> None:
+        """At its last step, whether that was an answer or a tool call that was never answered."""
+        _loops.pop(self, None)
+        self.finish(None, self.totals.last_child_end_ns or None)
+
+
+def end_loops(*, opened_since: int) -> None:
+    for loop in list(_loops):
+        if loop.start_ns >= opened_since:
+            loop.end()
 
 
 def reported_failure(content: Any, kind: str = TOOL_ERROR) -> Failure:

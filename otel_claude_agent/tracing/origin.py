@@ -12,9 +12,10 @@ from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from otel_claude_agent.core.records import AgentTotals, Consumer
+from otel_claude_agent.core.records import AgentTotals, CallSite, Consumer
 from otel_claude_agent.spans.writer import SUPPRESSION_KEYS
 from otel_claude_agent.tracing import owner
+from otel_claude_agent.tracing.labels import Labels, call_site, current_labels
 from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
 
 _PLACE_KEY = otel_context.create_key("otel-claude-place")
@@ -29,8 +30,10 @@ class Place:
     depth: int
     agent: AgentTotals | None
     conversation_id: str | None
+    site: CallSite | None
     running: Any
     """The `Operation`, until it ends."""
+    end_ns: int = 0
 
 
 class Parent(NamedTuple):
@@ -45,16 +48,19 @@ class Scope(NamedTuple):
 
     collectors: tuple[Consumer, ...] = ()
     listeners: tuple[Consumer, ...] = ()
+    site: CallSite | None = None
+    """Where the adapter was called. Its work runs in another thread."""
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("otel_claude_scope", default=None)
 
 
 class Origin(NamedTuple):
-    """The OpenTelemetry context and the scope of one moment. It can be kept, and used from another task."""
+    """The OpenTelemetry context, the scope and the labels of one moment. Another task may use it later."""
 
     context: Context
     scope: Scope | None
+    labels: Labels | None = None
 
     @property
     def place(self) -> Place | None:
@@ -76,27 +82,33 @@ class Origin(NamedTuple):
 
     def inside(self, span: trace.Span, place: Place | None) -> Origin:
         context = otel_context.set_value(_PLACE_KEY, place, trace.set_span_in_context(span, self.context))
-        return Origin(context, self.scope)
+        return Origin(context, self.scope, self.labels)
 
     def with_listeners(self, listeners: Iterable[ChatModelListener]) -> Origin:
         """Always traced, and heard by these listeners in place of the scope's."""
-        scope = Scope(self.scope.collectors if self.scope else (), (Listeners(tuple(listeners)),))
+        scope = Scope(
+            self.scope.collectors if self.scope else (), (Listeners(tuple(listeners)),), call_site()
+        )
         return self._replace(scope=scope)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Make it current. Never hold this across a `yield`: it would leak into the consumer."""
         context_token, scope_token = otel_context.attach(self.context), current_scope.set(self.scope)
+        labels_token = current_labels.set(self.labels)
         try:
             yield
         finally:
+            current_labels.reset(labels_token)
             current_scope.reset(scope_token)
             otel_context.detach(context_token)
 
 
 def here() -> Origin:
     return Origin(
-        otel_context.get_current() or owner.current().options.inherited_context, current_scope.get()
+        otel_context.get_current() or owner.current().options.inherited_context,
+        current_scope.get(),
+        current_labels.get(),
     )
 
 

@@ -34,6 +34,7 @@ class Options:
     content_on_events: bool = False
     redact: Callable[[str], str] | None = None
     listeners: tuple[ChatModelListener, ...] = ()
+    metric_labels: tuple[str, ...] = ()
     prices: Prices = field(default_factory=Prices)
     consumers: tuple[Consumer, ...] = ()
     """Further ones, which hear each record after its span is written."""
@@ -64,7 +65,7 @@ class Tracing:
         self.tracer = tracer_of(options.tracer_provider)
         self.content = Content(options.content_on_spans, options.content_on_events, options.redact)
         self._memories = memories
-        self._writer = SpanWriter(self.content)
+        self._writer = SpanWriter(self.content, options.metric_labels)
         # Our own metrics take the place of the program's, which may well go to the same collector.
         self._is_measured = any(feed.settings.metrics for feed in options.feeds)
         self.signals = Signals(options.meter_provider, options.logger_provider)

@@ -145,7 +145,7 @@ def test_an_existing_sitecustomize_still_runs_and_nothing_heavy_is_loaded(shell)
     result = shell.otel_claude("run", "python", "-c", program, env={"PYTHONPATH": "site"})
     assert result.stdout == "theirs set()\n"
     assert result.stderr.endswith(
-        "no Claude call was seen: no Python process imported anthropic or claude_agent_sdk\n"
+        "no Claude call was seen: no request went through anthropic, claude_agent_sdk, boto3 or httpx\n"
     )
 
 

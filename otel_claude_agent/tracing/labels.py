@@ -1,0 +1,142 @@
+"""A span's place in the program: the program's labels, its baggage, and the line that made the call."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar, cast
+
+from opentelemetry import baggage
+from opentelemetry.context import Context
+
+from otel_claude_agent.core.records import CallSite
+from otel_claude_agent.spans import names
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_DEMO = os.path.join(_PACKAGE, "cli", "demo_")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_LIBRARY_FOLDERS = frozenset(("site-packages", "dist-packages"))
+# Above these lies whatever started the event loop, which has nothing to do with the call.
+_EVENT_LOOPS = tuple(map(os.path.normpath, ("asyncio/events.py", "asyncio/runners.py", "trio/_core/_run.py")))
+
+
+class Labels(NamedTuple):
+    attributes: Mapping[str, Any]
+    outer: Labels | None
+
+
+current_labels: ContextVar[Labels | None] = ContextVar("otel_claude_labels", default=None)
+
+
+class labels:
+    """Every span of ours inside gets `claude_agent.label.<name>`. A `with` block, or a decorator.
+
+    Blocks nest, and tasks that are started inside take the labels along. None takes a label off.
+    """
+
+    def __init__(self, **values: object) -> None:
+        self._values = {
+            names.LABEL_PREFIX + name: value
+            if value is None or type(value) in (bool, int, float)
+            else f"{value}"
+            for name, value in values.items()
+        }
+
+    def __enter__(self) -> None:
+        outer = current_labels.get()
+        merged = {**(outer.attributes if outer else {}), **self._values}
+        current_labels.set(
+            Labels({name: value for name, value in merged.items() if value is not None}, outer)
+        )
+
+    def __exit__(self, *exc_info: object) -> None:
+        if inner := current_labels.get():
+            current_labels.set(inner.outer)
+
+    def __call__(self, function: F) -> F:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        # A generator has the labels while it runs, and its reader does not have them between items.
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            return (yield from _Labelled(self, function(*args, **kwargs)))
+
+        async def generate_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            items = function(*args, **kwargs)
+            resume, given = items.asend, None
+            while True:
+                try:
+                    with self:
+                        item = await resume(given)
+                except StopAsyncIteration:
+                    return
+                try:
+                    resume, given = items.asend, (yield item)
+                except BaseException as error:
+                    resume, given = items.athrow, error
+
+        kinds = (
+            (inspect.isasyncgenfunction, generate_async),
+            (inspect.isgeneratorfunction, generate),
+            (inspect.iscoroutinefunction, call_async),
+        )
+        wrapper: Any = next((wrapper for is_kind, wrapper in kinds if is_kind(function)), call)
+        return cast(F, functools.wraps(function)(wrapper))
+
+
+class _Labelled(Iterator[Any]):
+    def __init__(self, block: labels, items: Any) -> None:
+        self._next, self.send, self.throw, self.close = map(
+            block, (items.__next__, items.send, items.throw, items.close)
+        )
+
+    def __next__(self) -> Any:
+        return self._next()
+
+
+def from_baggage(context: Context) -> dict[str, str]:
+    """The only entries that are taken. Baggage comes from callers, and may hold anything."""
+    entries = baggage.get_all(context) if context else {}
+    return {name: str(entries[name]) for name in names.FROM_BAGGAGE if name in entries}
+
+
+def call_site() -> CallSite | None:
+    """The innermost frame in the program's own code, as opposed to ours or a library's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if path := _own_path(code.co_filename):
+            return CallSite(path, frame.f_lineno, code.co_qualname)
+        if path is None:
+            return None
+        frame = frame.f_back
+    return None
+
+
+@functools.lru_cache(maxsize=2048)
+def _own_path(filename: str) -> str | None:
+    """Empty for a library, and None for an event loop. A relative path shows no home folder."""
+    if filename.endswith(_EVENT_LOOPS):
+        return None
+    if filename.startswith(_DEMO):
+        return os.path.basename(filename)
+    is_library = filename.startswith((_PACKAGE, _STANDARD_LIBRARY)) or _LIBRARY_FOLDERS & {
+        *filename.split(os.sep)
+    }
+    if is_library or filename.startswith("<") or os.path.dirname(filename) == os.path.dirname(sys.executable):
+        return ""
+    path = os.path.abspath(filename)
+    roots = (os.path.abspath(root) + os.sep for root in (os.curdir, *sys.path))
+    return next((path.removeprefix(root) for root in roots if path.startswith(root)), os.path.basename(path))

@@ -1,3 +1,4 @@
+import gzip
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,6 +19,7 @@ class Collector(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Receiver)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.bodies = {}
+        self.headers = []
 
     @property
     def spans(self):
@@ -34,6 +36,8 @@ class Collector(ThreadingHTTPServer):
 class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
+        body = gzip.decompress(body) if self.headers["content-encoding"] else body
+        self.server.headers.append(self.headers)
         time.sleep(self.server.delay)
         status = 413 if len(body) > 4 * 2**20 else self.server.status
         if status == 200:

@@ -2,6 +2,9 @@
 
 import json
 import textwrap
+import time
+
+import psutil
 
 from otel_claude_agent.testing import Reply, tool_use
 
@@ -43,3 +46,44 @@ def saved_chats(shell):
 def attribute(span, name):
     values = [next(iter(each["value"].values())) for each in span["attributes"] if each["key"] == name]
     return values[0] if values else None
+
+
+# It imports no SDK of Claude's, and so starts ten times sooner.
+LIGHT_PRELUDE = """
+import os, signal, sys, time
+import otel_claude_agent as oca
+
+@oca.traced_tool
+def step(inside=lambda: None, text=""):
+    return inside()
+
+def say(line):
+    print(line, flush=True)
+"""
+
+
+def write_light_app(shell, body, name="app.py"):
+    return shell.write(name, LIGHT_PRELUDE + textwrap.dedent(body))
+
+
+def error_types(shell):
+    return [attribute(span, "error.type") for span in saved_spans(shell)]
+
+
+def wait_until(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.05)
+    raise TimeoutError
+
+
+def delivery_processes(shell):
+    """Those of this test alone, which are in its folder."""
+    found = psutil.process_iter(["cmdline", "cwd"])
+    return [
+        process
+        for process in found
+        if process.info["cwd"] == str(shell.folder)
+        and "otel_claude_agent.launch.delivery" in process.info["cmdline"]
+    ]

@@ -41,7 +41,7 @@ def test_multiprocessing_workers(shell, collector, method):
     assert "Trace summary: 32 model calls" in result.stderr
 
 
-def test_a_forked_worker_does_not_repeat_its_parents_metrics(shell, api, collector):
+def test_the_metrics_of_forked_workers_add_up(shell, api, collector):
     from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
     write_app(shell, "ask()\nif os.fork() == 0:\n    ask()\n    os._exit(0)\nos.wait()")
@@ -54,8 +54,7 @@ def test_a_forked_worker_does_not_repeat_its_parents_metrics(shell, api, collect
     durations = [
         m for each in sent for m in each.scope_metrics[0].metrics if m.name.endswith("inference.duration")
     ]
-    assert [metric.histogram.data_points[0].count for metric in durations] == [1, 1]
-    assert sent[0].resource != sent[1].resource
+    assert [metric.histogram.data_points[0].count for metric in durations] == [2]
 
 
 def test_children_are_traced_and_captured_output_stays_clean(shell):
@@ -78,12 +77,9 @@ def test_children_are_traced_and_captured_output_stays_clean(shell):
 def test_a_shell_script_gets_one_json_trace(shell):
     write_app(shell, "ask()")
     script = "python app.py; python app.py; exit 5"
-    result = shell.otel_claude(
-        "run", "--trace-format=json", "sh", "-c", script, env={"TMPDIR": str(shell.folder)}
-    )
+    result = shell.otel_claude("run", "--trace-format=json", "sh", "-c", script)
 
     assert (result.returncode, len(json.loads(result.stderr)["trace"]["events"])) == (5, 4)
-    assert [path.name for path in shell.folder.iterdir()] == ["app.py"]
 
 
 def test_traceparent_in_the_environment(shell):

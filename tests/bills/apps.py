@@ -4,6 +4,7 @@ import json
 import random
 import re
 
+from tests.agent_sdk.support import options, run_query
 from tests.cache.conversations import MARK, MARK_1H, prose, text, tool
 
 APPS = []
@@ -248,3 +249,26 @@ def a_profile_inside_the_system_prompt(world, bad):
         profile = prose(("profile", who), 1200 + 10 * who)
         system = [text(f"{profile}\n{POLICY}", MARK)] if bad else [text(POLICY, MARK), text(profile, MARK)]
         chat(world, who, 2, lambda history, system=system: {"system": system, "messages": history})
+
+
+def agent(world, prompt, system, **env):
+    settings = options(tools=[], mcp_servers={}, system_prompt=system, env={"ANTHROPIC_BASE_URL": world.api.url, **env})
+    run_query(prompt, settings)
+
+
+@wasteful("system_changed", mistakes="time")
+def agents_started_afresh(world, bad):
+    world.api.responder = lambda _: "Hello."
+    for job in range(4):
+        world.restart()
+        now = f"Now: {job * 997}\n"
+        agent(world, "Hi" if bad else now + "Hi", now + POLICY if bad else POLICY)
+
+
+@wasteful("system_changed", "no_breakpoint", mistakes="time disabled")
+def agents_that_never_cache(world, bad):
+    world.api.responder = lambda _: "Hello."
+    for job in range(4):
+        now = f"Now: {job * 997}\n"
+        prompts = ("Hi", now + POLICY) if "time" in bad else (now + "Hi", POLICY)
+        agent(world, *prompts, DISABLE_PROMPT_CACHING="1" * ("disabled" in bad))

@@ -17,14 +17,25 @@ class Books:
         self.history = RequestHistory()
         self.cache = prompt_cache.PromptCache(1024, count_tokens)
         self.seconds = 1000.0
+        self.account = "dummy"
         self.calls = []
         self.verdicts = []
+
+    def restart(self):
+        self.history = RequestHistory()
+
+    def wait(self, seconds):
+        self.seconds += seconds
+
+    def ask(self, reply, messages, **fields):
+        self.send(messages, [reply], **fields)
+        return {"role": "assistant", "content": [reply]}
 
     def send(self, messages, reply=(), site="app.py:1", **fields):
         """Bill a request by the scripted API's cache."""
         body = {"max_tokens": 100, "messages": messages, "model": MODEL, **fields}
         with mock.patch.object(prompt_cache.time, "monotonic", return_value=self.seconds):
-            usage = read_usage(self.cache.bill(body, "", 0.5))
+            usage = read_usage(self.cache.bill(body, self.account, 0.5))
         usage.output_tokens = sum(map(self.cache.count_tokens, reply))
         return self.enter(body, usage, site=site)
 
@@ -32,15 +43,17 @@ class Books:
         started, model = int(self.seconds * 1e9), body["model"]
         self.seconds += 1
         sent = SentRequest(
-            json.dumps(body).encode(), body, model, "scope", betas, started, started + 10**9 // 2
+            json.dumps(body).encode(), body, model, self.account, betas, started, started + 10**9 // 2
         )
-        sent.credential = "dummy"
+        sent.credential = self.account
         tariff = tariff_for(model)
         verdict = self.history.judge(sent, usage, tariff)
         attributes = {
             names.REQUEST_MODEL: model,
             names.COST: tariff and tariff.cost(usage),
             names.PROMPT: verdict.prompt,
+            names.CACHE_CAUSE: verdict.cause,
+            names.CACHE_LOST: verdict.lost_usd,
         }
         self.calls.append(
             BilledCall.of(attributes, started, usage, tariff, site=site, step=len(self.calls) + 1)

@@ -1,0 +1,172 @@
+"""What a fix is said to save, against what the mended app is really billed."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from otel_claude_agent.cache.rules import FIXES
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.runs import fixes
+from otel_claude_agent.runs.bill import Bill
+from otel_claude_agent.runs.fixes import BestFix, find_fixes
+from tests.bills import apps
+from tests.bills.apps import APPS, POLICY, document, marked, user
+from tests.bills.books import Books
+from tests.bills.world import bill_of
+from tests.cache.conversations import MARK, MODEL, prose, text
+
+SYSTEM = [text(POLICY, MARK)]
+
+
+def saving(bill):
+    return sum(fix.saves_usd for fix in find_fixes(bill))
+
+
+def played(app, *arguments):
+    books = Books()
+    app(books, *arguments)
+    return books
+
+
+@pytest.mark.parametrize(("app", "mistakes", "causes"), APPS, ids=[each[0].__name__ for each in APPS])
+def test_the_predicted_bill_is_that_of_the_mended_app(app, mistakes, causes):
+    wasteful, mended = bill_of(app, mistakes), bill_of(app, frozenset())
+    found = find_fixes(wasteful)
+    assert {cause for fix in found for cause in fix.causes} == causes <= FIXES.keys()
+    predicted, real = wasteful.cost_usd - found[-1].bill_after_usd, wasteful.cost_usd - mended.cost_usd
+    print(f"{app.__name__}: ${wasteful.cost_usd:.3f} -> ${mended.cost_usd:.3f}, error {predicted / real - 1:+.1%}")
+    assert predicted == pytest.approx(real, rel=0.1)
+    assert find_fixes(mended) == []
+
+
+def test_each_step_of_the_list_is_what_mending_that_far_costs():
+    left = {"time", "order", "window", "document"}
+    found = find_fixes(played(apps.support_bot, left).bill())
+    assert [fix.causes for fix in found] == [["tools_changed", "system_changed"], ["no_breakpoint"], ["messages_changed"]]
+    assert "sort them" in found[0].advice
+    assert "Mark messages[0].content[0]" in found[1].advice
+    for fix, mended in zip(found, ({"time", "order"}, {"document"}, {"window"}), strict=True):
+        left -= mended
+        assert fix.bill_after_usd == pytest.approx(played(apps.support_bot, left).bill().cost_usd, rel=0.03)
+        assert fix.site == "app.py:1"
+
+
+def test_a_window_that_is_cheaper_than_the_whole_history_is_left_alone():
+    books, history = Books(), []
+    for turn in range(150):
+        history.append(user(prose(turn, 600)))
+        history.append(books.ask(text(prose((turn, "reply"), 50)), system=SYSTEM, messages=history[-3:]))
+    assert find_fixes(books.bill()) == []
+
+
+def test_two_lines_with_two_mistakes_get_a_row_each():
+    books = Books()
+    for number in range(8):
+        books.ask(text("Yes."), system=POLICY, messages=[user(f"Is {number} late?")], site="orders.py:10")
+        books.ask(text("Fine."), messages=marked([user(prose(number, 5000))]), site="grading.py:20")
+    assert [(fix.site, fix.causes) for fix in find_fixes(books.bill())] == [
+        ("orders.py:10", ["no_breakpoint"]),
+        ("grading.py:20", ["never_read"]),
+    ]
+
+
+def test_a_marker_that_another_line_reads_is_kept():
+    books = Books()
+    for number in range(6):
+        contract = document(number, 5000) | MARK
+        books.ask(text("Read."), messages=[user(contract, "Read this.")], site="warm.py:1")
+        for question in ("Who?", "When?"):
+            books.ask(text("Yes."), messages=marked([user(contract, question)]), site="ask.py:1")
+    assert find_fixes(books.bill()) == []
+
+
+def test_one_call_is_no_reason_to_remove_a_marker():
+    books = Books()
+    books.ask(text("Hello."), system=SYSTEM, messages=[user("Hi")])
+    assert find_fixes(books.bill()) == []
+
+
+def test_calls_sent_at_once_should_wait_for_the_first():
+    books = Books()
+    for number in range(8):
+        books.ask(text("Yes."), system=SYSTEM, messages=[user(f"Is {number} late?")])
+        books.wait(-0.99)
+    [fix] = find_fixes(books.bill())
+    assert (fix.causes, fix.saves_usd) == (["concurrent_write"], pytest.approx(7 * 6000 * 3.45e-6, rel=0.01))
+
+
+@pytest.mark.parametrize(("other", "causes"), [("claude-sonnet-4-5", [["model_changed"]]), ("claude-haiku-5-5", [])])
+def test_a_change_of_model_is_a_fault_only_if_staying_is_cheaper(other, causes):
+    books = Books()
+    for who in range(3):
+        apps.chat(books, who, 6, lambda history, who=who: {
+            "model": other if len(history) > 3 else MODEL, "system": prose(who, 9000), "messages": marked(history)})
+    assert [fix.causes for fix in find_fixes(books.bill())] == causes
+
+
+def test_a_conversation_that_moves_between_credentials():
+    books = Books()
+
+    def request(history):
+        books.account = "second" if len(history) > 3 else "first"
+        return {"system": prose("brief", 9000), "messages": marked(history)}
+
+    apps.chat(books, "Ada", 4, request)
+    [fix] = find_fixes(books.bill())
+    assert (fix.causes, fix.saves_usd) == (["account_changed"], pytest.approx(books.verdicts[2].lost_usd))
+
+
+def test_context_editing_that_clears_a_little_on_every_call():
+    books, history = Books(), [user("Go.")]
+    editing = {"edits": [{"type": "clear_tool_uses_20250919"}]}
+    for step in range(10):
+        history += [{"role": "assistant", "content": [text(f"Page {step}.")]}, user(prose(step, 4000))]
+        body = {"model": MODEL, "system": SYSTEM, "messages": marked(history), "context_management": editing}
+        read = 6000 + 4000 * step if step < 4 else 6000
+        books.enter(body, Usage(0, 3, read * bool(step), 6000 + 4000 * min(step + 1, 4) - read * bool(step)))
+    [fix] = find_fixes(books.bill())
+    assert fix.causes == ["context_edited"]
+    assert fix.saves_usd == pytest.approx(6 * 12_000 * 3.75e-6 - sum(range(4, 10)) * 4000 * 0.3e-6, rel=0.05)
+
+
+def test_nothing_is_promised_where_a_gateway_drops_the_markers():
+    books = Books()
+    books.cache.minimum_tokens = 10**9
+    apps.support_bot(books, {"time", "document"})
+    assert find_fixes(books.bill()) == []
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 1000), kept=st.sampled_from([0.2, 0.5, 0.9]))
+def test_dropped_spans_of_a_healthy_app_give_no_fix(healthy_calls, seed, kept):
+    chance = random.Random(seed)
+    bill = Bill([call for call in healthy_calls if chance.random() < kept])
+    assert sum(part.cost_usd for part in bill.parts) == pytest.approx(bill.cost_usd)
+    assert saving(bill) <= 0.05 * bill.cost_usd
+
+
+@pytest.fixture(scope="module")
+def healthy_calls():
+    return played(apps.support_bot, set()).calls
+
+
+def test_dropped_spans_do_not_hide_a_mistake():
+    calls = played(apps.support_bot, {"time"}).calls
+    assert find_fixes(Bill(calls[1::2]))[0].causes == ["system_changed"]
+
+
+def test_a_long_run_is_sampled_and_says_so(monkeypatch):
+    books = Books()
+    for who in range(80):
+        apps.chat(books, who, 4, lambda history: {"system": prose("brief", 1500), "messages": history})
+    [whole] = find_fixes(books.bill())
+    monkeypatch.setattr(fixes, "SIMULATED_CALLS", 120)
+    [sampled] = find_fixes(books.bill())
+    best = BestFix()
+    for call in books.calls:
+        best.add(call)
+    for fix in (sampled, best.find()):
+        assert (fix.advice, fix.is_extrapolated, whole.is_extrapolated) == (whole.advice, True, False)
+        assert fix.saves_usd == pytest.approx(whole.saves_usd, rel=0.05)

@@ -91,6 +91,10 @@ def _setup(call: PromptCall) -> int:
     return hash((call.cache, call.prompt.tools.id, call.prompt.system.id))
 
 
+def _fingerprints(prefixes: list[Prefix]) -> list[int]:
+    return [prefix.block.fingerprint for prefix in prefixes]
+
+
 def is_edit_of(old: PromptCall, asked: Prefix) -> bool:
     """Are these the messages of the old call, with a change?"""
     before = old.prompt.messages
@@ -98,7 +102,9 @@ def is_edit_of(old: PromptCall, asked: Prefix) -> bool:
     gone, sent = before.after(shared.count), asked.after(shared.count)
     if not gone:
         return False
-    sent_again = {each.block.fingerprint for each in sent}
+    if sent and len(sent) < len(gone) and _fingerprints(gone[-len(sent) :]) == _fingerprints(sent):
+        return True  # The oldest messages were dropped.
+    sent_again = set(_fingerprints(sent))
     kept = [each.block.fingerprint in sent_again for each in gone]
     if sent and not kept[0]:
         first, changed = gone[0].block, sent[0].block

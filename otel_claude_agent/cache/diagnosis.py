@@ -32,6 +32,7 @@ _BLOCKS_LOOKED_BACK = 200
 _ENTRIES_OF_A_PREFIX = 4
 _WRITES_THAT_MAKE_A_HABIT = 3
 _ESTIMATE_ERROR = 1.25
+_HIDDEN_PROMPT_TOKENS = 3000
 _LONG_BYTES = 4 * LONG_TOKENS
 
 
@@ -274,14 +275,15 @@ def _unmarked_repeat(call: JudgedCall, old: JudgedCall) -> Finding | None:
     if min(call.total, old.total) - call.read < least:
         return None
     _, section, prefix = repeat_of(call.prompt, old)
-    is_whole = section == MESSAGES and prefix.id == old.prompt.messages.id and old.is_measured
+    is_whole = section == MESSAGES and prefix.id == old.prompt.messages.id
     tokens = min(old.total, call.total) if is_whole else min(call.tokens_to(section, prefix), old.total)
     if section == TOOLS and call.prompt.system.count:
         return None  # Unrelated prompts may share their tools.
     if not is_whole and not call.cached:
         tokens += call.total * _shared_opening(call, old) // call.prompt.weight
-    if not call.is_measured:
-        tokens = min(tokens, call.prompt.weight_to(section, prefix) // 3)
+    weight = call.prompt.weight_to(section, prefix)
+    if not old.is_measured and tokens > weight // 2 + _HIDDEN_PROMPT_TOKENS:
+        tokens = weight // 4  # The count is a sum over the server's passes.
     if tokens - call.read < least:
         return None
     if tokens > call.cached + NOISE_TOKENS:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from otel_claude_agent.cache.conversations import PromptCall
 from otel_claude_agent.cache.places import SPLIT, Place
-from otel_claude_agent.cache.prompt import EMPTY, MESSAGES, SYSTEM, Block, Prefix, Prompt, location
+from otel_claude_agent.cache.prompt import EMPTY, MESSAGES, SYSTEM, Block, Prefix, Prompt, Settings, location
 from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, FIXES
 from otel_claude_agent.pricing.rates import TokenRates
 from otel_claude_agent.runs.bill import BilledCall
@@ -263,6 +263,9 @@ def _steady_system(drafts: Sequence[Draft], originals: Originals) -> Mending | N
             system = draft.prompt.system
             draft.prompt.system = rewritten[system]
             draft.moved_tokens += system.tokens - rewritten[system].tokens
+            if draft.sent.by_agent and (opener := (draft.call.opener or draft.call).sent):
+                # The CLI marks the end of the prompt, so what is moved there sets each conversation apart.
+                draft.prompt.settings = Settings({**draft.prompt.settings.values, "moved": opener.prompt.system.id})
 
     what = f"A part of system[{min(lines.values())}]" if lines else f"system[{min(blocks.values())}]"
     if drafts[0].sent.by_agent:

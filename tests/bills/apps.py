@@ -252,7 +252,9 @@ def a_profile_inside_the_system_prompt(world, bad):
 
 
 def agent(world, prompt, system, **env):
-    settings = options(tools=[], mcp_servers={}, system_prompt=system, env={"ANTHROPIC_BASE_URL": world.api.url, **env})
+    settings = options(
+        tools=[], mcp_servers={}, system_prompt=system, env={"ANTHROPIC_BASE_URL": world.api.url, **env}
+    )
     run_query(prompt, settings)
 
 

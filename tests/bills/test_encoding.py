@@ -42,18 +42,29 @@ def test_with_no_credential_the_key_is_random_unless_the_variable_sets_it(monkey
 
 def test_its_only_words_are_the_names_of_tools_and_settings():
     books = Books()
-    history = [user("Secret"), {"role": "assistant", "content": [use_tool("orders", {"pin": "Secret"}, "Secret")]}]
-    prompt = books.send([*history, user(result("Secret", "Secret"))], system="Secret " * 900, tools=TOOLS[:1]).prompt
+    history = [
+        user("Secret"),
+        {"role": "assistant", "content": [use_tool("orders", {"pin": "Secret"}, "Secret")]},
+    ]
+    prompt = books.send(
+        [*history, user(result("Secret", "Secret"))], system="Secret " * 900, tools=TOOLS[:1]
+    ).prompt
     assert ("Secret" in prompt, prompt.count('"orders"')) == (False, 3)
 
 
 def test_a_growing_conversation_adds_under_500_bytes_a_call():
     books, history = Books(), [user("Go.")]
     for step in range(60):
-        fields = {"system": [text(POLICY, MARK)], "tools": [apps.tool(f"mcp__shop__tool_{n}") for n in range(25)]}
+        fields = {
+            "system": [text(POLICY, MARK)],
+            "tools": [apps.tool(f"mcp__shop__tool_{n}") for n in range(25)],
+        }
         books.send(marked(history), **fields)
         reply = [text(prose(step, 30)), use_tool("mcp__shop__tool_1", {"page": step}, f"c{step}")]
-        history += [{"role": "assistant", "content": reply}, user(result(f"c{step}", prose((step, "page"), 400)))]
+        history += [
+            {"role": "assistant", "content": reply},
+            user(result(f"c{step}", prose((step, "page"), 400))),
+        ]
     average = sum(len(verdict.prompt) for verdict in books.verdicts) / 60
     print(f"{average:.0f} bytes a call")
     assert average < 500
@@ -72,7 +83,11 @@ def test_a_damaged_attribute_breaks_nothing(calls, data):
     sound = call.encoded_prompt
     start = data.draw(st.integers(0, len(sound)))
     end = data.draw(st.integers(start, start + 4) | st.just(len(sound)))
-    call.encoded_prompt = sound[:start] + data.draw(st.sampled_from(["", "0", "1", "9999999", "-", "[]", "\ud800"])) + sound[end:]
+    call.encoded_prompt = (
+        sound[:start]
+        + data.draw(st.sampled_from(["", "0", "1", "9999999", "-", "[]", "\ud800"]))
+        + sound[end:]
+    )
     try:
         bill = Bill(calls)
     finally:
@@ -83,8 +98,12 @@ def test_a_damaged_attribute_breaks_nothing(calls, data):
 
 
 messages = st.lists(
-    st.builds(lambda role, words, mark: {"role": role, "content": [text(words * 60, mark)]},
-              st.sampled_from(["user", "assistant"]), st.sampled_from(["a", "b", '"}]', "é{"]), st.sampled_from([None, MARK])),
+    st.builds(
+        lambda role, words, mark: {"role": role, "content": [text(words * 60, mark)]},
+        st.sampled_from(["user", "assistant"]),
+        st.sampled_from(["a", "b", '"}]', "é{"]),
+        st.sampled_from([None, MARK]),
+    ),
     max_size=5,
 )
 

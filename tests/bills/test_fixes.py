@@ -36,7 +36,7 @@ def test_the_predicted_bill_is_that_of_the_mended_app(app, mistakes, causes):
     found = find_fixes(wasteful)
     assert {cause for fix in found for cause in fix.causes} == causes <= FIXES.keys()
     predicted, real = wasteful.cost_usd - found[-1].bill_after_usd, wasteful.cost_usd - mended.cost_usd
-    print(f"{app.__name__}: ${wasteful.cost_usd:.3f} -> ${mended.cost_usd:.3f}, error {predicted / real - 1:+.1%}")
+    print(f"{app.__name__}: ${wasteful.cost_usd:.3f} -> ${mended.cost_usd:.3f}, {predicted / real - 1:+.1%}")
     assert predicted == pytest.approx(real, rel=0.1)
     assert find_fixes(mended) == []
 
@@ -44,7 +44,11 @@ def test_the_predicted_bill_is_that_of_the_mended_app(app, mistakes, causes):
 def test_each_step_of_the_list_is_what_mending_that_far_costs():
     left = {"time", "order", "window", "document"}
     found = find_fixes(played(apps.support_bot, left).bill())
-    assert [fix.causes for fix in found] == [["tools_changed", "system_changed"], ["no_breakpoint"], ["messages_changed"]]
+    assert [fix.causes for fix in found] == [
+        ["tools_changed", "system_changed"],
+        ["no_breakpoint"],
+        ["messages_changed"],
+    ]
     assert "sort them" in found[0].advice
     assert "Mark messages[0].content[0]" in found[1].advice
     for fix, mended in zip(found, ({"time", "order"}, {"document"}, {"window"}), strict=True):
@@ -97,12 +101,22 @@ def test_calls_sent_at_once_should_wait_for_the_first():
     assert (fix.causes, fix.saves_usd) == (["concurrent_write"], pytest.approx(7 * 6000 * 3.45e-6, rel=0.01))
 
 
-@pytest.mark.parametrize(("other", "causes"), [("claude-sonnet-4-5", [["model_changed"]]), ("claude-haiku-5-5", [])])
+@pytest.mark.parametrize(
+    ("other", "causes"), [("claude-sonnet-4-5", [["model_changed"]]), ("claude-haiku-5-5", [])]
+)
 def test_a_change_of_model_is_a_fault_only_if_staying_is_cheaper(other, causes):
     books = Books()
     for who in range(3):
-        apps.chat(books, who, 6, lambda history, who=who: {
-            "model": other if len(history) > 3 else MODEL, "system": prose(who, 9000), "messages": marked(history)})
+        apps.chat(
+            books,
+            who,
+            6,
+            lambda history, who=who: {
+                "model": other if len(history) > 3 else MODEL,
+                "system": prose(who, 9000),
+                "messages": marked(history),
+            },
+        )
     assert [fix.causes for fix in find_fixes(books.bill())] == causes
 
 

@@ -19,8 +19,14 @@ def tool_loop(world, is_marked=True, stamps=False):
     history = [user(document("terms", 2000), "Check the orders.")]
     for step in range(10):
         system = [text(f"Step {step * stamps}.\n{POLICY}", MARK if is_marked else None)]
-        call = use_tool("orders", {}, "call_2") if step == 2 else use_tool("track", {"parcel": 1}, f"call_{step}")
-        history.append(world.ask(call, system=system, tools=TOOLS, messages=marked(history) if is_marked else history))
+        call = (
+            use_tool("orders", {}, "call_2")
+            if step == 2
+            else use_tool("track", {"parcel": 1}, f"call_{step}")
+        )
+        history.append(
+            world.ask(call, system=system, tools=TOOLS, messages=marked(history) if is_marked else history)
+        )
         history.append(user(TABLE if step == 2 else result(f"call_{step}", "In transit.")))
 
 
@@ -37,7 +43,8 @@ def loop():
 
 
 @pytest.mark.parametrize(
-    ("is_marked", "stamps", "dollars_a_million"), [(True, False, 3.75 + 6 * 0.3), (False, False, 7 * 3), (True, True, 7 * 3.75)]
+    ("is_marked", "stamps", "dollars_a_million"),
+    [(True, False, 3.75 + 6 * 0.3), (False, False, 7 * 3), (True, True, 7 * 3.75)],
 )
 def test_a_large_tool_result(is_marked, stamps, dollars_a_million):
     bill, tokens = bill_of(tool_loop, is_marked, stamps), count_word_pieces(TABLE)
@@ -47,7 +54,12 @@ def test_a_large_tool_result(is_marked, stamps, dollars_a_million):
     assert (table.tokens, table.calls) == (pytest.approx(tokens, rel=0.05), 7)
     assert table.cost_usd == pytest.approx(tokens * dollars_a_million / 1e6, rel=0.05)
     top = bill.costly_blocks[0]
-    assert (top.part.name, top.part.calls, top.first_call.step, top.location) == ("orders", 7, 4, "messages[6].content[0]")
+    assert (top.part.name, top.part.calls, top.first_call.step, top.location) == (
+        "orders",
+        7,
+        4,
+        "messages[6].content[0]",
+    )
     assert sum(each.cost_usd for each in bill.parts) == pytest.approx(bill.cost_usd)
 
 
@@ -55,19 +67,32 @@ def test_tools_that_are_never_called_and_calls_that_repeat(loop):
     assert {each.name for each in loop.unused_tools} == {"refund", "escalate", "stock", "coupon"}
     [repeat] = loop.repeated_calls
     assert (repeat.name, repeat.times, repeat.first_call.step) == ("track", 8, 2)
-    assert 0 < repeat.cost_usd < part(loop, "tool_result", "track").cost_usd + part(loop, "assistant").cost_usd
+    assert (
+        0 < repeat.cost_usd < part(loop, "tool_result", "track").cost_usd + part(loop, "assistant").cost_usd
+    )
 
 
 def test_a_tool_that_the_last_reply_may_have_called_is_not_flagged():
-    assert bill_of(lambda world: world.ask(use_tool("orders", {}, "a"), tools=TOOLS, messages=[user("Go")])).unused_tools == []
+    assert (
+        bill_of(
+            lambda world: world.ask(use_tool("orders", {}, "a"), tools=TOOLS, messages=[user("Go")])
+        ).unused_tools
+        == []
+    )
 
 
 def test_the_blocks_of_one_call_and_what_is_new_in_it(loop):
     call = loop.calls[3]
     blocks = loop.blocks_of(call)
     assert sum(block.tokens for block in blocks) == pytest.approx(call.usage.input_tokens, abs=len(blocks))
-    assert [(each.location, each.marker) for each in blocks if each.marker] == [("system[0]", "5m"), ("messages[6].content[0]", "5m")]
-    assert [(each.kind, each.billed_as) for each in blocks if each.status != "same"] == [("tool_use", "written"), ("tool_result", "written")]
+    assert [(each.location, each.marker) for each in blocks if each.marker] == [
+        ("system[0]", "5m"),
+        ("messages[6].content[0]", "5m"),
+    ]
+    assert [(each.kind, each.billed_as) for each in blocks if each.status != "same"] == [
+        ("tool_use", "written"),
+        ("tool_result", "written"),
+    ]
     assert loop.change_of(call) == (None, 2, pytest.approx(call.usage.cache_write_tokens, abs=1), 0, 0)
     assert (call.previous, call.opener, loop.change_of(loop.calls[0])) == (loop.calls[2], loop.calls[0], None)
 
@@ -88,7 +113,9 @@ def test_conversations_are_followed_through_a_window_and_a_changing_prompt():
 
 def test_output_thinking_searches_and_short_prompts():
     books = Books()
-    books.enter({"model": MODEL, "messages": [user("Hi")]}, Usage(100, 500, thinking_tokens=300, web_searches=2))
+    books.enter(
+        {"model": MODEL, "messages": [user("Hi")]}, Usage(100, 500, thinking_tokens=300, web_searches=2)
+    )
     assert {each.kind: each.cost_usd for each in books.bill().parts} == pytest.approx(
         {"unknown": 100 * 3e-6, "output": 200 * 15e-6, "thinking": 300 * 15e-6, "server_tool": 0.02}
     )

@@ -57,6 +57,8 @@ class Measurements:
             self._send("logs", logs_request(step, events))
 
     def collect(self) -> None:
+        # Prometheus counts nothing of a series that is reported in the millisecond in which it began.
+        time.sleep(0.001)
         self._collected_at = time.monotonic()
         for _, reader in self._by_resource.newest_first():
             if collected := reader.get_metrics_data():

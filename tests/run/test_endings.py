@@ -125,7 +125,7 @@ def test_the_program_has_its_own_process_and_standard_library(shell):
             say("no child")
         say(os.getpid())
         say((os._exit is posix._exit, signal.signal.__code__.co_filename == signal.__file__))
-        say([line.split()[1][8:] for line in open("/proc/self/status") if line.startswith(("SigCgt", "SigIgn"))])
+        say([line[-9:] for line in open("/proc/self/status") if line.startswith(("SigCgt", "SigIgn"))])
     """
     write_light_app(shell, program)
     plain = shell.run("python", "app.py").stdout.splitlines()

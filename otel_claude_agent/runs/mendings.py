@@ -265,7 +265,9 @@ def _steady_system(drafts: Sequence[Draft], originals: Originals) -> Mending | N
             draft.moved_tokens += system.tokens - rewritten[system].tokens
             if draft.sent.by_agent and (opener := (draft.call.opener or draft.call).sent):
                 # The CLI marks the end of the prompt, so what is moved there sets each conversation apart.
-                draft.prompt.settings = Settings({**draft.prompt.settings.values, "moved": opener.prompt.system.id})
+                draft.prompt.settings = Settings(
+                    {**draft.prompt.settings.values, "moved": opener.prompt.system.id}
+                )
 
     what = f"A part of system[{min(lines.values())}]" if lines else f"system[{min(blocks.values())}]"
     if drafts[0].sent.by_agent:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from otel_claude_agent.core.records import (
     INTERRUPTED,
     AgentRecord,
     CallRecord,
+    CallSite,
     ModelRequest,
     ModelResponse,
     Record,
@@ -59,9 +61,17 @@ def identity_of(record: Record) -> tuple[str, str, dict[str, Any]]:
         assert isinstance(record, AgentRecord)
         operation, subject, kind = names.INVOKE_AGENT, record.totals.name, "INTERNAL"
         known = {names.AGENT_NAME: subject, names.REQUEST_MODEL: record.model}
+        if subject is None and record.totals.above is None:
+            subject = _name_of_site(record.site) if record.site else record.model
     known = {names.OPERATION: operation, **known, names.CONVERSATION_ID: record.conversation_id}
     name = f"{operation} {subject}" if subject else operation
     return name, kind, {key: value for key, value in known.items() if value}
+
+
+def _name_of_site(site: CallSite) -> str:
+    """As in `support.answer`. It is a guess at a name, so it goes in the span's name and in no attribute."""
+    module, function = os.path.splitext(os.path.basename(site.path))[0], site.function.rpartition(".")[2]
+    return module if function.startswith("<") else f"{module}.{function}"
 
 
 def describe_start(record: Record, attributes: dict[str, Any]) -> None:

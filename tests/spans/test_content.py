@@ -99,7 +99,7 @@ def test_valid_against_the_conventions(api, content_spans, name):
 
 def test_nothing_by_default(api, spans):
     ask(api)
-    assert not any(word in only(spans.all).to_json() for word in ("Look", "Use ", "The key", "log_in"))
+    assert not any(word in only(spans.all).to_json() for word in ("Look", "Use ", "The key", "hunter2"))
 
 
 @pytest.mark.parametrize(("value", "captured"), [("span_only", True), ("EVENT_ONLY", False), ("true", False)])

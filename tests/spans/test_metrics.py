@@ -1,7 +1,8 @@
 import anthropic
 import pytest
 from opentelemetry.sdk._logs import LoggerProvider
-from opentelemetry.sdk._logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
+from opentelemetry.sdk._logs import export as log_export
+from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
@@ -9,6 +10,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 import otel_claude_agent as oca
 from otel_claude_agent.testing import CapturedSpans, Rejection, Reply, tool_use
 from tests.anthropic_sdk.calls import MODEL, QUESTION, USAGE
+
+InMemoryLogs = getattr(log_export, "InMemoryLogRecordExporter", None) or log_export.InMemoryLogExporter
 
 
 @anthropic.beta_tool
@@ -103,7 +106,7 @@ def test_dollars_lost_by_cause(api):
 @pytest.mark.parametrize("mode", ["NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT"])
 def test_log_events_hold_content_only_where_asked(api, monkeypatch, mode):
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", mode)
-    exporter, provider, spans = InMemoryLogRecordExporter(), LoggerProvider(), CapturedSpans()
+    exporter, provider, spans = InMemoryLogs(), LoggerProvider(), CapturedSpans()
     provider.add_log_record_processor(SimpleLogRecordProcessor(exporter))
     oca.instrument(tracer_provider=spans.provider, logger_provider=provider)
 

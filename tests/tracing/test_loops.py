@@ -59,6 +59,7 @@ def test_a_loop_that_is_never_answered_ends_at_its_last_step(api):
     with capture_spans() as spans:
         run_loop(api, turns=2)
     (agent,) = spans.agents
+    assert agent.name == "invoke_agent test_loops.run_loop"
     assert (agent.end_time, agent.status.is_ok) == (spans.chats[-1].end_time, True)
 
 

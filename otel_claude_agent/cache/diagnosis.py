@@ -257,7 +257,9 @@ def _why_unread(call: JudgedCall, old: JudgedCall, entry: Marker) -> Finding | N
         # The first call after a compaction has a new, short prompt, which is the purpose of it.
         is_compacted = call.total * 2 < old.total
         return None if is_compacted else Finding("context_edited", "context_management")
-    return None if call.prompt.has_server_tools and call.read else Finding("unknown")
+    # A transcript leaves out what the CLI adds for each session, so two sessions may differ unseen.
+    is_new_session = call.by_agent and call.prompt.messages.asked is None
+    return None if is_new_session or (call.prompt.has_server_tools and call.read) else Finding("unknown")
 
 
 def _is_in_reach(call: JudgedCall, entry: Marker) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from otel_claude_agent.cache.places import LAST_REQUEST, Place
 from otel_claude_agent.cache.prompt import MESSAGES
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.bill import Bill, BilledCall
+from otel_claude_agent.runs.bill import Bill, BilledCall, Part
 from otel_claude_agent.runs.mendings import Mending
 from otel_claude_agent.runs.trials import WORTH_A_CHANGE, Plan, Trials
 
@@ -78,6 +78,12 @@ class BestFix:
     def __init__(self) -> None:
         self._calls: list[BilledCall] = []
         self._later_cost_usd = 0.0
+
+    def costliest_part(self) -> tuple[Part, float] | None:
+        """Among the calls that are kept, with its share of their cost."""
+        bill = Bill(self._calls)
+        known = (part for part in bill.parts if part.kind != "unknown" and part.cost_usd > 0)
+        return next(((part, part.cost_usd / bill.cost_usd) for part in known), None)
 
     def add(self, call: BilledCall) -> None:
         if len(self._calls) < SIMULATED_CALLS // 2:

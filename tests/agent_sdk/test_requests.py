@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from otel_claude_agent import TraceContext
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, thinking
 from otel_claude_agent.wire.transcript_requests import SavedRequests
@@ -82,3 +83,11 @@ def test_an_agent_that_never_caches(api, spans, extra_args):
     assert (names.PROMPT in spans.chats[1].attributes) == (not extra_args)
     first = spans.chats[0].attributes[names.INPUT_TOKENS]
     assert spans.chats[1].attributes[names.CACHE_LOST] == pytest.approx(first * 2.7 / 1e6)
+
+
+def test_a_live_trace_has_each_response_before_the_tool_that_it_asks_for(api, spans):
+    script_by_prompt(api, SUB=[Reply(use_nap()), "Rested."], MAIN=[Reply(delegate("SUB")), "Done."])
+    with TraceContext() as trace:
+        run_query()
+    kinds = [event["type"] for event in trace.events if event["type"] in ("llm_response", "tool_call")]
+    assert kinds == ["llm_response", "tool_call"] * 2 + ["llm_response"] * 2

@@ -63,10 +63,21 @@ class Agent:
         for entry, at in transcript.entries(since_ns, until_ns):
             self.on_entry(entry, at, saved=True)
 
-    def report_progress(self) -> None:
-        """End and start the spans that are due. A call that is streaming is reported before its tools."""
+    @property
+    def has_tool_ahead_of_call(self) -> bool:
+        """A live trace would show a tool before the response that asks for it, which is not yet saved."""
+        calls = self.calls
+        return (
+            calls.latest is None
+            and bool(calls.open or calls.awaiting_request)
+            and any(tool.span is None for tool in self.tools.unfinished.values())
+            and any(consumer.wants_order for consumer in self.run.consumers)
+        )
+
+    def report_progress(self, *, may_wait: bool = True) -> None:
+        """End and start the spans that are due. A call is reported before its tools."""
         self.calls.finish_final()
-        if self.calls.latest is None:
+        if self.calls.latest is None and not (may_wait and self.has_tool_ahead_of_call):
             self.tools.open_spans()
 
     def stop_work(self, failure: Failure | None, at: int, *, cut_short: bool) -> None:

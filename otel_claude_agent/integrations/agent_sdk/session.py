@@ -11,6 +11,7 @@ from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
+from otel_claude_agent.integrations.agent_sdk.agent import Agent
 from otel_claude_agent.integrations.agent_sdk.internals import Launch
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagent
@@ -100,6 +101,8 @@ class CliSession:
         if kind != "assistant" or parent:
             for turn in self._turns.open:
                 turn.catch_up(at)
+            if self._held_since_ns is None and self._agents_ahead():
+                self._held_since_ns = time_ns()
 
     @guarded
     def awaits_transcript(self) -> bool:
@@ -111,6 +114,8 @@ class CliSession:
             turn.catch_up(now if self._result else self._held_since_ns + BRIEF_WAIT_NS)
         if self.transcripts.expected and self._lacks_usage(now, self._held_since_ns):
             return True
+        for agent in self._agents_ahead():
+            agent.report_progress(may_wait=False)
         result, self._result, self._held_since_ns = self._result, None, None
         if result is not None:
             self._conclude(result, now)
@@ -211,7 +216,12 @@ class CliSession:
             self._ledger.add_billed(bill)
         self._result, self._held_since_ns = result, time_ns()
 
+    def _agents_ahead(self) -> list[Agent]:
+        return [agent for turn in self._turns.open for agent in turn.agents() if agent.has_tool_ahead_of_call]
+
     def _lacks_usage(self, now: int, held_since_ns: int) -> bool:
+        if now < held_since_ns + BRIEF_WAIT_NS and self._agents_ahead():
+            return True
         patience = FULL_WAIT_NS if self._result else BRIEF_WAIT_NS
         ended = (each for turn in self._turns.open for each in turn.subagents.open if each.end_ns)
         if any(now < (each.end_ns or 0) + patience and not each.is_accounted_for for each in ended):

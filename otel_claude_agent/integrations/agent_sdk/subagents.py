@@ -96,8 +96,9 @@ class Subagents:
         self._discover(self._main)
         # The list grows meanwhile, and a parent comes before its children.
         for subagent in self.open:
-            # A call that is still streaming is reported before the subagent that it asks for.
-            if self._main.calls.latest is None or subagent.call_id not in self._main.tools.unfinished:
+            # A call is reported before the subagent that it asks for.
+            is_reported = self._main.calls.latest is None and not self._main.has_tool_ahead_of_call
+            if is_reported or subagent.call_id not in self._main.tools.unfinished:
                 self.adopt(subagent)
             if (agent := subagent.agent) is None:
                 continue

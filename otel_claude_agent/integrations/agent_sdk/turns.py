@@ -62,10 +62,12 @@ class Turn:
         if conversation_id := self._own_conversation_id or session_id:
             self.run.set_conversation(conversation_id)
 
+    def agents(self) -> tuple[Agent, ...]:
+        return (self.main, *(each.agent for each in self.subagents.open if each.agent))
+
     def gaps(self) -> list[ObservedCall]:
         """The calls whose output count is still unknown."""
-        agents = (self.main, *(each.agent for each in self.subagents.open if each.agent))
-        return [call for agent in agents for call in agent.calls.open.values() if not call.is_final]
+        return [call for agent in self.agents() for call in agent.calls.open.values() if not call.is_final]
 
     def catch_up(self, until_ns: int) -> None:
         if any(not (call.is_final or call.is_streaming) for call in self.main.calls.open.values()):

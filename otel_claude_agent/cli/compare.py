@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from otel_claude_agent.cli.saved_runs import load, prices_option, print_json, print_rich, warn
+from otel_claude_agent.cli.saved_runs import Opener, print_json, print_rich, reads_saved_runs, warn
 
 
 @click.command()
@@ -17,13 +17,18 @@ from otel_claude_agent.cli.saved_runs import load, prices_option, print_json, pr
     help="Exit with 1 if cost, tokens or duration rose by more than this. May be repeated.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the changes as JSON.")
-@prices_option
-def compare(base: str, new: str, fail_over: tuple[str, ...], as_json: bool, prices: str | None) -> None:
+@click.option("--all-runs", is_flag=True, help="Compare files that hold different numbers of runs.")
+@reads_saved_runs
+def compare(
+    base: str, new: str, fail_over: tuple[str, ...], as_json: bool, all_runs: bool, load: Opener
+) -> None:
     """Show what changed between two saved runs."""
     from otel_claude_agent.runs.comparison import Comparison, Totals, read_limits
 
     limits = read_limits(fail_over)
-    comparison = Comparison(*(Totals.of(file, load([file], prices)[0]) for file in (base, new)))
+    comparison = Comparison(*(Totals.of(file, load([file], with_bill=True)) for file in (base, new)))
+    if not all_runs:
+        comparison.require_as_many_runs()
     regressions = comparison.regressions(limits)
     if as_json:
         print_json({**comparison.as_json(), "regressions": regressions})

@@ -1,40 +1,64 @@
-"""`otel-claude report`: the tokens, cost, tools and cache of saved runs."""
+"""`otel-claude report`: the fixes, the bill, the tools and the cache of saved runs."""
 
 import os
 
 import click
 
-from otel_claude_agent.cli.saved_runs import load, prices_option, print_json, print_rich, warn
+from otel_claude_agent.cli.saved_runs import (
+    FILES_HELP,
+    Opener,
+    print_json,
+    print_rich,
+    reads_saved_runs,
+    warn,
+)
 from otel_claude_agent.core.errors import InputError
 
 _OWNER_ONLY = 0o600
 
 
-@click.command()
+@click.command(epilog=FILES_HELP)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="KEY",
+    help="Also group by a label, an attribute, day or site. May be repeated.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")
-@click.option("--html", metavar="OUT", help="Write one self-contained page with charts and a waterfall.")
+@click.option("--html", metavar="OUT", help="Write one self-contained page.")
+@click.option("--include-content", is_flag=True, help="Put prompts, replies and results in the page.")
 @click.option(
     "--top", type=click.IntRange(1), default=15, show_default=True, metavar="N", help="Rows in a table."
 )
-@prices_option
-def report(files: tuple[str, ...], as_json: bool, html: str | None, top: int, prices: str | None) -> None:
-    """Add up the tokens, cost, tools and cache of saved runs.
-
-    A FILE is from --save, the OpenTelemetry Collector or Jaeger's v3 API; - is standard input.
-    """
+@reads_saved_runs
+def report(
+    files: tuple[str, ...],
+    by: tuple[str, ...],
+    as_json: bool,
+    html: str | None,
+    include_content: bool,
+    top: int,
+    load: Opener,
+) -> None:
+    """Say what to fix, what filled the bill, and where the money went."""
+    from otel_claude_agent.runs.attributes import CONTENT
     from otel_claude_agent.runs.report import Report
 
     if as_json and html is not None:
         raise click.UsageError("give either --json or --html")
-    run, warnings = load(files, prices, with_savings=True)
+    if include_content and html is None:
+        raise click.UsageError("--include-content goes with --html")
+    left_out = () if include_content else CONTENT
+    run = load(files, with_bill=True, by=by, keep_steps=html is not None, left_out=left_out)
     result = Report(run)
     if as_json:
-        print_json({**result.as_json(), "warnings": warnings})
+        print_json({**result.as_json(), "warnings": run.warnings})
     elif html is not None:
         from otel_claude_agent.render.page import page
 
-        _write_page(html, page(result, [os.path.basename(file) for file in files], warnings, top))
+        names = [os.path.basename(os.path.normpath(file)) for file in files]
+        _write_page(html, page(result, names, run.warnings, top))
     else:
         from otel_claude_agent.render.terminal import report_parts
 

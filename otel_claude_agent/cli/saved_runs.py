@@ -1,114 +1,149 @@
-"""What `show`, `report` and `compare` share: opening saved runs, and printing."""
+"""What `show`, `report` and `compare` share: choosing and opening saved runs, and printing."""
 
 from __future__ import annotations
 
+import functools
 import gc
 import io
 import os
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 
-from otel_claude_agent.core.settings import read_variable
+from otel_claude_agent.core.errors import InputError
 
 if TYPE_CHECKING:
     from otel_claude_agent.runs.run import Run
 
-_BLOCK_BYTES = 2**20
-_PROGRESS_FROM_BYTES = 16 * 2**20
-_UNLIMITED_WIDTH = 1000
+FILES_HELP = (
+    "A FILE is from --save, the OpenTelemetry Collector, Jaeger, Tempo, a console exporter or Claude Code. "
+    "It may be a folder, or - for standard input."
+)
 
-prices_option = click.option(
-    "--prices",
-    metavar="FILE",
-    help="Price every call again, with your own rates for the models in this file.",
+_PROGRESS_FROM_BYTES = 16 * 2**20
+_PIPED_WIDTH = 120
+_UNLIMITED_WIDTH = 1000
+_OPTIONS = (
+    click.option(
+        "--since", metavar="TIME", help="Only steps from then on: 2027-01-31, 2027-01-31T14:30 or 12h."
+    ),
+    click.option("--until", metavar="TIME", help="Only steps before then. A date includes that day."),
+    click.option("--last", is_flag=True, help="Only the newest run in each file."),
+    click.option("--conversation", metavar="ID", help="Only this conversation, as report names it."),
+    click.option(
+        "--prices",
+        metavar="FILE",
+        help="Price every call again, with your own rates for the models in this file.",
+    ),
 )
 
 
-def load(
-    files: Sequence[str], prices: str | None, left_out: Container[str] | None = None, **options: bool
-) -> tuple[Run, list[str]]:
-    """The run, and the warnings that were printed. No content is read unless `left_out` says otherwise."""
-    from otel_claude_agent.pricing.prices import Prices
-    from otel_claude_agent.runs.attributes import CONTENT
-    from otel_claude_agent.runs.reading import read_steps
-    from otel_claude_agent.runs.run import Run
-    from otel_claude_agent.runs.wording import counted
+class Opener(Protocol):
+    def __call__(self, files: Sequence[str], **options: Any) -> Run:
+        """`options` are those of `open_run`. The run's warnings are printed."""
 
-    prices = prices or read_variable("prices")
-    own_rates = Prices(prices) if prices else None
+
+def reads_saved_runs(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the filters and `--prices`. In their place the command gets `load`, which applies them."""
+
+    @functools.wraps(command)
+    def with_loader(
+        since: str | None,
+        until: str | None,
+        last: bool,
+        conversation: str | None,
+        prices: str | None,
+        **own: Any,
+    ) -> None:
+        from otel_claude_agent.runs.selection import Selection
+
+        selection = Selection.of(since, until, last, conversation)
+        command(load=functools.partial(_load, prices=prices, selection=selection), **own)
+
+    for option in reversed(_OPTIONS):
+        option(with_loader)
+    return with_loader
+
+
+def _load(files: Sequence[str], **options: Any) -> Run:
+    from otel_claude_agent.runs.reading import open_run
+
     # Nearly all that is made lives until the exit, so collections would only walk it again and again.
     gc.disable()
     click.get_current_context().call_on_close(gc.enable)
-    warnings: list[str] = []
-    left_out = CONTENT if left_out is None else left_out
     with _progress(files) as advance:
-        steps = (
-            step
-            for file in files
-            for step in read_steps(file, _blocks(file, advance), warnings.append, left_out)
-        )
-        run = Run(steps, prices=own_rates, **options)
-    if run.not_repriced:
-        warnings.append(
-            f"{counted(len(run.not_repriced), 'call')} could not be priced again: the saved cost stands"
-        )
-    for warning in warnings:
+        run = open_run(files, on_progress=advance, **options)
+    for warning in run.warnings:
         warn(warning)
-    return run, warnings
+    return run
 
 
 def warn(message: str) -> None:
     click.echo(f"otel-claude: {message}", err=True)
 
 
+def output_width() -> int:
+    import shutil
+
+    return shutil.get_terminal_size((_PIPED_WIDTH, 24)).columns
+
+
 def print_lines(lines: Iterable[str]) -> None:
-    _replace_what_cannot_be_encoded()
-    sys.stdout.writelines(f"{line}\n" for line in lines)
-    sys.stdout.flush()
+    with _writing():
+        sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
 def print_json(document: dict[str, Any]) -> None:
     from otel_claude_agent.render.json_text import json_pieces
 
-    sys.stdout.writelines(json_pieces(document))
-    print_lines([""])
+    with _writing():
+        sys.stdout.writelines(json_pieces(document))
+        sys.stdout.write("\n")
 
 
 def print_rich(parts: Iterable[Any]) -> None:
     from rich.console import Console
 
-    _replace_what_cannot_be_encoded()
-    is_bounded = sys.stdout.isatty() or "COLUMNS" in os.environ
-    console = Console(width=None if is_bounded else _UNLIMITED_WIDTH, highlight=False)
-    for part in parts:
-        console.print(part)
-
-
-def _replace_what_cannot_be_encoded() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
-
-
-def _blocks(file: str, advance: Callable[[int], object]) -> Iterator[bytes]:
-    with click.open_file(file, "rb") as stream:
-        while block := stream.read(_BLOCK_BYTES):
-            advance(len(block))
-            yield block
+    with _writing():
+        is_bounded = sys.stdout.isatty() or "COLUMNS" in os.environ
+        console = Console(width=None if is_bounded else _UNLIMITED_WIDTH, highlight=False)
+        for part in parts:
+            console.print(part)
 
 
 @contextmanager
-def _progress(files: Sequence[str]) -> Iterator[Callable[[int], object]]:
+def _writing() -> Iterator[None]:
+    if sys.stdout is None:
+        raise InputError("cannot write to standard output: it is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Click ends quietly.
+        raise
+    except OSError as error:
+        # Python would try what is still buffered again at its exit, and complain once more.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise InputError(f"cannot write to standard output: {error.strerror}") from None
+
+
+@contextmanager
+def _progress(paths: Sequence[str]) -> Iterator[Callable[[int], object]]:
+    from otel_claude_agent.runs.files import files_of
+
+    files = [file for path in paths for file in files_of(path)] if sys.stderr.isatty() else []
     total = sum(os.path.getsize(file) for file in files if os.path.isfile(file))
-    if total < _PROGRESS_FROM_BYTES or not sys.stderr.isatty():
+    if total < _PROGRESS_FROM_BYTES:
         yield lambda size: None
         return
     from rich.console import Console
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Reading spans", total=total)
+        task = bar.add_task("Reading", total=total)
         yield lambda size: bar.advance(task, size)

@@ -1,58 +1,103 @@
-"""`otel-claude show`: saved runs as a tree with a timeline, or in a trace format."""
+"""`otel-claude show`: saved runs as a tree with a timeline, one step whole, or a trace format."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import click
 
-from otel_claude_agent.cli.saved_runs import load, prices_option, print_json, print_lines, warn
+from otel_claude_agent.cli.saved_runs import (
+    FILES_HELP,
+    Opener,
+    output_width,
+    print_json,
+    print_lines,
+    reads_saved_runs,
+    warn,
+)
+from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import TRACE_FORMATS, Settings, read_variable
 
-_PIPED_SIZE = (120, 24)
+if TYPE_CHECKING:
+    from otel_claude_agent.runs.run import Run
 
 
-@click.command()
+@click.command(epilog=FILES_HELP)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "--step",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Show one step whole: its prompt, and what had changed.",
+)
+@click.option("--errors", is_flag=True, help="Only the steps that failed.")
+@click.option("--misses", is_flag=True, help="Only the calls that missed the cache.")
+@click.option("--all", "every_span", is_flag=True, help="Every span, with nothing folded or left out.")
 @click.option(
     "--trace-format", type=click.Choice(TRACE_FORMATS), help="Replay in this format, not as a tree."
 )
 @click.option("--include-args/--no-include-args", default=None, help="Show tool arguments (the default).")
 @click.option("--include-results", is_flag=True, default=None, help="Show tool results.")
 @click.option("--include-content", is_flag=True, help="Show prompts, thinking and replies.")
-@prices_option
+@reads_saved_runs
 def show(
     files: tuple[str, ...],
+    step: int | None,
+    errors: bool,
+    misses: bool,
+    every_span: bool,
     trace_format: str | None,
     include_args: bool | None,
     include_results: bool | None,
     include_content: bool,
-    prices: str | None,
+    load: Opener,
 ) -> None:
-    """Show saved runs as a tree with a timeline.
-
-    A FILE is from --save, the OpenTelemetry Collector or Jaeger's v3 API; - is standard input.
-    """
-    import shutil
-
-    from otel_claude_agent.render import tree
+    """Show saved runs as a tree with a timeline, or one step whole."""
+    from otel_claude_agent.render import replay
     from otel_claude_agent.render.text import TextTrace, summary_line, wants_colour
-    from otel_claude_agent.render.tree import Tree
+    from otel_claude_agent.render.tree import Tree, chosen_steps
     from otel_claude_agent.runs.events import Shown
 
+    colour = wants_colour(1)
+    if step is not None:
+        if errors or misses or trace_format:
+            raise click.UsageError("--step goes with none of --errors, --misses and --trace-format")
+        _show_step(load(files, left_out=(), keep_steps=True, with_bill=True), step, colour)
+        return
     args, results = _switch("include_args", include_args), _switch("include_results", include_results)
     shown = Shown(args, results, include_content)
-    run, _ = load(files, prices, () if trace_format == "spans" else tree.not_shown(shown), keep_steps=True)
-    colour, summary = wants_colour(1), run.summary.as_json()
+    run = load(files, left_out=() if trace_format == "spans" else replay.not_shown(shown), keep_steps=True)
+    summary, wanted = run.summary.as_json(), chosen_steps(errors=errors, misses=misses)
+    nodes = list(filter(wanted, run.nodes()) if wanted else run.nodes())
     if trace_format == "spans":
-        print_lines(tree.spans_of(run))
+        print_lines(replay.spans_of(nodes))
         return
     if trace_format == "json":
-        print_json({"trace": {"events": tree.events_of(run, shown), "summary": summary}})
+        print_json({"trace": {"events": replay.events_of(nodes, shown), "summary": summary}})
     else:
         if trace_format == "text":
-            print_lines((*map(TextTrace(colour).lines, tree.events_of(run, shown)), ""))
+            print_lines((*map(TextTrace(colour).lines, replay.events_of(nodes, shown)), ""))
         else:
-            print_lines(Tree(run, shown, shutil.get_terminal_size(_PIPED_SIZE).columns, colour).lines())
+            print_lines(
+                Tree(run, shown, output_width(), colour, wanted=wanted, every_span=every_span).lines()
+            )
         print_lines([summary_line(summary, colour)])
-    if absent := tree.not_captured(run, shown):
+    if not nodes:
+        warn("no step " + " or ".join(["failed"] * errors + ["missed the cache"] * misses))
+    if absent := replay.not_captured(nodes, shown):
         warn(f"no {' or '.join(absent)} to show: they are saved only with --capture-content")
+
+
+def _show_step(run: Run, number: int, colour: bool) -> None:
+    from otel_claude_agent.render.one_step import StepView
+
+    if (node := run.step(number)) is None:
+        numbers = [each.number for each in run.nodes() if each.number]
+        known = (
+            f"the steps are {min(numbers):,} to {max(numbers):,}" if numbers else "there is no Claude call"
+        )
+        raise InputError(f"there is no step {number:,}: {known}")
+    print_lines(StepView(run, node, output_width(), colour).lines())
 
 
 def _switch(setting: str, flag: bool | None) -> bool:

@@ -17,8 +17,8 @@ from otel_claude_agent.render.tables import (
     tool_table,
 )
 from otel_claude_agent.runs.report import Report
-from otel_claude_agent.runs.run import Node, Trace
 from otel_claude_agent.runs.summary import Spend
+from otel_claude_agent.runs.traces import Node, Trace
 from otel_claude_agent.runs.wording import (
     NOTHING,
     cache_fault,

@@ -1,23 +1,35 @@
 """A report in words and rows, the same for the terminal and the page. Every cell is safe to print."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.comparison import MEASURES, Comparison, cells_of, whole
+from otel_claude_agent.runs.bill import CostlyBlock, Part
+from otel_claude_agent.runs.comparison import MEASURES, Change, Comparison, cells_of, whole
 from otel_claude_agent.runs.report import Group, Miss, Report, ToolUse
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.wording import (
     NOTHING,
+    at_least,
+    before_and_after,
     cache_fault,
     counted,
     dollars,
     duration,
     joined,
+    listed,
+    money,
+    part_name,
     percent,
     total_cost,
     visible,
 )
+
+_DEFINITIONS, _OUTPUTS = "tool_definitions", ("output", "thinking")
+_LOOPS = 5
+_LARGE_BLOCK_TOKENS, _COSTLY_SHARE = 2000, 0.01
+_MOVED_PARTS = 15
 
 
 class Table(NamedTuple):
@@ -30,8 +42,93 @@ class Table(NamedTuple):
 
 
 def group_tables(report: Report, top: int) -> list[Table]:
-    groups = {"Model": report.models, "Agent": report.agents, "Conversation": report.conversations}
-    return [_groups(heading, ranked, top) for heading, ranked in groups.items() if ranked]
+    usual = {"Model": report.models, "Agent": report.agents, "Conversation": report.conversations}
+    if not any(chat.agent for chat in report.chats):
+        del usual["Agent"]
+    groups = [*((f"By {visible(key)}", ranked) for key, ranked in report.by.items()), *usual.items()]
+    return [_groups(heading, ranked, top) for heading, ranked in groups if ranked]
+
+
+def fix_table(report: Report) -> Table:
+    """A fix's cell has two lines: the advice, and the lines of the app that made the calls."""
+    rows = []
+    for number, fix in enumerate(report.fixes, 1):
+        sites = f"\nat {listed([visible(site, 200) for site in fix.sites], 3)}" if fix.sites else ""
+        after = at_least(money(fix.bill_after_usd), report.run.summary.spend.is_incomplete)
+        saves = "about " * fix.is_extrapolated + money(fix.saves_usd)
+        rows.append((f"{number}. {visible(fix.advice, 1000)}{sites}", saves, after))
+    return Table(("What to fix, in this order", "Saves", "Bill after"), rows)
+
+
+def fixes_outcome(report: Report) -> str:
+    if not report.fixes:
+        return "Nothing to fix: no change to the caching that was tried would cut this bill."
+    is_estimate, spend = any(fix.is_extrapolated for fix in report.fixes), report.run.summary.spend
+    bill = before_and_after(spend.cost_usd, report.fixes[-1].bill_after_usd, is_estimate, spend.is_incomplete)
+    return f"With every fix{', from a sample of the calls' * is_estimate}: {bill}"
+
+
+def part_table(report: Report, top: int) -> Table:
+    """The definitions of all tools share one row."""
+    parts = [part for part in report.parts if part.kind != _DEFINITIONS]
+    if tools := [part for part in report.parts if part.kind == _DEFINITIONS]:
+        parts.append(_sum_of(tools, _DEFINITIONS))
+    parts.sort(key=lambda part: -part.cost_usd)
+    named = [(part_name(part.kind, part.name), part) for part in parts[:top]]
+    if rest := parts[top:]:
+        named.append((f"{len(rest):,} more", _sum_of(rest, "")))
+    spend = report.run.summary.spend
+    rows = [
+        (
+            name,
+            at_least(f"{part.tokens:,.0f}", spend.partial_calls and part.kind in _OUTPUTS),
+            f"{part.calls:,}" if part.kind else "",
+            at_least(
+                dollars(part.cost_usd),
+                spend.unpriced_calls or (spend.partial_calls and part.kind in _OUTPUTS),
+            ),
+            percent(part.cost_usd / spend.cost_usd),
+        )
+        for name, part in (named if spend.cost_usd > 0 else ())
+    ]
+    shares = _shares([part.cost_usd for part in parts[:top]])
+    return Table(("What filled the bill", "Tokens", "Calls", "Cost", "Share"), rows, shares)
+
+
+def findings(report: Report) -> list[str]:
+    """The single blocks that cost most, the calls that a loop repeated, and the tools never called."""
+    bill, found = report.run.bill, []
+    large: dict[tuple[str, str | None], list[CostlyBlock]] = defaultdict(list)
+    for block in bill.costly_blocks:
+        if block.part.tokens >= _LARGE_BLOCK_TOKENS and block.part.cost_usd > bill.cost_usd * _COSTLY_SHARE:
+            large[block.part.kind, block.part.name].append(block)
+    for block, *others in large.values():
+        part = block.part
+        what = visible(part.name) if part.name else f"{visible(block.location)} ({part.kind})"
+        sent = "once" if part.calls == 1 else f"{part.calls:,} times"
+        figures = f"{part.tokens:,.0f} tokens, sent {sent}, {money(part.cost_usd)}"
+        more = (
+            f" More of its kind: step {listed([each.first_call.step for each in others])}." if others else ""
+        )
+        found.append(f"{what}, step {block.first_call.step}: {figures}.{more}")
+    for loop in bill.repeated_calls[:_LOOPS]:
+        found.append(
+            f"{visible(loop.name or 'A tool')} was called {loop.times:,} times with the same arguments, "
+            f"from step {loop.first_call.step}: {money(loop.cost_usd)}."
+        )
+    if unused := bill.unused_tools:
+        whole, tools = _sum_of(unused, _DEFINITIONS), [visible(tool.name or "", 40) for tool in unused]
+        found.append(
+            f"{counted(len(unused), 'tool was', 'tools were')} offered and never called "
+            f"({listed(tools, 8)}): "
+            f"{whole.tokens:,.0f} tokens, {money(whole.cost_usd)}."
+        )
+    return found
+
+
+def _sum_of(parts: list[Part], kind: str) -> Part:
+    tokens, cost = sum(part.tokens for part in parts), sum(part.cost_usd for part in parts)
+    return Part(kind, None, tokens, max(part.calls for part in parts), cost)
 
 
 def tool_table(tools: list[ToolUse], top: int) -> Table:
@@ -46,16 +143,18 @@ def tool_table(tools: list[ToolUse], top: int) -> Table:
     return Table(("Tool", "Calls", "Errors", "p50", "p95", "p99", "Max"), rows, shares)
 
 
-def miss_table(misses: list[Miss], top: int) -> Table:
-    """A miss's cell has two lines: what happened, and the fix."""
+def miss_table(misses: list[Miss], top: int, *, with_advice: bool = True) -> Table:
+    """With advice, a miss's cell has a second line."""
     rows = []
     for miss in misses[:top]:
-        fix = f"\nfix: {FIXES[miss.cause]}" if miss.cause in FIXES else ""
-        rows.append(_miss_row(cache_fault(miss.cause, miss.location, miss.offset) + fix, miss.spend))
+        fix = f"\nfix: {FIXES[miss.cause]}" if with_advice and miss.cause in FIXES else ""
+        rows.append(
+            _miss_row(cache_fault(miss.cause, miss.location, miss.offset) + fix, miss.spend, miss.first_step)
+        )
     if rest := misses[top:]:
-        rows.append(_miss_row(f"{len(rest):,} more", Spend.total(miss.spend for miss in rest)))
+        rows.append(_miss_row(f"{len(rest):,} more", Spend.total(miss.spend for miss in rest), ""))
     shares = _shares([miss.spend.lost_usd for miss in misses[:top]])
-    return Table(("Cache miss", "Calls", "Lost"), rows, shares)
+    return Table(("Cache miss", "First step", "Calls", "Lost"), rows, shares)
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
@@ -63,14 +162,35 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
         key: [label, *cells_of(comparison.changes[key], written)]
         for key, (label, written) in MEASURES.items()
     }
-    rows["costUsd"][1:3] = (
-        total_cost(run.summary, brief=True) or NOTHING for run in (comparison.base, comparison.new)
-    )
+    for column, run in enumerate((comparison.base, comparison.new), 1):
+        for key, row in rows.items():
+            row[column] = at_least(row[column], run.gap_in(key) and row[column] != NOTHING)
     rows["cacheHitRate"][3] = rows["cacheHitRate"][3].replace("%", " pts")
     tools = [(visible(name), *cells_of(change, whole)) for name, change in comparison.ranked_tools()]
     figures = ("Base", "New", "Change", "%")
-    tables = Table(("", *figures), list(rows.values())), Table(("Calls per tool", *figures), tools)
+    tables = (
+        Table(("", *figures), list(rows.values())),
+        Table(("What moved the cost", *figures), _moved_parts(comparison)),
+        Table(("Calls per tool", *figures), tools),
+    )
     return [table for table in tables if table.rows]
+
+
+def _moved_parts(comparison: Comparison) -> list[tuple[str, ...]]:
+    """The definitions of all tools share one row."""
+
+    def total(changes: list[Change]) -> Change:
+        base, new = sum(each.base or 0 for each in changes), sum(each.new or 0 for each in changes)
+        return Change(base, new, changes[0].is_complete)
+
+    by_name: dict[str, list[Change]] = defaultdict(list)
+    for (kind, name), change in comparison.ranked_parts():
+        by_name[part_name(kind, None if kind == _DEFINITIONS else name)].append(change)
+    moved = [(name, change) for name, changes in by_name.items() if (change := total(changes)).absolute]
+    moved.sort(key=lambda row: -abs(row[1].absolute or 0))
+    if rest := [change for _, change in moved[_MOVED_PARTS:]]:
+        moved[_MOVED_PARTS:] = [(f"{len(rest):,} more", total(rest))]
+    return [(name, *cells_of(change, dollars)) for name, change in moved]
 
 
 def cache_sentences(report: Report) -> list[str]:
@@ -84,7 +204,7 @@ def cache_sentences(report: Report) -> list[str]:
     elif cache["writePremiumUsd"]:
         net = cache["netSavedUsd"]
         sentences.append(
-            f"{'Saved' if net >= 0 else 'Lost'} {dollars(abs(net))} net: reads saved "
+            f"{'Saved' if net >= 0 else 'Caching cost'} {dollars(abs(net))} net: reads saved "
             f"{dollars(cache['savedUsd'])}, writes cost {dollars(cache['writePremiumUsd'])} extra."
         )
     if unknown := cache["callsWithUnknownSavings"]:
@@ -99,11 +219,18 @@ def cache_sentences(report: Report) -> list[str]:
 
 
 def caveats(report: Report) -> list[str]:
-    unpriced = [visible(model.name) for model in report.models if model.spend.unpriced_calls]
-    if not unpriced:
-        return []
-    listed = ", ".join(unpriced[:5]) + (", …" if len(unpriced) > 5 else "")
-    return [f"No price is known for calls to {listed}. Costs marked + leave them out; --prices adds rates."]
+    found = []
+    if unpriced := [visible(model.name) for model in report.models if model.spend.unpriced_calls]:
+        found.append(
+            f"No price is known for calls to {listed(unpriced)}. "
+            "Costs marked + leave them out; --prices adds rates."
+        )
+    if partial := report.summary["partialCalls"]:
+        found.append(
+            f"The output of {counted(partial, 'call')} is not known, as when a stream is left early. "
+            "Figures marked + leave it out."
+        )
+    return found
 
 
 def _groups(heading: str, groups: list[Group], top: int) -> Table:
@@ -121,14 +248,14 @@ def _group_row(group: Group) -> tuple[str, ...]:
         f"{totals['modelCalls']:,}",
         f"{totals['tokensIn']:,}",
         NOTHING if totals["cacheHitRate"] is None else percent(totals["cacheHitRate"]),
-        f"{totals['tokensOut']:,}",
+        at_least(f"{totals['tokensOut']:,}", totals["partialCalls"]),
         total_cost(totals, brief=True) or NOTHING,
     )
 
 
-def _miss_row(label: str, spend: Spend) -> tuple[str, ...]:
+def _miss_row(label: str, spend: Spend, step: object) -> tuple[str, ...]:
     lost = {"costUsd": spend.lost_usd if spend.priced_calls else None, "unpricedCalls": spend.unpriced_calls}
-    return label, f"{spend.calls:,}", total_cost(lost, brief=True) or NOTHING
+    return label, str(step), f"{spend.calls:,}", total_cost(lost, brief=True) or NOTHING
 
 
 def _shares(sizes: Sequence[float]) -> list[float]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from otel_claude_agent.runs.events import Event
 from otel_claude_agent.runs.wording import (
+    at_least,
     cache_fault,
     counted,
     dollars,
@@ -20,6 +21,7 @@ from otel_claude_agent.runs.wording import (
     joined,
     literal,
     percent,
+    preview,
     total_cost,
     visible,
 )
@@ -32,7 +34,7 @@ def wants_colour(descriptor: int) -> bool:
 
 
 def paint(text: str, code: int, colour: bool) -> str:
-    return f"\x1b[{code}m{text}\x1b[0m" if colour and text else text
+    return f"\x1b[{code}m{text}\x1b[0m" if colour and text and code else text
 
 
 _REMEMBERED_SPANS = 4096
@@ -160,11 +162,12 @@ def summary_line(summary_json: Mapping[str, Any], colour: bool = False) -> str:
 
 def summary_parts(summary: Mapping[str, Any]) -> list[str]:
     partial, faults = summary["partialCalls"], summary["cacheFaults"]
+    output = at_least(f"{summary['tokensOut']:,}", partial)
     parts = (
         counted(summary["modelCalls"], "model call") + _failures(summary["modelErrors"]),
         counted(summary["toolCalls"], "tool call") + _failures(summary["toolErrors"]),
         duration(summary["totalDurationMs"]),
-        f"tokens {summary['tokensIn']:,} in / {summary['tokensOut']:,} out",
+        f"tokens {summary['tokensIn']:,} in / {output} out",
         (summary["cacheReadTokens"] or summary["cacheWriteTokens"] or faults)
         and f"{percent(summary['cacheHitRate'] or 0)} cached",
         total_cost(summary),
@@ -189,9 +192,7 @@ def _detail(event: Event) -> str:
         case "tool_result":
             return joined((visible(event["tool"]), duration(event["durationMs"]), outcome(event) or "ok"))
         case "subagent_end" | "agent_error":
-            cost = total_cost(
-                {"costUsd": event.get("totalCostUsd"), "unpricedCalls": event.get("unpricedCalls")}
-            )
+            cost = total_cost({"unpricedCalls": 0, **event, "costUsd": event.get("totalCostUsd")})
             return joined((agent, duration(event["durationMs"]), cost, outcome(event) or "ok"))
         case "note":
             return arguments(event["details"])
@@ -242,7 +243,9 @@ def lines_below(event: Event) -> Iterator[tuple[str, int]]:
                 yield f"  {label}: {literal(cache[key], _LONG_TEXT)}", YELLOW
         if "fix" in cache:
             yield f"  fix: {cache['fix']}", DIM
-    for key in ("prompt", "thinking", "reply", "result"):
+    if "prompt" in event:
+        yield f"  prompt: {preview(event['prompt'], _LONG_TEXT)}", DIM
+    for key in ("thinking", "reply", "result"):
         if key in event:
             yield f"  {key}: {literal(event[key], _LONG_TEXT)}", DIM
 

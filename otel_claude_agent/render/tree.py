@@ -1,15 +1,17 @@
-"""A saved run as a tree, with a timeline and each step's tokens and cost."""
+"""A saved run as a tree, with a timeline and each step's number, tokens and cost."""
 
 from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import groupby
 from operator import itemgetter
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from otel_claude_agent.render.json_text import dump_step
+from otel_claude_agent.render.folding import Folder, Row, fold, jumps
+from otel_claude_agent.render.replay import events_of_node
 from otel_claude_agent.render.text import (
     BOLD,
     CYAN,
@@ -24,45 +26,104 @@ from otel_claude_agent.render.text import (
     outcome,
     paint,
 )
-from otel_claude_agent.runs.attributes import CONTENT, MESSAGES, RESULTS
-from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
-from otel_claude_agent.runs.run import Node, Run, Trace
-from otel_claude_agent.runs.wording import duration, joined, local_time, percent, total_cost, visible
+from otel_claude_agent.runs.events import Shown
+from otel_claude_agent.runs.run import Run
+from otel_claude_agent.runs.traces import Node, Trace
+from otel_claude_agent.runs.wording import (
+    at_least,
+    counted,
+    duration,
+    joined,
+    local_time,
+    percent,
+    total_cost,
+    visible,
+)
 from otel_claude_agent.spans import names
 
-_FIGURES = (("time", 6), ("in", 7), ("cached", 6), ("out", 6), ("cost", 8))
+_FIGURES = (("time", 6), ("in", 7), ("cached", 6), ("out", 6), ("cost", 9))
 _FIGURES_WIDTH = sum(width + 1 for _, width in _FIGURES)
 _NARROWEST, _WIDEST = 70, 160
-_SHORTEST_TIMELINE = 12
+_SHORTEST_TIMELINE = 8
+_FOLD_WIDTH = 24
 _SHORT_WORDS = {names.EXECUTE_TOOL: "tool", names.INVOKE_AGENT: "agent"}
 _DEEPEST = 16
 _HUES = {names.CHAT: CYAN, names.EXECUTE_TOOL: GREEN, names.INVOKE_AGENT: MAGENTA}
 _UNREMARKABLE = ("", "final", "tool call requested")
 
+Wanted = Callable[[Node], object]
+
+
+def chosen_steps(*, errors: bool, misses: bool) -> Wanted | None:
+    if not errors and not misses:
+        return None
+    return lambda node: (errors and node.error and node.operation) or (misses and node.cache_fault)
+
 
 class Tree:
-    def __init__(self, run: Run, shown: Shown, width: int, colour: bool) -> None:
-        self._run, self._shown, self._colour = run, shown, colour
+    """`wanted` chooses steps, which come with what is above them. `every_span` folds and hides nothing."""
+
+    def __init__(
+        self,
+        run: Run,
+        shown: Shown,
+        width: int,
+        colour: bool,
+        *,
+        wanted: Wanted | None = None,
+        every_span: bool = False,
+    ) -> None:
+        self._shown, self._colour = shown, colour
+        self._jumps = jumps(run)
+        self._folder = None if every_span or wanted else Folder(run, shown, self._jumps)
+        self._traces = [kept for trace in run.traces if (kept := _shown_of(trace, wanted, every_span))]
+        nodes = [node for trace in self._traces for node in trace.nodes]
+        self._left_out = 0 if wanted else sum(len(trace.nodes) for trace in run.traces) - len(nodes)
+        self._has_folds = False
         self._width = min(max(width, _NARROWEST), _WIDEST)
-        room = self._width - _FIGURES_WIDTH - 1
-        longest = max(2 * min(node.level, _DEEPEST) + cell_len(visible(node.title)) for node in run.nodes())
-        self._names_width = min(max(longest, 20), room - _SHORTEST_TIMELINE)
+        self._number_width = len(str(max((node.number for node in nodes), default=0)))
+        room = self._width - _FIGURES_WIDTH - self._number_width - 2
+        longest = max(
+            (2 * min(node.level, _DEEPEST) + cell_len(visible(node.title)) for node in nodes), default=0
+        )
+        self._names_width = min(max(longest, _FOLD_WIDTH), room - _SHORTEST_TIMELINE)
         self._short_words = _SHORT_WORDS if longest > self._names_width else {}
         self._timeline_width = room - self._names_width
 
     def lines(self) -> Iterator[str]:
-        for trace in self._run.traces:
-            heading = joined((f"Trace {visible(trace.trace_id)}", local_time(trace.start_ns)))
-            yield self._paint(heading, BOLD)
-            scale = "0" + duration(trace.duration_ms).rjust(self._timeline_width - 1)
-            figures = _aligned([name for name, _ in _FIGURES])
-            yield self._paint(f"{'step':{self._names_width}} {scale}{figures}", DIM)
-            for node, branch, below in _branches(trace.nodes):
-                yield self._row(trace, node, branch)
-                for text, hue in self._remarks(node):
-                    for line in _wrapped(text, self._width - len(below)):
-                        yield self._paint(below, DIM) + self._paint(line, hue)
-            yield ""
+        for is_plain, group in groupby(map(self._rows, self._traces), key=itemgetter(2)):
+            alike = list(group)
+            if is_plain and len(alike) > 1:
+                nodes = [node for trace, _, _ in alike for node in trace.nodes]
+                yield from self._drawn(counted(len(alike), "more trace"), Trace.of(nodes), [fold(nodes)])
+            else:
+                for trace, rows, _ in alike:
+                    yield from self._drawn(f"Trace {visible(trace.trace_id)}", trace, rows)
+        hidden = ["the folded steps"] * self._has_folds
+        hidden += [counted(self._left_out, "other span")] * bool(self._left_out)
+        if hidden:
+            yield self._paint(f"--all also shows {' and '.join(hidden)}.", DIM)
+
+    def _rows(self, trace: Trace) -> tuple[Trace, list[Row], bool]:
+        if self._folder is None:
+            return trace, list(map(Row, trace.nodes)), False
+        return trace, *self._folder.rows(trace.nodes)
+
+    def _drawn(self, heading: str, trace: Trace, rows: list[Row]) -> Iterator[str]:
+        yield self._paint(joined((heading, local_time(trace.start_ns))), BOLD)
+        scale = "0" + duration(trace.duration_ms).rjust(self._timeline_width - 1)
+        figures = _aligned([name for name, _ in _FIGURES])
+        yield self._paint(f"{'#':>{self._number_width}} {'step':{self._names_width}} {scale}{figures}", DIM)
+        margin = " " * (self._number_width + 1)
+        for (node, folded), (_, branch, below) in zip(
+            rows, _branches([row.node for row in rows]), strict=True
+        ):
+            self._has_folds |= bool(folded)
+            yield f"{node.number or '':>{self._number_width}} {self._row(trace, node, branch)}"
+            for text, hue in [(folded, YELLOW)] if folded else self._remarks(node):
+                for line in _wrapped(text, self._width - len(margin + below)):
+                    yield margin + self._paint(below, DIM) + self._paint(line, hue)
+        yield ""
 
     def _row(self, trace: Trace, node: Node, branch: str) -> str:
         hue = RED if node.error else _HUES.get(node.operation or "", DIM)
@@ -83,6 +144,8 @@ class Tree:
         start, notes, end = events_of_node(node, self._shown)
         if start and start.get("args"):
             yield f"args: {arguments(start['args'])}", DIM
+        if gained := self._jumps.get(node.number):
+            yield f"! the prompt grew by {gained:,} tokens", YELLOW
         yield from lines_below(start or {})
         for _, note in notes:
             yield f"{note_heading(note)} {arguments(note['details'])}", YELLOW
@@ -98,6 +161,16 @@ class Tree:
 
     def _paint(self, text: str, hue: int) -> str:
         return paint(text, hue, self._colour)
+
+
+def _shown_of(trace: Trace, wanted: Wanted | None, every_span: bool) -> Trace | None:
+    kept = trace if every_span else trace.essentials()
+    if kept is None or wanted is None:
+        return kept
+    around = kept.leading_to(wanted)
+    return kept.without(
+        lambda node: node not in around or (node.operation == names.CHAT and not wanted(node))
+    )
 
 
 def _branches(nodes: list[Node]) -> Iterator[tuple[Node, str, str]]:
@@ -117,11 +190,13 @@ def _branches(nodes: list[Node]) -> Iterator[tuple[Node, str, str]]:
 
 def _figures(node: Node) -> list[str]:
     time, spend = duration(node.duration_ms), node.spend
-    if spend is None or not (spend.priced_calls or spend.unpriced_calls):
+    if spend is None or not (spend.priced_calls or spend.is_incomplete):
         return [time]
     cached = percent(spend.cache_read_tokens / spend.tokens_in) if spend.tokens_in else ""
-    output = "?" if spend.partial_calls and not spend.tokens_out else _tokens(spend.tokens_out)
-    return [time, _tokens(spend.tokens_in), cached, output, total_cost(spend.as_json(), brief=True) or ""]
+    is_partial = spend.partial_calls
+    output = "?" if is_partial and not spend.tokens_out else at_least(_tokens(spend.tokens_out), is_partial)
+    tokens_in = "?" if is_partial and not spend.tokens_in else _tokens(spend.tokens_in)
+    return [time, tokens_in, cached, output, total_cost(spend.as_json(), brief=True) or ""]
 
 
 def _tokens(count: int) -> str:
@@ -141,63 +216,3 @@ def _aligned(figures: list[str]) -> str:
 def _wrapped(text: str, width: int) -> list[str]:
     lines = textwrap.wrap(text.strip(), width, subsequent_indent="  ", break_on_hyphens=False)
     return [piece for line in lines for piece in chop_cells(line, width)]
-
-
-def not_shown(shown: Shown) -> frozenset[str]:
-    """The attributes that need not be read."""
-    wanted = zip(shown, ({names.TOOL_ARGUMENTS}, RESULTS, MESSAGES), strict=True)
-    return CONTENT.difference(*(attributes for is_shown, attributes in wanted if is_shown))
-
-
-def not_captured(run: Run, shown: Shown) -> list[str]:
-    """What was asked for and is on none of the steps that would have it."""
-    kinds = (
-        (shown.args, "tool arguments", names.EXECUTE_TOOL, names.TOOL_ARGUMENTS),
-        (shown.results, "tool results", names.EXECUTE_TOOL, names.TOOL_RESULT),
-        (shown.content, "prompts and replies", names.CHAT, names.OUTPUT_MESSAGES),
-    )
-    absent = []
-    for is_shown, label, operation, attribute in kinds:
-        # A step that failed has its arguments, but no result or reply.
-        nodes = (node for node in run.nodes() if not node.error or attribute == names.TOOL_ARGUMENTS)
-        steps = [node.step for node in nodes if node.operation == operation]
-        if is_shown and steps and not any(step and attribute in step.attributes for step in steps):
-            absent.append(label)
-    return absent
-
-
-def events_of_node(node: Node, shown: Shown) -> tuple[Event | None, list[tuple[int, Event]], Event | None]:
-    """Its start, its notes with their times, and its end."""
-    step = node.step
-    if step is None or node.operation is None:
-        return None, [], None
-    step.depth = node.depth
-    end = end_event(step, shown)
-    if end and node.operation == names.INVOKE_AGENT and node.spend and node.spend.priced_calls:
-        # The calls below may have been priced only now.
-        end |= {"totalCostUsd": node.spend.cost_usd, "unpricedCalls": node.spend.unpriced_calls}
-    notes = [(each.time_ns, note) for each in step.events if (note := note_event(step, each))]
-    return start_event(step, shown), notes, end
-
-
-def events_of(run: Run, shown: Shown) -> list[Event]:
-    """In the order of time, and where that is the same, in the order of the tree."""
-    timed: list[tuple[int, Event | None]] = []
-    unended: list[tuple[Node, Event | None]] = []
-
-    def end_down_to(level: int) -> None:
-        while unended and unended[-1][0].level >= level:
-            node, end = unended.pop()
-            timed.append((node.end_ns, end))
-
-    for node in run.nodes():
-        end_down_to(node.level)
-        start, notes, end = events_of_node(node, shown)
-        timed += ((node.start_ns, start), *notes)
-        unended.append((node, end))
-    end_down_to(0)
-    return [event for _, event in sorted(timed, key=itemgetter(0)) if event]
-
-
-def spans_of(run: Run) -> Iterator[str]:
-    return (dump_step(node.step) for node in run.nodes() if node.step)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from sys import intern
 from typing import Any
 
 from otel_claude_agent.core.fields import list_of, text_of
@@ -13,7 +14,12 @@ from otel_claude_agent.spans.masking import Scrubber
 Attributes = Mapping[str, Any]
 
 UNKNOWN = "unknown"
+RECONCILED = "reconciled"
+"""The source of usage that only an agent's own totals tell of."""
+TRANSCRIPT_SCOPE = "claude_code.transcript"
+"""In place of a tracer's name, on the steps that are made from a Claude Code transcript."""
 _LARGEST = 10**15
+_LEFT_RUNNING = ("cancelled", "process_exit", "KeyboardInterrupt")
 
 
 def count_of(attributes: Attributes, name: str) -> int | None:
@@ -39,6 +45,17 @@ def tool_of(attributes: Attributes) -> str:
     return label_of(attributes, names.TOOL_NAME) or UNKNOWN
 
 
+def site_of(attributes: Attributes) -> str | None:
+    """The line of the app that made a call, as `path:line`."""
+    path, line = label_of(attributes, names.CODE_FILE), count_of(attributes, names.CODE_LINE)
+    return path and intern(path if line is None else f"{path}:{line}")
+
+
+def labels_of(attributes: Attributes) -> dict[str, Any]:
+    prefix = names.LABEL_PREFIX
+    return {name.removeprefix(prefix): value for name, value in attributes.items() if name.startswith(prefix)}
+
+
 def stop_reason_of(attributes: Attributes) -> str | None:
     finish_reasons = list_of(attributes.get(names.FINISH_REASONS))
     return label_of(attributes, names.STOP_REASON) or (text_of(finish_reasons[0]) if finish_reasons else None)
@@ -46,6 +63,14 @@ def stop_reason_of(attributes: Attributes) -> str | None:
 
 def has_usage(attributes: Attributes) -> bool:
     return names.INPUT_TOKENS in attributes or names.OUTPUT_TOKENS in attributes
+
+
+def is_partial(chat: Step) -> bool:
+    """Whether a call was billed for more than its span tells of. One that the API refused was not billed."""
+    attributes = chat.attributes
+    if has_usage(attributes):
+        return attributes.get(names.USAGE_PARTIAL) is True
+    return not chat.failed or label_of(attributes, names.ERROR_TYPE) in _LEFT_RUNNING
 
 
 def duration_ms(step: Step) -> float:

@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.runs.attributes import RECONCILED
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import DOLLAR_DIGITS
-from otel_claude_agent.runs.wording import NOTHING, counted, dollars, duration, visible
+from otel_claude_agent.runs.wording import NOTHING, at_least, counted, dollars, duration, file_name
 from otel_claude_agent.spans import names
 
 _GUARDED = {"cost": "costUsd", "tokens": "tokens", "duration": "totalDurationMs"}
@@ -30,23 +31,59 @@ MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
+class Gap(NamedTuple):
+    """Something that a run's totals leave out."""
+
+    what: str
+    measures: tuple[str, ...]
+    """The keys of `MEASURES` that are too low for it."""
+    remedy: str = ""
+
+
 class Totals(NamedTuple):
     """All that a comparison needs of a run."""
 
     name: str
     summary: dict[str, Any]
     tools: Counter[str]
+    parts: dict[tuple[str, str | None], float]
+    runs: int
+    gaps: list[Gap]
 
     @classmethod
     def of(cls, name: str, run: Run) -> "Totals":
         summary = run.summary.as_json()
+        summary["tokens"] = summary["tokensIn"] + summary["tokensOut"]
         tools = Counter(node.name for node in run.nodes() if node.operation == names.EXECUTE_TOOL)
-        return cls(name, {**summary, "tokens": summary["tokensIn"] + summary["tokensOut"]}, tools)
+        parts = {(part.kind, part.name): round(part.cost_usd, DOLLAR_DIGITS) for part in run.bill.parts}
+        return cls(file_name(name), summary, tools, parts, len(run.run_ids), list(_gaps(run)))
+
+    def gap_in(self, measure: str) -> Gap | None:
+        return next((gap for gap in self.gaps if measure in gap.measures), None)
+
+
+def _gaps(run: Run) -> Iterator[Gap]:
+    if unpriced := run.summary.spend.unpriced_calls:
+        yield Gap(counted(unpriced, "unpriced call"), ("costUsd",), "; give the rates with --prices")
+    # An agent's own totals make up for what the spans of its calls lack.
+    settled = {
+        chat.main_agent
+        for chat in run.chats()
+        if chat.usage_source == RECONCILED and chat.main_agent and chat.spend and not chat.spend.partial_calls
+    }
+    if partial := sum(
+        chat.spend.partial_calls for chat in run.chats() if chat.spend and chat.main_agent not in settled
+    ):
+        yield Gap(f"{counted(partial, 'call')} whose output is not known", ("costUsd", "tokens", "tokensOut"))
+    if run.damaged_lines:
+        yield Gap(counted(run.damaged_lines, "damaged line"), tuple(_GUARDED.values()))
 
 
 class Change(NamedTuple):
     base: float | None
     new: float | None
+    is_complete: bool = True
+    """False if one of the two leaves something out."""
 
     @property
     def absolute(self) -> float | None:
@@ -63,6 +100,8 @@ class Change(NamedTuple):
         return (self.absolute or 0) > 0 and (self.percent is None or self.percent > limit)
 
     def as_json(self) -> dict[str, float | None]:
+        if not self.is_complete:
+            return {"base": self.base, "new": self.new, "change": None, "percent": None, "incomplete": True}
         return {"base": self.base, "new": self.new, "change": self.absolute, "percent": self.percent}
 
 
@@ -81,52 +120,75 @@ def read_limits(options: Iterable[str]) -> dict[str, float]:
 class Comparison:
     def __init__(self, base: Totals, new: Totals) -> None:
         self.base, self.new = base, new
-        self.changes = {key: Change(base.summary[key], new.summary[key]) for key in MEASURES}
+        self.changes = {
+            key: Change(base.summary[key], new.summary[key], not (base.gap_in(key) or new.gap_in(key)))
+            for key in MEASURES
+        }
         self._tools = {name: Change(base.tools[name], new.tools[name]) for name in base.tools | new.tools}
+
+    def require_as_many_runs(self) -> None:
+        """`--save` appends, so a file that was written twice would look twice as dear."""
+        base, new = self.base, self.new
+        if base.runs and new.runs and base.runs != new.runs:
+            raise InputError(
+                f"{base.name} holds {counted(base.runs, 'run')} and {new.name} {counted(new.runs, 'run')}: "
+                "give --last to compare the newest of each, or --all-runs to compare all that they hold"
+            )
 
     def regressions(self, limits: dict[str, float]) -> list[str]:
         found = []
         for measure, limit in limits.items():
-            change, (_, written) = self.changes[_GUARDED[measure]], MEASURES[_GUARDED[measure]]
-            # A base that leaves calls out is too low, and so a rise from it proves nothing.
-            if change.exceeds(limit) and not (measure == "cost" and self.base.summary["unpricedCalls"]):
-                base, new, _, percent = cells_of(change, written)
+            key = _GUARDED[measure]
+            change = self.changes[key]._replace(is_complete=True)
+            # A base that leaves something out is too low, and so a rise from it proves nothing.
+            if change.exceeds(limit) and not self.base.gap_in(key):
+                base, new, _, percent = cells_of(change, MEASURES[key][1])
+                new = at_least(new, self.new.gap_in(key))
                 found.append(f"{measure} rose from {base} to {new} ({percent}), over the limit of {limit:g}%")
         return found
 
     def require_evidence(self, limits: dict[str, float]) -> None:
         """A guard must not pass because a figure is missing."""
         for run in (self.base, self.new):
-            name, summary = visible(run.name, 300), run.summary
-            if limits and not summary["tokens"]:
-                raise InputError(f"cannot apply --fail-over: {name} holds no billed model call")
-            if "cost" in limits and (unpriced := summary["unpricedCalls"]):
-                raise InputError(
-                    f"cannot apply --fail-over to cost: {name} has {counted(unpriced, 'unpriced call')}; "
-                    "give the rates with --prices"
-                )
+            for measure in limits:
+                if gap := run.gap_in(_GUARDED[measure]):
+                    raise InputError(
+                        f"cannot apply --fail-over to {measure}: {run.name} has {gap.what}{gap.remedy}"
+                    )
+            if limits and not run.summary["tokens"]:
+                raise InputError(f"cannot apply --fail-over: {run.name} holds no billed model call")
 
     def as_json(self) -> dict[str, Any]:
         return {
             "base": self.base.summary,
             "new": self.new.summary,
             "changes": {key: change.as_json() for key, change in self.changes.items()},
+            "parts": [
+                {"kind": kind, "name": name, **change.as_json()}
+                for (kind, name), change in self.ranked_parts()
+            ],
             "tools": {name: change.as_json() for name, change in self.ranked_tools()},
         }
 
     def caveats(self) -> list[str]:
-        return [
-            f"the cost of {visible(run.name, 300)} leaves out {counted(unpriced, 'unpriced call')}"
-            for run in (self.base, self.new)
-            if (unpriced := run.summary["unpricedCalls"])
-        ]
+        runs = self.base, self.new
+        return [f"the totals of {run.name} leave out {gap.what}" for run in runs for gap in run.gaps]
+
+    def ranked_parts(self) -> list[tuple[tuple[str, str | None], Change]]:
+        """The cost of each part of the bill, the greatest change first."""
+        base, new = self.base.parts, self.new.parts
+        is_complete = self.changes["costUsd"].is_complete
+        changes = {key: Change(base.get(key, 0.0), new.get(key, 0.0), is_complete) for key in base | new}
+        return sorted(changes.items(), key=lambda item: -abs(item[1].absolute or 0))
 
     def ranked_tools(self) -> list[tuple[str, Change]]:
         return sorted(self._tools.items(), key=lambda item: (-abs(item[1].absolute or 0), item[0]))
 
 
 def cells_of(change: Change, written: Callable[[float], str]) -> tuple[str, str, str, str]:
-    base, new = (NOTHING if value is None else written(value) for value in change)
+    base, new = (NOTHING if value is None else written(value) for value in change[:2])
+    if not change.is_complete:
+        return base, new, "?", "?"
     absolute, percent = change.absolute, change.percent
     if absolute is None:
         return base, new, NOTHING, NOTHING

@@ -79,6 +79,7 @@ def end_event(step: Step, shown: Shown) -> Event | None:
             "agent": label_of(attributes, names.AGENT_NAME),
             "totalCostUsd": amount_of(attributes, names.TOTAL_COST),
             "unpricedCalls": count_of(attributes, names.UNPRICED_CALLS),
+            "partialCalls": count_of(attributes, names.PARTIAL_CALLS),
         }
     else:
         return None
@@ -92,7 +93,8 @@ def end_event(step: Step, shown: Shown) -> Event | None:
 
 
 def note_event(step: Step, event: StepEvent) -> Event | None:
-    if not event.name.startswith(_NOTE_PREFIX):
+    # The response tells of a miss already.
+    if not event.name.startswith(_NOTE_PREFIX) or event.name == names.CACHE_MISS_EVENT:
         return None
     details = {
         name.removeprefix(f"{event.name}.").removeprefix(_NOTE_PREFIX): _plain(value)

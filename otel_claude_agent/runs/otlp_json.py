@@ -1,5 +1,6 @@
 """OTLP's JSON encoding as steps. Spans and structured values stay undecoded until they are needed."""
 
+import base64
 import functools
 import json
 import math
@@ -10,23 +11,13 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from otel_claude_agent.core.steps import Step, StepEvent, StepLink
-from otel_claude_agent.runs.attributes import CONTENT
-from otel_claude_agent.spans import names
-
-MAX_NESTING = 64
-"""Levels of a structured attribute. What lies deeper is shown as `CUT`."""
-CUT = "…"
-DAMAGE = (msgspec.DecodeError, ValueError, RecursionError)
-"""What decoding raises for bytes that are not OTLP JSON."""
+from otel_claude_agent.runs.json_values import CUT, DAMAGE, MAX_NESTING, STRUCTURED, Id, parsed
 
 _KINDS = ("INTERNAL", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 _KIND_NAMES = {key: name for code, name in enumerate(_KINDS) for key in (code, f"SPAN_KIND_{name}")}
 _STATUS_NAMES = {1: "OK", "STATUS_CODE_OK": "OK", 2: "ERROR", "STATUS_CODE_ERROR": "ERROR"}
-# Jaeger's stores, and tracers from before structured attributes, hold these as JSON text.
-_STRUCTURED = frozenset((*CONTENT, names.FINISH_REASONS, names.ITERATIONS))
 
 _Time = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-_Id = Annotated[str, Meta(min_length=1, max_length=64)]
 
 
 class _Message(Struct, rename="camel", gc=False, frozen=True):
@@ -76,8 +67,8 @@ class _Status(_Message, frozen=True):
 
 
 class _Span(_Attributed, kw_only=True, frozen=True):
-    trace_id: _Id
-    span_id: _Id
+    trace_id: Id
+    span_id: Id
     start_time_unix_nano: _Time
     end_time_unix_nano: _Time = 0
     parent_span_id: str | None = None
@@ -94,12 +85,14 @@ class _Scope(_Message, frozen=True):
 
 class _ScopeSpans(_Message, frozen=True):
     scope: _Scope = _Scope()
+    instrumentation_library: _Scope = _Scope()
     spans: tuple[Raw, ...] = ()
 
 
 class _ResourceSpans(_Message, frozen=True):
     resource: Raw = Raw(b"{}")
     scope_spans: tuple[_ScopeSpans, ...] = ()
+    instrumentation_library_spans: tuple[_ScopeSpans, ...] = ()
 
 
 class _Document(_Message, frozen=True):
@@ -107,6 +100,9 @@ class _Document(_Message, frozen=True):
     resource_metrics: Raw = Raw()
     resource_logs: Raw = Raw()
     result: "_Document | None" = None
+    """Jaeger's wrapper. Tempo has `trace`, or in its older API `batches`."""
+    trace: "_Document | None" = None
+    batches: tuple[_ResourceSpans, ...] | None = None
 
 
 def _decoder(schema: type) -> Any:
@@ -126,13 +122,14 @@ def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[
             raise
         # Python's own encoder, which the file exporter uses, lets half of a surrogate pair through.
         decoded = _document(json.dumps(json.loads(document), ensure_ascii=False).encode(errors="replace"))
-    decoded = decoded.result or decoded
-    if decoded.resource_spans is None and not decoded.resource_metrics and not decoded.resource_logs:
+    decoded = decoded.result or decoded.trace or decoded
+    resources = decoded.batches if decoded.resource_spans is None else decoded.resource_spans
+    if resources is None and not decoded.resource_metrics and not decoded.resource_logs:
         raise ValueError("no OTLP signal")
     return (
-        _step(span, scoped.scope.name, resource.resource, left_out)
-        for resource in decoded.resource_spans or ()
-        for scoped in resource.scope_spans
+        _step(span, scoped.scope.name or scoped.instrumentation_library.name, resource.resource, left_out)
+        for resource in resources or ()
+        for scoped in resource.scope_spans or resource.instrumentation_library_spans
         for span in scoped.spans
     )
 
@@ -141,15 +138,15 @@ def _step(encoded: Raw, scope: str, resource: Raw, left_out: Container[str]) -> 
     try:
         span: _Span = _span(encoded)
         attributes = _mapping(span.attributes, left_out)
-        for name in _STRUCTURED.intersection(attributes):
-            attributes[name] = _parsed(attributes[name])
+        for name in STRUCTURED.intersection(attributes):
+            attributes[name] = parsed(attributes[name])
         status = _STATUS_NAMES.get(span.status.code, "UNSET")
         start_ns = span.start_time_unix_nano
         step = Step(
             span.name,
-            span.trace_id.lower(),
-            span.span_id.lower(),
-            span.parent_span_id.lower() if span.parent_span_id else None,
+            _hex(span.trace_id),
+            _hex(span.span_id),
+            _hex(span.parent_span_id) if span.parent_span_id else None,
             start_ns,
             max(span.end_time_unix_nano, start_ns),
             attributes,
@@ -166,11 +163,17 @@ def _step(encoded: Raw, scope: str, resource: Raw, left_out: Container[str]) -> 
                 for event in span.events
             ]
             step.links = [
-                StepLink(link.trace_id, link.span_id, _mapping(link.attributes)) for link in span.links
+                StepLink(_hex(link.trace_id), _hex(link.span_id), _mapping(link.attributes))
+                for link in span.links
             ]
     except DAMAGE:
         return None
     return step
+
+
+def _hex(encoded_id: str) -> str:
+    """Tempo writes ids in base64, as protobuf's own JSON does."""
+    return base64.b64decode(encoded_id).hex() if encoded_id.endswith("=") else encoded_id.lower()
 
 
 @functools.lru_cache(maxsize=64)
@@ -197,22 +200,3 @@ def _value(value: _Value, depth: int) -> Any:
     if value.array_value:
         return [item.string_value or _value(item, depth + 1) for item in _array(value.array_value).values]
     return _mapping(_pairs(value.kvlist_value).values, (), depth + 1) if value.kvlist_value else None
-
-
-def _parsed(value: Any) -> Any:
-    if isinstance(value, str) and value.startswith(("{", "[")):
-        try:
-            return _shallow(msgspec.json.decode(value), 0)
-        except DAMAGE:
-            pass
-    return value
-
-
-def _shallow(value: Any, depth: int) -> Any:
-    if not isinstance(value, (list, dict)):
-        return value
-    if depth >= MAX_NESTING:
-        return CUT
-    if isinstance(value, list):
-        return [_shallow(item, depth + 1) for item in value]
-    return {key: _shallow(item, depth + 1) for key, item in value.items()}

@@ -1,115 +1,95 @@
-"""Reads the spans of a saved run: from `--save`, the Collector's file exporter, or Jaeger's v3 API."""
+"""Opens the files and folders that a command was given as one run."""
 
 from __future__ import annotations
 
-import io
-import re
+import os
 from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import chain
+from typing import Any
 
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.settings import read_variable
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.runs.otlp_json import DAMAGE, steps_of
-from otel_claude_agent.runs.wording import counted, visible
+from otel_claude_agent.pricing.prices import Prices
+from otel_claude_agent.runs.attributes import CONTENT
+from otel_claude_agent.runs.files import blocks_of, files_of
+from otel_claude_agent.runs.json_values import TooLargeError
+from otel_claude_agent.runs.other_files import seems_to_be
+from otel_claude_agent.runs.run import Run
+from otel_claude_agent.runs.span_files import read_spans
+from otel_claude_agent.runs.wording import counted, file_name, listed
 
-_LISTED_LINES = 5
-_LONGEST_NAME = 300
-
-
-def read_steps(
-    name: str, blocks: Iterable[bytes], warn: Callable[[str], object], left_out: Container[str] = ()
-) -> Iterator[Step]:
-    """The steps in a file's bytes, in its order and without the attributes in `left_out`.
-
-    What is torn or damaged is skipped, with one warning at the end. A file without spans is an `InputError`.
-    """
-    name = visible(name, _LONGEST_NAME)
-    damaged_lines: dict[int, None] = {}
-    has_spans = False
-    try:
-        for first_line, piece in documents(blocks):
-            for line, steps in _decode(first_line, piece, left_out):
-                for step in steps:
-                    if step is None:
-                        damaged_lines[line] = None
-                    else:
-                        has_spans = True
-                        yield step
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}") from None
-    if not has_spans:
-        raise InputError(f"{name} is not a trace: it holds no complete span in OTLP JSON (UTF-8)")
-    if damaged_lines:
-        warn(f"{name}: {_describe(list(damaged_lines))}; the rest was read")
+_START_BYTES = 2**16
 
 
-def _decode(
-    line: int, piece: bytearray, left_out: Container[str]
-) -> Iterator[tuple[int, Iterable[Step | None]]]:
-    # In place, since one document may be most of the memory in use.
-    while piece and piece[-1] in BETWEEN_DOCUMENTS:
-        del piece[-1]
-    if not piece:
-        return
-    try:
-        yield line, steps_of(piece, left_out)
-        return
-    except DAMAGE:
-        pass
-    # A whole line may be followed by one that was torn too early to be known for a document.
-    in_damage = False
-    for number, text in enumerate(io.BytesIO(piece), line):
-        if not (text := text.strip(BETWEEN_DOCUMENTS)):
-            continue
-        steps = _line_of_steps(text, left_out)
-        if steps is not None or not in_damage:
-            yield number, (None,) if steps is None else steps
-        in_damage = steps is None
+def open_run(
+    paths: Iterable[str],
+    *,
+    prices: str | None = None,
+    left_out: Container[str] = CONTENT,
+    on_progress: Callable[[int], object] = lambda size: None,
+    **options: Any,
+) -> Run:
+    """The attributes in `left_out` are not read. `options` are those of `Run`."""
+    price_file = prices or read_variable("prices")
+    own_rates = Prices(price_file) if price_file else None
+    reader = _Reader(left_out, on_progress)
+    run = Run(reader.steps(paths), prices=own_rates, **options)
+    run.warnings[:0] = reader.warnings
+    run.damaged_lines = reader.damaged_lines
+    return run
 
 
-def _line_of_steps(text: bytes, left_out: Container[str]) -> Iterable[Step | None] | None:
-    try:
-        return steps_of(text, left_out) if text.endswith(b"}") and text.startswith(b"{") else None
-    except DAMAGE:
-        return None
+class _NotATraceError(InputError):
+    pass
+
+
+class _Reader:
+    def __init__(self, left_out: Container[str], on_progress: Callable[[int], object]) -> None:
+        self.warnings: list[str] = []
+        self.damaged_lines = 0
+        self._left_out, self._on_progress = left_out, on_progress
+
+    def steps(self, paths: Iterable[str]) -> Iterator[tuple[str, Step]]:
+        """Each with the path that led to it."""
+        for path in dict.fromkeys(paths):
+            files, skipped = files_of(path), []
+            for file in files:
+                try:
+                    for step in self._steps_of(file):
+                        yield path, step
+                except _NotATraceError:
+                    if file == path:
+                        raise
+                    skipped.append(file_name(os.path.relpath(file, path)))
+            if len(skipped) == len(files):
+                raise InputError(
+                    f"{file_name(path)} holds no saved run or transcript in a .json or .jsonl file"
+                )
+            if skipped:
+                left = counted(len(skipped), "file is not a trace", "files are not traces")
+                self.warnings.append(f"{file_name(path)}: {left} ({listed(skipped)}); the rest was read")
+
+    def _steps_of(self, file: str) -> Iterator[Step]:
+        blocks, start = blocks_of(file, self._on_progress), b""
+        while len(start) < _START_BYTES and (block := next(blocks, None)) is not None:
+            start += block
+        damaged: dict[int, None] = {}
+        is_read = False
+        try:
+            for step in read_spans(chain((start,), blocks), damaged.setdefault, self._left_out):
+                is_read = True
+                yield step
+        except TooLargeError as error:
+            raise InputError(f"{file_name(file)}: {error}") from None
+        if not is_read:
+            raise _NotATraceError(f"{file_name(file)} is not a trace: it seems to be {seems_to_be(start)}")
+        if damaged:
+            self.damaged_lines += len(damaged)
+            self.warnings.append(f"{file_name(file)}: {_describe(list(damaged))}; the rest was read")
 
 
 def _describe(lines: list[int]) -> str:
     if len(lines) == 1:
         return f"line {lines[0]:,} is torn or damaged"
-    listed = ", ".join(map(str, lines[:_LISTED_LINES])) + (", …" if len(lines) > _LISTED_LINES else "")
-    return f"{counted(len(lines), 'line')} are torn or damaged ({listed})"
-
-
-MAX_DOCUMENT_BYTES = 1024 * 2**20
-MAX_PREAMBLE_BYTES = 16 * 2**20
-"""A file with no document in this much of its start is not a trace."""
-
-# This can stand neither in a JSON string, whose quotes are escaped, nor deeper in a document.
-_START = re.compile(rb'\{\s*"res(?:ult"\s*:\s*\{\s*"res)?ource(?:Spans|Metrics|Logs)"')
-_LONGEST_START = 256
-BETWEEN_DOCUMENTS = b" \t\r\n[],\xef\xbb\xbf"
-"""Empty lines, byte order marks, and an array around the documents."""
-
-
-def documents(blocks: Iterable[bytes]) -> Iterator[tuple[int, bytearray]]:
-    """Each piece with the number of its first line. It runs up to the start of the next document."""
-    pending, line, searched, started = bytearray(), 1, 0, False
-    for block in blocks:
-        pending += block
-        cut = 0
-        for start, end in [found.span() for found in _START.finditer(pending, searched)]:
-            if start > cut:
-                yield line, pending[cut:start]
-                line += pending.count(b"\n", cut, start)
-            cut, searched, started = start, end, True
-        del pending[:cut]
-        searched = max(searched - cut, len(pending) - _LONGEST_START)
-        if not started and len(pending) > MAX_PREAMBLE_BYTES:
-            return
-        if len(pending) > MAX_DOCUMENT_BYTES:
-            raise InputError(
-                f"line {line:,} starts a JSON document of more than {MAX_DOCUMENT_BYTES:,} bytes"
-            )
-    yield line, pending
+    return f"{counted(len(lines), 'line')} are torn or damaged ({listed(lines)})"

@@ -1,16 +1,21 @@
-"""What a saved run adds up to: by model, agent, conversation and tool, and what the cache did."""
+"""What a saved run adds up to: its fixes, the parts of its bill, its groups, its tools and its cache."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.run import Node, Run
+from otel_claude_agent.runs.fixes import find_fixes
+from otel_claude_agent.runs.grouping import agent_name, group_of
+from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import DOLLAR_DIGITS, Spend
+from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
 
 
@@ -18,9 +23,10 @@ from otel_claude_agent.spans import names
 class Group:
     name: str
     spend: Spend
+    first_step: int = 0
 
     def as_json(self) -> dict[str, Any]:
-        return {"name": self.name, **self.spend.as_json()}
+        return {"name": self.name, **self.spend.as_json(), "firstStep": self.first_step}
 
 
 class Latency(NamedTuple):
@@ -62,7 +68,8 @@ class Miss:
     offset: int | None
     """Of the earliest change in that block."""
     trace_id: str
-    """Of the first such call."""
+    first_step: int
+    """These two are of the first such call."""
     spend: Spend = field(default_factory=Spend)
 
     @property
@@ -79,48 +86,42 @@ class Miss:
             "unpricedCalls": self.spend.unpriced_calls,
             "fix": FIXES.get(self.cause),
             "traceId": self.trace_id,
+            "firstStep": self.first_step,
         }
 
 
 class Report:
-    """Groups are ranked by cost, tools by calls, and misses by dollars lost."""
+    """Needs the run's bill. Groups are ranked by cost, tools by calls, and misses by dollars lost."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.summary = run.summary.as_json()
-        models: dict[str, list[Spend]] = defaultdict(list)
-        agents: dict[str, list[Spend]] = defaultdict(list)
-        conversations: dict[str, list[Spend]] = defaultdict(list)
-        tools: dict[str, list[Node]] = defaultdict(list)
-        misses: dict[tuple[str, str | None], Miss] = {}
-        self.chats: list[Node] = []
-        for trace in run.traces:
-            for node in trace.nodes:
-                if node.operation == names.EXECUTE_TOOL:
-                    tools[node.name].append(node)
-                elif node.operation == names.CHAT and node.spend:
-                    self.chats.append(node)
-                    models[node.name].append(node.spend)
-                    agents[_agent_name(node.agent)].append(node.spend)
-                    conversations[node.conversation or f"trace:{trace.trace_id}"].append(node.spend)
-                    if fault := node.cache_fault:
-                        miss = misses.setdefault(fault[:2], Miss(*fault, trace.trace_id))
-                        miss.spend.add(node.spend)
-                        if fault.offset is not None and (miss.offset is None or fault.offset < miss.offset):
-                            miss.offset = fault.offset
-        self.models, self.agents, self.conversations = map(_ranked, (models, agents, conversations))
-        self.tools = [
-            ToolUse(name, len(calls), sum(bool(call.error) for call in calls), Latency.of(calls))
-            for name, calls in sorted(tools.items(), key=lambda item: (-len(item[1]), item[0]))
-        ]
-        self.misses = sorted(misses.values(), key=lambda miss: (-miss.spend.lost_usd, -miss.spend.calls))
+        self.parts = run.bill.parts
+        self.fixes = find_fixes(run.bill)
+        self.has_prompts = any(call.sent for call in run.bill.calls)
+        """Whether any span describes its prompt, without which no fix can be tried."""
+        self.chats = list(run.chats())
+        self.models = _grouped(self.chats, attrgetter("name"))
+        self.agents = _grouped(self.chats, agent_name)
+        self.conversations = _grouped(self.chats, attrgetter("conversation"))
+        self.by = {key: _grouped(self.chats, partial(group_of, key=key)) for key in run.grouping.keys}
+        self.tools = _tools(run.nodes())
+        self.misses = _misses(self.chats)
         self.cache = self._cache()
 
     def as_json(self) -> dict[str, Any]:
-        """For `json_pieces`: rows stay objects, so that they can be encoded one at a time."""
+        """For `json_pieces`: groups stay objects, so that they can be encoded one at a time."""
+        bill = self.run.bill
         return {
             "summary": self.summary,
+            "runs": len(self.run.run_ids),
             "traces": len(self.run.traces),
+            "fixes": rows_as_json(self.fixes),
+            "parts": rows_as_json(self.parts),
+            "costlyBlocks": rows_as_json(bill.costly_blocks),
+            "unusedTools": rows_as_json(bill.unused_tools),
+            "repeatedCalls": rows_as_json(bill.repeated_calls),
+            "by": self.by,
             "models": self.models,
             "agents": self.agents,
             "conversations": self.conversations,
@@ -145,17 +146,47 @@ class Report:
         }
 
 
-def _agent_name(agent: Node | None) -> str:
-    if agent is None:
-        return "(no agent)"
-    return agent.name or ("(subagent)" if agent.depth else "(main agent)")
-
-
-def _ranked(groups: dict[str, list[Spend]]) -> list[Group]:
-    # There may be as many conversations as calls, so a group of one shares its call's record.
-    ranked = [
-        Group(name, calls[0] if len(calls) == 1 else Spend.total(calls)) for name, calls in groups.items()
+def rows_as_json(rows: Iterable[Any]) -> list[dict[str, Any]]:
+    """Parts, fixes and the like, with their dollars rounded as the summary's are."""
+    return [
+        {key: round(value, DOLLAR_DIGITS) if type(value) is float else value for key, value in fields.items()}
+        for fields in (row.to_json() for row in rows)
     ]
+
+
+def _grouped(chats: list[Node], name_of: Callable[[Node], str]) -> list[Group]:
+    groups: dict[str, list[Node]] = defaultdict(list)
+    for chat in chats:
+        groups[name_of(chat)].append(chat)
+    ranked = []
+    for name, calls in groups.items():
+        spends = [call.spend for call in calls if call.spend]
+        # There may be as many conversations as calls, so a group of one shares its call's record.
+        ranked.append(Group(name, spends[0] if len(spends) == 1 else Spend.total(spends), calls[0].number))
     for measure in ("spend.tokens_in", "spend.cost_usd"):
         ranked.sort(key=attrgetter(measure), reverse=True)
     return ranked
+
+
+def _tools(nodes: Iterable[Node]) -> list[ToolUse]:
+    tools: dict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        if node.operation == names.EXECUTE_TOOL:
+            tools[node.name].append(node)
+    return [
+        ToolUse(name, len(calls), sum(bool(call.error) for call in calls), Latency.of(calls))
+        for name, calls in sorted(tools.items(), key=lambda item: (-len(item[1]), item[0]))
+    ]
+
+
+def _misses(chats: list[Node]) -> list[Miss]:
+    misses: dict[tuple[str, str | None], Miss] = {}
+    for chat in chats:
+        if (fault := chat.cache_fault) and chat.spend:
+            miss = misses.get(fault[:2]) or misses.setdefault(
+                fault[:2], Miss(*fault, chat.trace_id, chat.number)
+            )
+            miss.spend.add(chat.spend)
+            if fault.offset is not None and (miss.offset is None or fault.offset < miss.offset):
+                miss.offset = fault.offset
+    return sorted(misses.values(), key=lambda miss: (-miss.spend.lost_usd, -miss.spend.calls))

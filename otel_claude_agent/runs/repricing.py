@@ -1,5 +1,6 @@
 """Prices saved calls from their counters, and works out what the cache saved."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from otel_claude_agent.core.records import ANTHROPIC
@@ -19,19 +20,21 @@ class Savings(NamedTuple):
 _NO_SAVINGS = Savings()
 
 
-def savings_of(attributes: Attributes, prices: Prices) -> Savings | None:
+def savings_of(attributes: Attributes, usage: Usage, tariff: Tariff | None) -> Savings | None:
     """None for a call that used the cache at rates that are not known."""
-    if not attributes.get(names.CACHE_READ_TOKENS) and not attributes.get(names.CACHE_WRITE_TOKENS):
+    if not usage.cache_read_tokens and not usage.cache_write_tokens:
         return _NO_SAVINGS
-    tariff, usage, paid = _tariff(attributes, prices), _usage(attributes), amount_of(attributes, names.COST)
+    paid = amount_of(attributes, names.COST)
     if tariff is None or paid is None or (cost := tariff.cost(usage)) is None:
         return None
     # The run may have been priced at other rates than today's.
     scale = paid / cost if cost and names.ITERATIONS not in attributes else 1.0
     reads = scale * tariff.saved(usage)
-    usage.fresh_tokens += usage.cache_write_tokens
-    usage.cache_write_tokens = usage.cache_write_1h_tokens = 0
-    return Savings(reads, scale * (cost - (tariff.cost(usage) or 0.0)))
+    if not usage.cache_write_tokens:
+        return Savings(reads)
+    fresh = usage.fresh_tokens + usage.cache_write_tokens
+    unwritten = replace(usage, fresh_tokens=fresh, cache_write_tokens=0, cache_write_1h_tokens=0)
+    return Savings(reads, scale * (cost - (tariff.cost(unwritten) or 0.0)))
 
 
 def price(attributes: dict[str, Any], prices: Prices, *, anew: bool) -> bool:
@@ -40,8 +43,8 @@ def price(attributes: dict[str, Any], prices: Prices, *, anew: bool) -> bool:
     if (saved_cost is not None and not anew) or not has_usage(attributes):
         return True
     # A span does not say how much of each iteration was cached.
-    tariff = None if names.ITERATIONS in attributes else _tariff(attributes, prices)
-    cost = tariff.cost(_usage(attributes)) if tariff else None
+    tariff = None if names.ITERATIONS in attributes else tariff_of(attributes, prices)
+    cost = tariff.cost(usage_of(attributes)) if tariff else None
     if cost is None:
         return saved_cost is None
     attributes[names.COST] = cost
@@ -50,7 +53,7 @@ def price(attributes: dict[str, Any], prices: Prices, *, anew: bool) -> bool:
     return True
 
 
-def _usage(attributes: Attributes) -> Usage:
+def usage_of(attributes: Attributes) -> Usage:
     read = count_of(attributes, names.CACHE_READ_TOKENS) or 0
     written = count_of(attributes, names.CACHE_WRITE_TOKENS) or 0
     return Usage(
@@ -59,6 +62,7 @@ def _usage(attributes: Attributes) -> Usage:
         cache_read_tokens=read,
         cache_write_tokens=written,
         cache_write_1h_tokens=min(count_of(attributes, names.CACHE_WRITE_1H_TOKENS) or 0, written),
+        thinking_tokens=count_of(attributes, names.REASONING_TOKENS) or 0,
         web_searches=count_of(attributes, names.WEB_SEARCHES) or 0,
         service_tier=label_of(attributes, names.SERVICE_TIER),
         speed=label_of(attributes, names.SPEED),
@@ -66,7 +70,7 @@ def _usage(attributes: Attributes) -> Usage:
     )
 
 
-def _tariff(attributes: Attributes, prices: Prices) -> Tariff | None:
+def tariff_of(attributes: Attributes, prices: Prices) -> Tariff | None:
     provider = label_of(attributes, names.PROVIDER) or ANTHROPIC
     requested, served = label_of(attributes, names.REQUEST_MODEL), label_of(attributes, names.RESPONSE_MODEL)
     return prices.tariff_of_call(provider, label_of(attributes, names.SERVER_ADDRESS), requested, served)

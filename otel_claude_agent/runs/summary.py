@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.runs.attributes import amount_of, count_of, has_usage
+from otel_claude_agent.runs.attributes import RECONCILED, amount_of, count_of, has_usage, is_partial
 from otel_claude_agent.spans import names
 
 DOLLAR_DIGITS = 10
@@ -36,7 +36,7 @@ class Spend:
         cost = amount_of(attributes, names.COST)
         tokens_in = count_of(attributes, names.INPUT_TOKENS) or 0
         # With no input of its own, it is the output of calls that have their steps.
-        is_remainder = not tokens_in and attributes.get(names.USAGE_SOURCE) == "reconciled"
+        is_remainder = not tokens_in and attributes.get(names.USAGE_SOURCE) == RECONCILED
         return cls(
             int(not is_remainder),
             int(chat.failed),
@@ -48,7 +48,7 @@ class Spend:
             cost or 0.0,
             int(cost is not None),
             int(cost is None and has_usage(attributes)),
-            int(attributes.get(names.USAGE_PARTIAL) is True),
+            int(is_partial(chat)),
             int(names.CACHE_CAUSE in attributes),
             amount_of(attributes, names.CACHE_LOST) or 0.0,
         )
@@ -59,6 +59,11 @@ class Spend:
         for part in parts:
             total.add(part)
         return total
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether the cost leaves something out."""
+        return bool(self.unpriced_calls or self.partial_calls)
 
     def add(self, other: Spend) -> None:
         self.calls += other.calls

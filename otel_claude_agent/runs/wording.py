@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from otel_claude_agent.cache.rules import FIXES
@@ -20,7 +20,22 @@ _CAUSES = {
     "concurrent_write": "another call was still writing the entry",
     "too_short": "the marked prefix is too short",
     "no_breakpoint": "a repeated prefix has no breakpoint",
+    "account_changed": "the conversation moved to another account",
+    "context_edited": "context editing rewrote the history",
     "unknown": "cause unknown",
+}
+_PARTS = {
+    "tool_definitions": ("Tool definitions", "Definition of {}"),
+    "system": ("System prompt", "{}"),
+    "user": ("User messages", "{}"),
+    "document": ("Documents", "{}"),
+    "image": ("Images", "{}"),
+    "assistant": ("Earlier replies", "{}"),
+    "tool_result": ("Tool results", "Results of {}"),
+    "output": ("Output", "{}"),
+    "thinking": ("Thinking", "{}"),
+    "server_tool": ("Server tools", "Server tool {}"),
+    "unknown": ("Input not broken down", "{}"),
 }
 
 
@@ -39,8 +54,23 @@ def literal(value: Any, limit: int) -> str:
     return visible(json.dumps(value, ensure_ascii=False, default=str), limit + 3)
 
 
+def preview(text: str, limit: int) -> str:
+    """A prompt as JSON. A long one keeps some of its start and more of its end, where the question is."""
+    if len(text) <= limit:
+        return literal(text, 6 * limit)
+    return literal(f"{text[: limit // 4]} … {text[-(limit * 3 // 4) :]}", 10 * limit)
+
+
 def joined(parts: Iterable[object]) -> str:
     return " · ".join(str(part) for part in parts if part)
+
+
+def listed(items: Sequence[object], most: int = 5) -> str:
+    return ", ".join(map(str, items[:most])) + (", …" if len(items) > most else "")
+
+
+def file_name(path: str) -> str:
+    return visible(path, 300)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -53,6 +83,18 @@ def dollars(amount: float) -> str:
     if 0 < amount < _SMALLEST_DOLLARS:
         return "<$0.0001"
     return f"${amount:,.4f}" if amount < 10 else f"${amount:,.2f}"
+
+
+def money(amount: float) -> str:
+    """For a sentence: cents are enough from ten of them up."""
+    return f"${amount:,.2f}" if amount >= 0.1 else dollars(amount)
+
+
+def before_and_after(
+    before: float, after: float, is_estimate: bool = False, is_incomplete: object = False
+) -> str:
+    first, second = (at_least(money(amount), is_incomplete) for amount in (before, after))
+    return f"{first} → {'about ' * is_estimate}{second}"
 
 
 def duration(milliseconds: float) -> str:
@@ -75,15 +117,25 @@ def local_time(time_ns: int) -> str:
 
 def total_cost(totals: Mapping[str, Any], *, brief: bool = False) -> str | None:
     """The cost of a group of calls, with what it leaves out: in `brief`, as a plus sign."""
-    cost, unpriced = totals["costUsd"], totals["unpricedCalls"]
+    cost, unpriced, partial = totals["costUsd"], totals["unpricedCalls"], totals.get("partialCalls")
     if cost is None:
-        return "unpriced" if unpriced else None
-    if not unpriced:
-        return dollars(cost)
-    return f"{dollars(cost)}+" if brief else f"{dollars(cost)} + {counted(unpriced, 'unpriced call')}"
+        return "unpriced" if unpriced else "?" if partial and brief else None
+    if brief:
+        return at_least(dollars(cost), unpriced or partial)
+    known = f"at least {dollars(cost)}" if partial else dollars(cost)
+    return f"{known} + {counted(unpriced, 'unpriced call')}" if unpriced else known
+
+
+def at_least(figure: str, is_incomplete: object) -> str:
+    return f"{figure}+" if is_incomplete else figure
+
+
+def part_name(kind: str, name: str | None) -> str:
+    alone, of_a_tool = _PARTS.get(kind, (visible(kind), "{}"))
+    return of_a_tool.format(visible(name)) if name else alone
 
 
 def cache_fault(cause: str, location: str | None = None, offset: int | None = None) -> str:
-    if location and cause in FIXES and cause.endswith("_changed"):
+    if location and cause in FIXES and cause.endswith("_changed") and cause != "account_changed":
         return f"{visible(location)} changed" + ("" if offset is None else f" at character {offset:,}")
     return _CAUSES.get(cause) or visible(cause)

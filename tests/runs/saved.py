@@ -1,12 +1,17 @@
-"""Saved runs written by OpenTelemetry's own file exporter, with chosen times and attributes."""
+"""Saved runs with chosen times and attributes, encoded by OpenTelemetry's own OTLP encoder."""
 
-import io
+import base64
+import copy
+import json
 
+from google.protobuf.json_format import MessageToDict
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.exporter.otlp.json.file.trace_exporter import FileSpanExporter
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_claude_agent.spans import names
 
@@ -19,16 +24,37 @@ def at(milliseconds):
     return NOON_NS + round(milliseconds * 1e6)
 
 
+def otlp_line(spans):
+    """OTLP's JSON is protobuf's, but for its ids, which are in hex."""
+
+    def with_hex_ids(fields):
+        ids = fields.keys() & {"traceId", "spanId", "parentSpanId"}
+        return fields | {key: base64.b64decode(fields[key]).hex() for key in ids}
+
+    document = json.dumps(MessageToDict(encode_spans(spans), use_integers_for_enums=True))
+    return json.dumps(json.loads(document, object_hook=with_hex_ids), separators=(",", ":")) + "\n"
+
+
 class Saved:
-    def __init__(self, scope=names.SCOPE):
-        self._stream = io.StringIO()
-        self.provider = TracerProvider(shutdown_on_exit=False)
-        self.provider.add_span_processor(SimpleSpanProcessor(FileSpanExporter(stream=self._stream)))
+    def __init__(self, scope=names.SCOPE, resource=()):
+        self._exporter = InMemorySpanExporter()
+        self.provider = TracerProvider(resource=Resource.create(dict(resource)), shutdown_on_exit=False)
+        self.provider.add_span_processor(SimpleSpanProcessor(self._exporter))
         self._tracer = self.provider.get_tracer(scope)
+
+    def as_tracer(self, scope):
+        """Writes to the same file under another tracer's name."""
+        other = copy.copy(self)
+        other._tracer = self.provider.get_tracer(scope)
+        return other
+
+    @property
+    def spans(self):
+        return self._exporter.get_finished_spans()
 
     @property
     def text(self):
-        return self._stream.getvalue()
+        return "".join(otlp_line([span]) for span in self.spans)
 
     def write(self, path):
         path.write_text(self.text)

@@ -1,4 +1,5 @@
 import json
+import pickle
 import re
 import time
 
@@ -197,7 +198,7 @@ def test_merged_summaries_count_each_millisecond_once(intervals):
     steps = [(chat(USAGE, start=start, end=start + length), here) for start, length, here in intervals]
     merged = summary_of(*(each for each, here in steps if here))
     elsewhere = summary_of(*(each for each, here in steps if not here))
-    merged.add_state(json.loads(json.dumps(elsewhere.state())))
+    merged.merge(elsewhere)
     busy = {moment for start, length, _ in intervals for moment in range(start, start + length)}
     assert merged.as_json() == summary_of(*(each for each, _ in steps)).as_json()
     assert merged.as_json()["totalDurationMs"] == len(busy)
@@ -207,4 +208,4 @@ def test_a_long_run_keeps_its_duration_in_a_bounded_state(monkeypatch):
     monkeypatch.setattr("otel_claude_agent.runs.summary._KEPT_INTERVALS", 8)
     summary = summary_of(*(tool(start=2 * n, end=2 * n + 1) for n in range(1000)))
     assert summary.as_json()["totalDurationMs"] == 1000
-    assert len(json.dumps(summary.state())) < 1000
+    assert len(pickle.dumps(summary)) < 1000

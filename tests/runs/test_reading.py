@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_claude_agent.runs import reading
-from otel_claude_agent.runs.reading import read_steps
+from otel_claude_agent.runs import span_files
+from otel_claude_agent.runs.span_files import read_spans
 from otel_claude_agent.spans import names
 from tests.runs.saved import Saved, agent_run, at
 
@@ -36,9 +36,9 @@ LAYOUTS = {
 
 
 def read(data, size=2**20):
-    warnings = []
+    damaged_lines = []
     blocks = (data[start : start + size] for start in range(0, len(data), size))
-    return list(read_steps("run.jsonl", blocks, warnings.append)), warnings
+    return list(read_spans(blocks, damaged_lines.append)), damaged_lines
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -59,24 +59,24 @@ def test_where_blocks_end_changes_nothing(layout, size):
 @given(st.integers(0, len(LINES) - 1), st.data())
 def test_a_torn_line_is_named_and_the_rest_is_read(torn, data):
     kept = LINES[torn][: data.draw(st.integers(1, 20) | st.integers(1, len(LINES[torn]) - 1))]
-    steps, warnings = read("\n".join((*LINES[:torn], kept, *LINES[torn + 1 :])).encode())
+    steps, damaged_lines = read("\n".join((*LINES[:torn], kept, *LINES[torn + 1 :])).encode())
     whole, _ = read(RUN.encode())
     assert steps == whole[:torn] + whole[torn + 1 :]
-    assert warnings == [f"run.jsonl: line {torn + 1} is torn or damaged; the rest was read"]
+    assert damaged_lines == [torn + 1]
 
 
 def test_one_damaged_span_does_not_lose_its_batch():
-    steps, warnings = read(json.dumps(WHOLE).replace('"spanId"', '"other"', 1).encode())
-    assert (len(steps), len(warnings)) == (len(LINES) - 1, 1)
+    steps, damaged_lines = read(json.dumps(WHOLE).replace('"spanId"', '"other"', 1).encode())
+    assert (len(steps), len(damaged_lines)) == (len(LINES) - 1, 1)
 
 
 def test_values_arrive_as_they_were_set():
     values = {"zero": 0, "no": False, "empty": "", "big": 2**63 - 1, "tree": {"a": [1.5, None, {"b": []}]}}
     saved = Saved()
-    saved.span("half a pair \ud83d", 0.000001, 1, attributes=values | {"nan": float("nan")})
-    (step,), warnings = read(saved.text.encode())
+    saved.span("half a pair HALF", 0.000001, 1, attributes=values | {"nan": float("nan")})
+    (step,), damaged_lines = read(saved.text.replace("HALF", "\\ud83d").encode())
     assert json.dumps(step.attributes) == json.dumps(values | {"nan": "nan"})
-    assert (step.name, step.start_ns, warnings) == ("half a pair ?", at(0) + 1, [])
+    assert (step.name, step.start_ns, damaged_lines) == ("half a pair ?", at(0) + 1, [])
 
 
 @pytest.mark.parametrize(
@@ -92,14 +92,16 @@ def test_a_file_that_is_not_a_trace_is_named(command, content, cli, file, tmp_pa
 
 
 def test_a_file_that_cannot_be_opened_is_named(cli, tmp_path):
-    assert cli("report", tmp_path).err == f"otel-claude: cannot read {tmp_path}: Is a directory\n"
-    assert cli("show", tmp_path / "absent").status == 2
+    done = cli("show", tmp_path / "absent")
+    assert (done.status, done.err) == (
+        2,
+        f"otel-claude: cannot read {tmp_path}/absent: No such file or directory\n",
+    )
 
 
 def test_limits_of_size_refuse_early(cli, file, monkeypatch):
-    with pytest.raises(ValueError, match="is not a trace"):
-        list(read_steps("endless", iter(lambda: b"log line\n" * 10**5, None), print))
-    monkeypatch.setattr(reading, "MAX_DOCUMENT_BYTES", 2000)
+    assert list(read_spans(iter(lambda: b"log line\n" * 10**5, None), print)) == []
+    monkeypatch.setattr(span_files, "MAX_DOCUMENT_BYTES", 2000)
     file.write_text(json.dumps(WHOLE))
     assert f"{file}: line 1 starts a JSON document of more than 2,000 bytes" in cli("report", file).err
 

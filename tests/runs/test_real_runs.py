@@ -26,12 +26,12 @@ TOOL_RUNNER = f"""
 """
 SDK_TRACING = """
     from opentelemetry import trace
-    from opentelemetry.exporter.otlp.json.file.trace_exporter import FileSpanExporter
     from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
     trace.set_tracer_provider(TracerProvider())
-    trace.get_tracer_provider().add_span_processor(BatchSpanProcessor(FileSpanExporter("sdk.jsonl")))
+    exporter = ConsoleSpanExporter(out=open("sdk.jsonl", "w"))
+    trace.get_tracer_provider().add_span_processor(BatchSpanProcessor(exporter))
 """
 
 

@@ -110,7 +110,8 @@ def test_rows_past_the_top_are_added_up(cli, file):
     saved = Saved()
     for number in range(5):
         saved.chat(0, 1, model=f"model{number}", cost=float(number))
-    rows = [line.split() for line in cli("report", "--top=2", saved.write(file)).out.splitlines()[5:8]]
+    table = cli("report", "--top=2", saved.write(file)).out.partition("\nModel ")[2]
+    rows = [line.split() for line in table.splitlines()[2:5]]
     assert [(row[0], row[-1]) for row in rows] == [
         ("model4", "$4.0000"),
         ("model3", "$3.0000"),

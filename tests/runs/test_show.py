@@ -16,21 +16,21 @@ def test_the_tree(cli, file):
 
 
 TREE = """\
-step                          0       4.0s   time      in cached    out     cost
-agent                         ████████████   4.0s   3,000    30%    300  $0.0100
-├ chat claude-sonnet-4-6      ██            500ms   1,000    90%    100  $0.0045
-│   ! Retry attempt=1, reason="run_query"
-├ tool Task                    ████████      2.5s
-│ └ agent helper run_query     ████████      2.5s   1,000     0%    100  $0.0010
-│   ├ chat model run_query     ██           480ms   1,000     0%    100  $0.0010
-│   ├ tool run_query             ██         400ms
-│   │   args: sql="run_query", run_query=[1, {"deep": null}]
-│   └ tool run_query              █████      1.5s
-│       failed: tool_error: no table run_query
-└ chat claude-sonnet-4-6               ███   1.0s   1,000     0%    100  $0.0045
-    ! cache miss: system[0] changed at character 1,204 · $0.0020 lost
-    fix: Keep the system prompt fixed, and move what varies to after the last
-      breakpoint.
+# step                           0   4.0s   time      in cached    out      cost
+1 agent                          ████████   4.0s   3,000    30%    300   $0.0100
+2 ├ chat claude-sonnet-4-6       █         500ms   1,000    90%    100   $0.0045
+  │   ! Retry attempt=1, reason="run_query"
+3 ├ tool Task                     █████     2.5s
+4 │ └ agent helper run_query      █████     2.5s   1,000     0%    100   $0.0010
+5 │   ├ chat model run_query      █        480ms   1,000     0%    100   $0.0010
+6 │   ├ tool run_query             █       400ms
+  │   │   args: sql="run_query", run_query=[1, {"deep": null}]
+7 │   └ tool run_query             ████     1.5s
+  │       failed: tool_error: no table run_query
+8 └ chat claude-sonnet-4-6             ██   1.0s   1,000     0%    100   $0.0045
+      ! cache miss: system[0] changed at character 1,204 · $0.0020 lost
+      fix: Keep the system prompt fixed, and move what varies to after the last
+        breakpoint.
 
 """
 
@@ -93,7 +93,7 @@ def test_a_very_deep_trace_is_shown(cli, file):
     saved, parent = Saved(), None
     for level in range(1500):
         parent = saved.agent("nested", level, 3000 - level, parent)
-    assert len(cli("show", saved.write(file)).out.splitlines()) == 1504
+    assert len(cli("show", "--all", saved.write(file)).out.splitlines()) == 1504
 
 
 def test_small_commands_import_nothing_heavy(shell):

@@ -1,0 +1,150 @@
+"""A run for Python: its figures as plain data, and a drawing of them for a notebook."""
+
+from __future__ import annotations
+
+import copy
+import io
+import os
+import warnings
+from collections.abc import Iterable
+from datetime import date
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.render.text import summary_parts
+from otel_claude_agent.runs.attributes import MESSAGES, RESULTS, labels_of, stop_reason_of
+from otel_claude_agent.runs.events import Shown, timestamp
+from otel_claude_agent.runs.wording import counted, joined
+from otel_claude_agent.spans import names
+
+if TYPE_CHECKING:
+    from otel_claude_agent.runs.report import Report
+    from otel_claude_agent.runs.run import Run
+    from otel_claude_agent.runs.traces import Node
+
+_WIDTH, _ROWS, _TREE_LINES = 100, 10, 60
+_BOX = '<pre style="line-height:1.25;white-space:pre;overflow-x:auto">{code}</pre>'
+
+
+def load(
+    *paths: str | os.PathLike[str],
+    since: str | date | None = None,
+    until: str | date | None = None,
+    last: bool = False,
+    conversation: str | None = None,
+    prices: str | os.PathLike[str] | None = None,
+) -> SavedRun:
+    """Read saved runs, as `otel-claude report` does. What it would warn of is a Python warning."""
+    from otel_claude_agent.runs.reading import open_run
+    from otel_claude_agent.runs.selection import Selection
+
+    if not paths:
+        raise InputError("load() needs a file or a folder")
+    run = open_run(
+        [os.path.expanduser(path) for path in paths],
+        prices=None if prices is None else os.fspath(prices),
+        left_out=RESULTS | MESSAGES | {names.SYSTEM_INSTRUCTIONS, names.TOOL_DEFINITIONS},
+        selection=Selection.of(since, until, last, conversation),
+        keep_steps=True,
+        with_bill=True,
+    )
+    for warning in run.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return SavedRun(run)
+
+
+class SavedRun:
+    """What `load` returns. Rows are dicts with the keys of `report --json`, ready for a data frame."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @classmethod
+    def of(cls, steps: Iterable[Step]) -> SavedRun:
+        """From steps that have ended in this process. They are left as they are."""
+        from otel_claude_agent.runs.run import Run
+
+        copies = []
+        for step in map(copy.copy, steps):
+            step.attributes = dict(step.attributes)
+            copies.append(("", step))
+        return cls(Run(copies, keep_steps=True, with_bill=True))
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return self._run.summary.as_json()
+
+    @cached_property
+    def steps(self) -> list[dict[str, Any]]:
+        """The model calls, tool calls and agents, in the order of their numbers."""
+        return [_row_of(node) for node in self._run.nodes() if node.number]
+
+    @cached_property
+    def parts(self) -> list[dict[str, Any]]:
+        """What filled the bill, costliest first."""
+        from otel_claude_agent.runs.report import rows_as_json
+
+        return rows_as_json(self._run.bill.parts)
+
+    @cached_property
+    def fixes(self) -> list[dict[str, Any]]:
+        """In the order in which to apply them."""
+        from otel_claude_agent.runs.report import rows_as_json
+
+        return rows_as_json(self._report.fixes)
+
+    @cached_property
+    def _report(self) -> Report:
+        from otel_claude_agent.runs.report import Report
+
+        return Report(self._run)
+
+    def __repr__(self) -> str:
+        return f"<SavedRun: {joined(summary_parts(self.summary))}>"
+
+    def _repr_html_(self) -> str:
+        from rich.console import Console
+        from rich.text import Text
+
+        from otel_claude_agent.render.terminal import overview_parts
+        from otel_claude_agent.render.tree import Tree
+
+        console = Console(file=io.StringIO(), record=True, width=_WIDTH, highlight=False, force_jupyter=False)
+        for part in overview_parts(self._report, _ROWS):
+            console.print(part)
+        lines = list(Tree(self._run, Shown(), _WIDTH, colour=True).lines())
+        if rest := lines[_TREE_LINES:]:
+            lines[_TREE_LINES:] = [f"{counted(len(rest), 'more line')}: otel-claude show has them"]
+        console.print(Text.from_ansi("\n".join(("", *lines)).rstrip()))
+        return console.export_html(code_format=_BOX, inline_styles=True)
+
+
+def _row_of(node: Node) -> dict[str, Any]:
+    """Only a model call has tokens and a cost, so that a column adds up to the run's total."""
+    attributes = node.step.attributes if node.step else {}
+    row: dict[str, Any] = {
+        "step": node.number,
+        "operation": node.operation,
+        "name": node.name,
+        "timestamp": timestamp(node.start_ns),
+        "durationMs": round(node.duration_ms, 3),
+        "error": node.error,
+        "conversation": node.conversation,
+        "traceId": node.trace_id,
+        "spanId": node.span_id,
+        "depth": node.depth,
+        "labels": labels_of(attributes),
+    }
+    if node.operation == names.CHAT and node.spend:
+        row |= node.spend.as_json()
+        row |= {
+            "site": node.site,
+            "stopReason": stop_reason_of(attributes),
+            "cacheOutcome": node.cache_outcome,
+        }
+        row["cacheCause"] = node.cache_fault.cause if node.cache_fault else None
+    elif names.TOOL_ARGUMENTS in attributes:
+        row["args"] = attributes[names.TOOL_ARGUMENTS]
+    return row

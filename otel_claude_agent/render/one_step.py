@@ -1,0 +1,294 @@
+"""One step whole: its figures, what had changed, what its prompt held, and its content."""
+
+from __future__ import annotations
+
+import json
+import os
+import textwrap
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from otel_claude_agent.core.fields import fields_of, list_of
+from otel_claude_agent.render.replay import events_of_node
+from otel_claude_agent.render.text import (
+    BOLD,
+    CYAN,
+    DIM,
+    RED,
+    YELLOW,
+    arguments,
+    lines_below,
+    note_heading,
+    outcome,
+    paint,
+)
+from otel_claude_agent.runs.attributes import CONTENT, labels_of
+from otel_claude_agent.runs.bill import BilledCall, PromptBlock
+from otel_claude_agent.runs.events import Shown
+from otel_claude_agent.runs.run import Run
+from otel_claude_agent.runs.summary import Spend
+from otel_claude_agent.runs.traces import Node
+from otel_claude_agent.runs.wording import (
+    at_least,
+    counted,
+    duration,
+    joined,
+    listed,
+    literal,
+    local_time,
+    total_cost,
+    visible,
+)
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.content import structured
+
+_SHORTEST_FOLD = 4
+_LARGE_SHARE = 0.1
+_AROUND_A_CHANGE = 40
+_NARROWEST = 60
+_PLAIN = 0
+_KINDS = {
+    "tool_definitions": "definition",
+    "tool_result": "result",
+    "tool_use": "call",
+    "assistant": "reply",
+    "unknown": "not described",
+}
+
+
+class StepView:
+    def __init__(self, run: Run, node: Node, width: int, colour: bool) -> None:
+        self._run, self._node, self._width, self._colour = run, node, max(width, _NARROWEST), colour
+        self._attributes = _attributes_of(node)
+
+    def lines(self) -> Iterator[str]:
+        node = self._node
+        yield paint(f"Step {node.number} · {visible(node.title, 200)}", BOLD, self._colour)
+        for text, hue in self._figures():
+            yield from self._wrapped(text, hue)
+        if node.operation == names.CHAT:
+            yield from self._prompt()
+        yield from self._content()
+
+    def _figures(self) -> Iterator[tuple[str, int]]:
+        node, (_, notes, end) = self._node, events_of_node(self._node, Shown(args=False))
+        yield (
+            joined(
+                (local_time(node.start_ns), duration(node.duration_ms), node.site and visible(node.site, 300))
+            ),
+            _PLAIN,
+        )
+        if node.spend and (node.spend.priced_calls or node.spend.is_incomplete):
+            calls = node.operation == names.INVOKE_AGENT and counted(node.spend.calls, "model call")
+            yield joined((calls, _tokens(node.spend), total_cost(node.spend.as_json()))), _PLAIN
+        if end and (ending := outcome(end)):
+            yield ending, RED if node.error else _PLAIN
+        yield from lines_below(end or {})
+        yield from ((f"{note_heading(note)} {arguments(note['details'])}", YELLOW) for _, note in notes)
+        if labels := labels_of(self._attributes):
+            yield f"labels: {arguments(labels)}", _PLAIN
+        if node.conversation:
+            yield f"conversation {visible(node.conversation, 200)}", DIM
+        yield f"trace {visible(node.trace_id)} · span {visible(node.span_id)}", DIM
+
+    def _prompt(self) -> Iterator[str]:
+        call, before = self._node.call, _request_before(self._run, self._node)
+        if call and before and before.call:
+            call = msgspec.structs.replace(call, previous=before.call)
+        if before:
+            is_other = before.conversation != self._node.conversation
+            yield from self._heading(
+                f"Changed since step {before.number}" + ", of another conversation" * is_other
+            )
+            for text in (
+                *self._change(call, before),
+                *_changed_text(_attributes_of(before), self._attributes),
+            ):
+                yield from self._wrapped(text, _PLAIN)
+        yield from self._heading("What the prompt held")
+        if not (blocks := self._run.bill.blocks_of(call) if call else []):
+            sizes = ((names.MESSAGE_COUNT, "message"), (names.TOOL_COUNT, "tool"))
+            known = (
+                counted(count, noun)
+                for name, noun in sizes
+                if type(count := self._attributes.get(name)) is int
+            )
+            yield joined((*known, "the span does not describe its blocks"))
+            return
+        rows = [
+            ("block", "holds", "tokens", "billed", "status" if before else "", "marker"),
+            *_block_rows(blocks),
+        ]
+        places, kinds, tokens = (max(len(row[column]) for row in rows) for column in range(3))
+        for position, (place, kind, count, billed, status, marker) in enumerate(rows):
+            since = f"{status:7} " if before else ""
+            text = f"{place:{places}} {kind:{kinds}} {count:>{tokens}} {billed:7} {since}{marker}".rstrip()
+            hue = DIM if not position else YELLOW if before and status != "same" else _PLAIN
+            yield paint(text, hue, self._colour)
+
+    def _change(self, call: BilledCall | None, before: Node) -> Iterator[str]:
+        change = self._run.bill.change_of(call) if call else None
+        if change is None:
+            now, then = (node.spend.tokens_in if node.spend else 0 for node in (self._node, before))
+            yield f"The prompt went from {then:,} to {now:,} tokens."
+            return
+        added = f"{counted(change.added_blocks, 'block')} added ({change.added_tokens:,} tokens)"
+        if change.location is None:
+            yield (
+                f"It only grew: {added}."
+                if change.added_blocks
+                else "Nothing: the same prompt was sent again."
+            )
+        else:
+            removed = f"{change.removed_blocks:,} removed ({change.removed_tokens:,} tokens)"
+            yield f"The first difference is at {visible(change.location)}: {added}, {removed}."
+
+    def _content(self) -> Iterator[str]:
+        attributes = self._attributes
+        sections = {
+            "Arguments": [("", attributes.get(names.TOOL_ARGUMENTS))],
+            "Result": [("", attributes.get(names.TOOL_RESULT))],
+            "Error": [("", self._node.step and self._node.step.status_message)],
+            "Prompt": _prompt_texts(attributes),
+            "Reply": [("", text) for _, text in _message_texts(attributes.get(names.OUTPUT_MESSAGES))],
+        }
+        for heading, texts in sections.items():
+            if texts := [(label, value) for label, value in texts if value not in (None, "")]:
+                yield from self._heading(heading)
+            for label, value in texts:
+                if label:
+                    yield paint(visible(label, 200), CYAN, self._colour)
+                for line in _as_text(value).expandtabs(4).replace("\r\n", "\n").split("\n"):
+                    yield "  " + visible(line, 10 * len(line))
+        if attributes.get(names.CONTENT_TRUNCATED):
+            yield from ("", "The content was over the size limit, and was cut when it was saved.")
+        elif CONTENT.isdisjoint(attributes) and self._node.operation != names.INVOKE_AGENT:
+            yield from (
+                "",
+                paint("No content to show: it is saved only with --capture-content.", DIM, self._colour),
+            )
+
+    def _heading(self, text: str) -> tuple[str, str]:
+        return "", paint(text, BOLD, self._colour)
+
+    def _wrapped(self, text: str, hue: int) -> Iterator[str]:
+        for line in textwrap.wrap(text, self._width, subsequent_indent="    ", break_on_hyphens=False):
+            yield paint(line, hue, self._colour)
+
+
+def _attributes_of(node: Node) -> Mapping[str, Any]:
+    return node.step.attributes if node.step else {}
+
+
+def _tokens(spend: Spend) -> str:
+    read, written = spend.cache_read_tokens, spend.cache_write_tokens
+    split = f" ({read:,} read, {written:,} written, {spend.tokens_in - read - written:,} fresh)"
+    thinking = f" ({spend.thinking_tokens:,} thinking)" if spend.thinking_tokens else ""
+    output = at_least(f"{spend.tokens_out:,}", spend.partial_calls)
+    return f"{spend.tokens_in:,} in{split if read or written else ''} / {output} out{thinking}"
+
+
+def _request_before(run: Run, node: Node) -> Node | None:
+    """The call that this one continues; or else the latest of its conversation, or of its line of the app."""
+    if node.call and node.call.previous:
+        return run.step(node.call.previous.step)
+    earlier = [chat for chat in run.chats() if chat.start_ns < node.start_ns and not chat.usage_source]
+    same_thread = [
+        chat for chat in earlier if (chat.conversation, chat.depth) == (node.conversation, node.depth)
+    ]
+    line = node.run_id, node.site, node.name, node.depth
+    same_line = [chat for chat in earlier if (chat.run_id, chat.site, chat.name, chat.depth) == line]
+    return max(same_thread or same_line, key=lambda chat: chat.start_ns, default=None)
+
+
+def _block_rows(blocks: list[PromptBlock]) -> Iterator[tuple[str, ...]]:
+    """Small blocks in a row that are billed alike and have not changed are one row."""
+    large = sum(block.tokens for block in blocks) * _LARGE_SHARE
+
+    def likeness(block: PromptBlock) -> object:
+        is_plain = block.status in ("same", "moved") and not block.marker and block.tokens < large
+        return (block.location.partition("[")[0], block.billed_as, block.status) if is_plain else block
+
+    for _, group in groupby(blocks, likeness):
+        alike = list(group)
+        first, tokens = alike[0], sum(block.tokens for block in alike)
+        if len(alike) >= _SHORTEST_FOLD:
+            section, _, start = first.location.partition("[")
+            end = alike[-1].location.partition("[")[2]
+            place = f"{section}[{start.partition(']')[0]} to {end.partition(']')[0]}]"
+            yield place, counted(len(alike), "block"), f"{tokens:,}", first.billed_as, first.status, ""
+            continue
+        for block in alike:
+            kind = _KINDS.get(block.kind, block.kind) + (
+                f" of {visible(block.name, 40)}" if block.name else ""
+            )
+            yield (
+                visible(block.location),
+                kind,
+                f"{block.tokens:,}",
+                block.billed_as,
+                block.status,
+                block.marker or "",
+            )
+
+
+def _changed_text(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    """The text around the first difference, if both steps have their content."""
+    for (label, was), (_, now) in zip(_prompt_texts(old), _prompt_texts(new), strict=False):
+        if was != now:
+            change = len(os.path.commonprefix((was, now)))  # noqa: RUF071
+            start, end = max(change - _AROUND_A_CHANGE, 0), change + _AROUND_A_CHANGE
+            yield f"In {visible(label)}, at character {change:,}:"
+            for word, text in (("was", was), ("now", now)):
+                excerpt = "…" * bool(start) + text[start:end] + "…" * (end < len(text))
+                yield f"  {word}: {literal(excerpt, 12 * _AROUND_A_CHANGE)}"
+            return
+
+
+def _prompt_texts(attributes: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Each piece of a prompt with its place, in the order in which the model reads them."""
+    tools = [
+        fields_of(tool).get("name") for tool in list_of(structured(attributes.get(names.TOOL_DEFINITIONS)))
+    ]
+    system = structured(attributes.get(names.SYSTEM_INSTRUCTIONS))
+    system_parts = [system] if isinstance(system, str) else list_of(system)
+    return [
+        *([("tools", listed(tools, len(tools)))] if tools else ()),
+        *((f"system[{index}]", _part_text(part)) for index, part in enumerate(system_parts)),
+        *_message_texts(attributes.get(names.INPUT_MESSAGES)),
+    ]
+
+
+def _message_texts(messages: Any) -> list[tuple[str, str]]:
+    if isinstance(messages := structured(messages), str):
+        return [("messages", messages)]
+    return [
+        (
+            f"messages[{index}] {message.get('role', '')}",
+            "\n".join(map(_part_text, list_of(message.get("parts")))),
+        )
+        for index, message in enumerate(map(fields_of, list_of(messages)))
+    ]
+
+
+def _part_text(part: Any) -> str:
+    fields = fields_of(part)
+    match fields.get("type"):
+        case "text":
+            return _as_text(fields.get("content"))
+        case "reasoning":
+            return f"(thinking) {_as_text(fields.get('content'))}"
+        case "tool_call":
+            return f"(calls {fields.get('name')}) {_as_text(fields.get('arguments'), indent=None)}"
+        case "tool_call_response":
+            return f"(result) {_as_text(fields.get('response', fields.get('result')), indent=None)}"
+    return _as_text(part, indent=None)
+
+
+def _as_text(value: Any, indent: int | None = 2) -> str:
+    return (
+        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+    )

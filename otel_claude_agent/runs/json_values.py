@@ -1,0 +1,53 @@
+"""What the readers of the span formats share: how a value from a file becomes an attribute."""
+
+import math
+from collections.abc import Container, Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from otel_claude_agent.runs.attributes import CONTENT
+from otel_claude_agent.spans import names
+
+MAX_NESTING = 64
+"""Levels of a structured attribute. What lies deeper is shown as `CUT`."""
+CUT = "…"
+DAMAGE = (msgspec.DecodeError, ValueError, RecursionError)
+"""What decoding raises for bytes that are not in the format."""
+STRUCTURED = frozenset((*CONTENT, names.FINISH_REASONS, names.ITERATIONS))
+"""The attributes that a file may hold as JSON text."""
+
+Id = Annotated[str, Meta(min_length=1, max_length=64)]
+
+
+class TooLargeError(Exception):
+    """A file holds more in one piece than is read into memory."""
+
+
+def plain_attributes(values: Mapping[str, Any], left_out: Container[str]) -> dict[str, Any]:
+    """From a format in which values are ordinary JSON."""
+    return {
+        name: parsed(value) if name in STRUCTURED and isinstance(value, str) else shallow(value)
+        for name, value in values.items()
+        if name not in left_out
+    }
+
+
+def parsed(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        try:
+            return shallow(msgspec.json.decode(value))
+        except DAMAGE:
+            pass
+    return value
+
+
+def shallow(value: Any, depth: int = 0) -> Any:
+    if not isinstance(value, (list, dict)):
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    if depth >= MAX_NESTING:
+        return CUT
+    if isinstance(value, list):
+        return [shallow(item, depth + 1) for item in value]
+    return {key: shallow(item, depth + 1) for key, item in value.items()}

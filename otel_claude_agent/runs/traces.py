@@ -1,0 +1,247 @@
+"""Spans as trees. A node keeps only what the views need of its span, so that large runs fit in memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from sys import intern
+from typing import TYPE_CHECKING, NamedTuple
+
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.runs.attributes import (
+    Attributes,
+    count_of,
+    label_of,
+    model_of,
+    site_of,
+    tool_of,
+)
+from otel_claude_agent.runs.summary import Spend
+from otel_claude_agent.spans import names
+
+if TYPE_CHECKING:
+    from otel_claude_agent.runs.bill import BilledCall
+    from otel_claude_agent.runs.repricing import Savings
+
+_OPERATIONS = {name: name for name in (names.CHAT, names.EXECUTE_TOOL, names.INVOKE_AGENT)}
+
+
+class CacheFault(NamedTuple):
+    cause: str
+    location: str | None
+    offset: int | None
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    operation: str | None
+    """None for a span that is not a model call, a tool call or an agent, and for a repeat."""
+    name: str
+    """The model, the tool, the agent or the span."""
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    start_ns: int
+    end_ns: int
+    error: str | None
+    conversation: str | None
+    run_id: str | None
+    tracer: str
+    is_remote: bool
+    """Whether it is a client's or a server's span."""
+    call_id: str | None = None
+    """The id of a model's response, or of a tool call."""
+    is_inferred: bool = False
+    spend: Spend | None = None
+    """A model call's own. For an agent, that of all the calls below it."""
+    usage_source: str | None = None
+    server: str | None = None
+    site: str | None = None
+    messages: int | None = None
+    cache_outcome: str | None = None
+    cache_fault: CacheFault | None = None
+    savings: Savings | None = None
+    call: BilledCall | None = None
+    step: Step | None = None
+    tags: dict[str, str] | None = None
+    """The values of the attributes that a report groups by."""
+
+    # Known once the run is arranged.
+    number: int = 0
+    """Its place among the model calls, tool calls and agents of all the files, counted from 1."""
+    is_repeat: bool = False
+    parent: Node | None = None
+    level: int = 0
+    agent: Node | None = None
+    """The nearest agent above."""
+    depth: int = 0
+    """How many subagents deep it is."""
+
+    @classmethod
+    def of(cls, step: Step) -> Node:
+        attributes = step.attributes
+        operation = _OPERATIONS.get(label_of(attributes, names.OPERATION) or "")
+        node = cls(
+            operation,
+            intern(step.name),
+            intern(step.trace_id),
+            step.span_id,
+            step.parent_id,
+            step.start_ns,
+            step.end_ns or step.start_ns,
+            (_shared(attributes, names.ERROR_TYPE) or "error") if step.failed else None,
+            _shared(attributes, names.CONVERSATION_ID),
+            _shared(attributes, names.RUN_ID),
+            intern(step.scope),
+            step.kind in ("CLIENT", "SERVER"),
+        )
+        if operation == names.CHAT:
+            node.name, node.spend = intern(model_of(attributes)), Spend.of(step)
+            node.call_id, node.site = label_of(attributes, names.RESPONSE_ID), site_of(attributes)
+            node.usage_source = _shared(attributes, names.USAGE_SOURCE)
+            node.server = intern(
+                f"{attributes.get(names.SERVER_ADDRESS)}:{attributes.get(names.SERVER_PORT)}"
+            )
+            node.messages = count_of(attributes, names.MESSAGE_COUNT)
+            node.cache_outcome = _shared(attributes, names.CACHE_OUTCOME)
+            if cause := _shared(attributes, names.CACHE_CAUSE):
+                place = _shared(attributes, names.CACHE_LOCATION), count_of(attributes, names.CACHE_OFFSET)
+                node.cache_fault = CacheFault(cause, *place)
+        elif operation == names.EXECUTE_TOOL:
+            node.name, node.call_id = intern(tool_of(attributes)), label_of(attributes, names.TOOL_CALL_ID)
+            node.is_inferred = attributes.get(names.TOOL_INFERRED) is True
+        elif operation == names.INVOKE_AGENT:
+            node.name = _shared(attributes, names.AGENT_NAME) or ""
+        return node
+
+    def mark_as_repeat(self) -> None:
+        """Another span has the same call, and is the one that counts."""
+        self.name, self.is_repeat = f"{self.title} (same call)", True
+        self.operation = self.spend = self.cache_fault = self.call = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.operation} {self.name}".strip() if self.operation else self.name
+
+    @property
+    def duration_ms(self) -> float:
+        return (self.end_ns - self.start_ns) / 1e6
+
+    @property
+    def main_agent(self) -> Node | None:
+        """The outermost agent above."""
+        agent = self.agent
+        while agent and agent.agent:
+            agent = agent.agent
+        return agent
+
+
+def _shared(attributes: Attributes, name: str) -> str | None:
+    label = label_of(attributes, name)
+    return label and intern(label)
+
+
+@dataclass(slots=True)
+class Trace:
+    trace_id: str
+    nodes: list[Node]
+    """Each before those below it, and siblings by their start."""
+    start_ns: int
+    end_ns: int
+
+    @classmethod
+    def of(cls, nodes: list[Node]) -> Trace:
+        start_ns, end_ns = min([node.start_ns for node in nodes]), max([node.end_ns for node in nodes])
+        return cls(nodes[0].trace_id, nodes, start_ns, end_ns)
+
+    @property
+    def duration_ms(self) -> float:
+        return (self.end_ns - self.start_ns) / 1e6
+
+    def spend(self) -> Spend:
+        return Spend.total(node.spend for node in self.nodes if node.spend and node.operation == names.CHAT)
+
+    def extent(self, node: Node) -> tuple[float, float]:
+        """Where a step starts and ends, as shares of the trace's time."""
+        length = max(self.end_ns - self.start_ns, 1)
+        return (node.start_ns - self.start_ns) / length, (node.end_ns - self.start_ns) / length
+
+    def without(self, is_left_out: Callable[[Node], bool]) -> Trace | None:
+        """A copy in which the children of what is left out move up. None if nothing remains."""
+        left_out = set(filter(is_left_out, self.nodes))
+        if not left_out or len(left_out) == len(self.nodes):
+            return None if left_out else self
+        stand_ins: dict[Node | None, Node | None] = {None: None}
+        kept = []
+        for node in self.nodes:
+            parent = stand_ins[node] = stand_ins[node.parent]
+            if node not in left_out:
+                copy = stand_ins[node] = replace(node, parent=None, level=0, agent=None, depth=0)
+                if parent:
+                    _place(copy, parent)
+                kept.append(copy)
+        return Trace.of(kept)
+
+    def leading_to(self, is_wanted: Callable[[Node], object]) -> set[Node]:
+        """The wanted nodes, and all those above them."""
+        found: set[Node] = set()
+        for node in reversed(self.nodes):
+            if node in found or is_wanted(node):
+                found.update((node, node.parent or node))
+        return found
+
+    def essentials(self) -> Trace | None:
+        """Without the repeats, and the spans that have no call or agent below them."""
+        needed = self.leading_to(attrgetter("operation"))
+        return self.without(lambda node: node.is_repeat or node not in needed)
+
+    def add_up_agents(self) -> None:
+        for node in self.nodes:
+            if node.operation == names.INVOKE_AGENT:
+                node.spend = Spend()
+        for node in reversed(self.nodes):
+            if node.spend and node.agent and node.agent.spend:
+                node.agent.spend.add(node.spend)
+
+
+def arrange(nodes: list[Node]) -> Trace:
+    """Of nodes with one id, the first counts. One whose parent is missing, or is below it, is a root."""
+    if len(nodes) == 1:
+        return Trace(nodes[0].trace_id, nodes, nodes[0].start_ns, nodes[0].end_ns)
+    by_id: dict[str, Node] = {}
+    for node in nodes:
+        by_id.setdefault(node.span_id, node)
+    in_time = sorted(by_id.values(), key=attrgetter("start_ns"))
+    children: dict[str | None, list[Node]] = defaultdict(list)
+    for node in in_time:
+        children[node.parent_id if node.parent_id in by_id else None].append(node)
+    ordered: list[Node] = []
+    for root in (*children[None], *in_time):
+        stack: list[tuple[Node, Node | None]] = [(root, None)]
+        while stack:
+            node, parent = stack.pop()
+            if by_id.pop(node.span_id, None) is None:
+                continue
+            if parent:
+                _place(node, parent)
+            ordered.append(node)
+            if below := children.get(node.span_id):
+                stack += [(child, node) for child in reversed(below)]
+        if not by_id:
+            break
+    return Trace.of(ordered)
+
+
+def _place(node: Node, parent: Node) -> None:
+    # In older files, the first call of a hand-written loop is the parent of what follows it.
+    follows = parent.operation == names.CHAT and (
+        node.start_ns >= parent.end_ns or node.end_ns > parent.end_ns
+    )
+    node.parent, node.level = parent, parent.level + (not follows)
+    node.agent = parent if parent.operation == names.INVOKE_AGENT else parent.agent
+    node.depth = parent.depth + (node.operation == names.INVOKE_AGENT and node.agent is not None)
+    node.conversation = node.conversation or parent.conversation
+    if parent.tags:
+        node.tags = parent.tags | node.tags if node.tags else parent.tags

@@ -16,12 +16,33 @@ LIBRARIES = {
 }
 """Each module of another library, with the integration that wraps it."""
 
+GENERAL_CLIENTS = {
+    "httpx": "http.httpx_clients",
+    "httpx2": "http.httpx_clients",
+    "dspy._vendor.lm15.transports": "http.dspy_transport",
+    "litellm.messages.dispatch": "http.litellm_messages",
+    "botocore.client": "bedrock",
+    "aiobotocore.client": "bedrock",
+}
+"""The same for libraries whose import says nothing of Claude. Their wrappers load the tracing on demand."""
+
+UNCOVERED_CLIENTS = (
+    "requests",
+    "aiohttp",
+    "urllib.request",
+    "niquests",
+    "pycurl",
+    "curl_cffi",
+    "tornado.httpclient",
+)
+"""A call that a program sends with one of these itself is not seen."""
+
 
 def _patches(library: str, package: str) -> Patches:
     return Patches(library, lambda patches: importlib.import_module(f"{__name__}.{package}").apply(patches))
 
 
-_ALL = [_patches(*each) for each in LIBRARIES.items()]
+_ALL = [_patches(*each) for each in (LIBRARIES | GENERAL_CLIENTS).items()]
 _is_kept = False
 
 

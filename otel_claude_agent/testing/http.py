@@ -1,7 +1,6 @@
 """A small HTTP server on loopback, under the scripted API."""
 
 import contextlib
-import json
 import socket
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -9,7 +8,9 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
+from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.testing.script import Request
+from otel_claude_agent.wire.framing import parse_json
 
 
 @dataclass
@@ -51,7 +52,8 @@ class _Handler(BaseHTTPRequestHandler):
         if len(content) < length:
             raise ConnectionError
         headers = {name.lower(): value for name, value in self.headers.items()}
-        response = self.server.respond(Request(self.path, headers, json.loads(content or b"{}")))
+        body = dict(fields_of(parse_json(content)))
+        response = self.server.respond(Request(self.path, headers, body, content=content))
         self.send_response(response.status)
         for name, value in {"content-type": response.content_type, **response.headers}.items():
             self.send_header(name, value)

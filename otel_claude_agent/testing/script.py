@@ -74,5 +74,10 @@ class Request:
     headers: dict[str, str]
     """With names in lower case."""
     body: Json
+    """In the format in which it was sent."""
     message: Json | None = None
     """The answer, whose `usage` is what was billed. None for a rejection."""
+    prompt: Json = field(default_factory=dict)
+    """The body in the Messages API's form, with its `model`, whatever the format."""
+    content: bytes = field(default=b"", repr=False)
+    """The body's bytes."""

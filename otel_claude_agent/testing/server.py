@@ -4,38 +4,37 @@ from __future__ import annotations
 
 import itertools
 import json
-import re
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import unquote, urlsplit
 
-from otel_claude_agent.testing import wire
+from otel_claude_agent.testing import formats, wire
 from otel_claude_agent.testing.environment import DUMMY_KEY
 from otel_claude_agent.testing.http import LoopbackServer, Response
 from otel_claude_agent.testing.prompt_cache import InvalidMarkersError, PromptCache, count_tokens
 from otel_claude_agent.testing.script import Json, Rejection, Reply, Request
+from otel_claude_agent.wire.formats import request_of
+from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER
+from otel_claude_agent.wire.routes import MESSAGES, Route, route_of
 
 if TYPE_CHECKING:
     import anthropic
 
 Answer = Reply | Rejection | str
 
-_MESSAGES = re.compile(
-    r"/v1/messages$"
-    r"|/model/(?P<bedrock>.+)/invoke(?P<binary_stream>-with-response-stream)?$"
-    r"|/models/(?P<vertex>.+):(?:rawPredict|streamRawPredict)$"
-)
-
 
 class ScriptedAPI:
-    """A Messages API on loopback that answers from a script. It also serves the Bedrock and Vertex paths.
+    """Claude on loopback, answering from a script.
+
+    It speaks the Messages API, also on the paths of Bedrock and Vertex, and Converse and chat completions.
 
     Answers are given in order; more can be queued with `script`. When none is left, `responder` is asked,
     and without one the request is rejected. Input is billed at four characters a token, through a model of
-    the prompt cache in which nothing shorter than `minimum_cached_tokens` is kept.
+    the prompt cache in which nothing shorter than `minimum_cached_tokens` is kept. To count otherwise, pass
+    `count_tokens`, which is given each block.
     """
 
     def __init__(
@@ -43,11 +42,12 @@ class ScriptedAPI:
         *answers: Answer,
         responder: Callable[[Request], Answer] | None = None,
         minimum_cached_tokens: int = 1024,
+        count_tokens: Callable[[Json], int] = count_tokens,
     ) -> None:
         self.responder = responder
         self.requests: list[Request] = []
         """Every request for a message, in order of arrival."""
-        self.cache = PromptCache(minimum_cached_tokens)
+        self.cache = PromptCache(minimum_cached_tokens, count_tokens)
         self._threads = Threads()
         self._answers = deque(answers)
         self._pages: dict[str, Response] = {}
@@ -93,29 +93,28 @@ class ScriptedAPI:
 
     def _respond(self, request: Request) -> Response:
         path = unquote(urlsplit(request.path).path)
-        route = _MESSAGES.search(path)
+        route = route_of(path)
         if route is None:
             return self._pages.get(path) or _refuse(
                 Rejection(404, "not_found_error", f"Nothing is at {path}.")
             )
-        request.body.setdefault("model", route["bedrock"] or route["vertex"])
+        if route.format == MESSAGES:
+            request.body.setdefault("model", route.model)
+        request.prompt = {"model": route.model, **request_of(route.format, request.body)}
         self.requests.append(request)
         answer = self._next_answer(request)
         if isinstance(answer, Rejection):
-            return _refuse(answer)
+            return _refuse(answer, route)
         try:
             message = request.message = self._bill(request, answer)
         except InvalidMarkersError as error:
-            return _refuse(Rejection(message=str(error)))
+            return _refuse(Rejection(message=str(error)), route)
         time.sleep(answer.delay)
-        headers = {"request-id": message["id"].replace("msg_", "req_")}
-        if route["binary_stream"]:
-            frames = map(wire.bedrock_frame, _paced_events(message, answer))
-            return Response(frames, "application/vnd.amazon.eventstream", headers=headers)
-        if request.body.get("stream"):
-            frames = map(wire.server_sent_event, _paced_events(message, answer))
-            return Response(frames, "text/event-stream", headers=headers)
-        return Response(json.dumps(message).encode(), headers=headers)
+        response = formats.response_of(route, request.body, message, _paced_events(message, answer))
+        if self.cache.clock_offset:
+            offset = str(round(self.cache.clock_offset * 1e9))
+            response.headers = {**response.headers, CLOCK_OFFSET_HEADER: offset}
+        return response
 
     def _next_answer(self, request: Request) -> Reply | Rejection:
         try:
@@ -125,16 +124,16 @@ class ScriptedAPI:
         return Reply(answer) if isinstance(answer, str) else answer
 
     def _bill(self, request: Request, reply: Reply) -> Json:
-        prompt = self._threads.whole_prompt(request.body)
-        usage = self.cache.bill(prompt, request.headers.get("x-api-key", ""), reply.delay)
-        usage["output_tokens"] = sum(map(count_tokens, reply.content))
+        prompt = self._threads.whole_prompt(request.prompt)
+        usage = self.cache.bill(prompt, _account_of(request.headers), reply.delay)
+        usage["output_tokens"] = sum(map(self.cache.count_tokens, reply.content))
         if thoughts := [block for block in reply.content if block["type"] == "thinking"]:
-            usage["output_tokens_details"] = {"thinking_tokens": sum(map(count_tokens, thoughts))}
+            usage["output_tokens_details"] = {"thinking_tokens": sum(map(self.cache.count_tokens, thoughts))}
         message = {
             "id": f"msg_{secrets.token_hex(12)}",
             "type": "message",
             "role": "assistant",
-            "model": request.body["model"],
+            "model": request.prompt["model"],
             "content": reply.content,
             "stop_reason": reply.stop_reason,
             "stop_sequence": None,
@@ -154,10 +153,22 @@ def _paced_events(message: Json, reply: Reply) -> Iterator[Json]:
         yield _error(reply.break_with, "The scripted stream failed.")
 
 
-def _refuse(rejection: Rejection) -> Response:
-    body = json.dumps(_error(rejection.type, rejection.message)).encode()
-    headers = {"request-id": f"req_{secrets.token_hex(12)}", **rejection.headers}
-    return Response(body, status=rejection.status, headers=headers)
+def _account_of(headers: Mapping[str, str]) -> str:
+    """A key, a bearer token or an AWS access key, with the workspace."""
+    token = headers.get("authorization", "").removeprefix("Bearer ")
+    # The rest of a signature differs with each request.
+    key = headers.get("x-api-key") or (token.partition("/")[0] if token.startswith("AWS4-") else token)
+    return f"{key} {headers.get('anthropic-workspace-id', '')}"
+
+
+def _refuse(rejection: Rejection, route: Route | None = None) -> Response:
+    body, headers = _error(rejection.type, rejection.message), {"request-id": f"req_{secrets.token_hex(12)}"}
+    if route and route.is_bedrock:
+        body["message"] = rejection.message
+        headers = {"x-amzn-requestid": headers["request-id"], "x-amzn-errortype": rejection.type}
+    return Response(
+        json.dumps(body).encode(), status=rejection.status, headers={**headers, **rejection.headers}
+    )
 
 
 def _error(kind: str, message: str) -> Json:

@@ -61,13 +61,37 @@ def server_sent_event(event: Json) -> bytes:
 
 
 def bedrock_frame(event: Json) -> bytes:
+    """An event as InvokeModel streams it."""
+    if event["type"] == "error":
+        return aws_exception_frame(event["error"])
+    return aws_frame("chunk", {"bytes": base64.b64encode(json.dumps(event).encode()).decode()})
+
+
+def aws_frame(kind: str, event: Json) -> bytes:
     """One message of AWS's binary event stream."""
+    return _frame({":event-type": kind, ":message-type": "event"}, event)
+
+
+def aws_exception_frame(error: Json) -> bytes:
+    return _frame(
+        {":exception-type": error["type"], ":message-type": "exception"}, {"message": error["message"]}
+    )
+
+
+def _frame(fields: dict[str, str], content: Json) -> bytes:
     string_type = 7
     headers = b"".join(
-        struct.pack(f"!B{len(name)}sBH{len(value)}s", len(name), name, string_type, len(value), value)
-        for name, value in ((b":event-type", b"chunk"), (b":message-type", b"event"))
+        struct.pack(
+            f"!B{len(name)}sBH{len(value)}s",
+            len(name),
+            name.encode(),
+            string_type,
+            len(value),
+            value.encode(),
+        )
+        for name, value in {**fields, ":content-type": "application/json"}.items()
     )
-    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
+    payload = json.dumps(content).encode()
     lengths = struct.pack("!II", 16 + len(headers) + len(payload), len(headers))
     frame = lengths + struct.pack("!I", zlib.crc32(lengths)) + headers + payload
     return frame + struct.pack("!I", zlib.crc32(frame))

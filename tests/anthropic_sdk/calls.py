@@ -46,5 +46,10 @@ def error_of(span):
     return span.attributes.get("error.type")
 
 
+def without_site(span):
+    """Its attributes, but for the line of the test that made it."""
+    return {name: value for name, value in span.attributes.items() if not name.startswith("code.")}
+
+
 def json_in(span, name):
     return json.loads(span.attributes[name])

@@ -4,7 +4,16 @@ import pytest
 from opentelemetry.trace import SpanKind
 
 from otel_claude_agent.testing import Rejection, Reply, thinking
-from tests.anthropic_sdk.calls import MODEL, QUESTION, error_of, json_in, needs_current_sdk, only, tokens
+from tests.anthropic_sdk.calls import (
+    MODEL,
+    QUESTION,
+    error_of,
+    json_in,
+    needs_current_sdk,
+    only,
+    tokens,
+    without_site,
+)
 
 RICH_USAGE = {
     "input_tokens": 5,
@@ -46,9 +55,11 @@ def test_everything_about_a_call(api, spans, stream):
     )
 
     span = only(spans.all)
-    attributes = dict(span.attributes)
+    attributes = without_site(span)
     assert attributes.pop("gen_ai.request.stream", False) is stream
     assert (attributes.pop("gen_ai.response.time_to_first_chunk", 0) > 0) is stream
+    assert attributes.pop("claude_agent.prompt")
+    assert attributes.pop("langfuse.observation.usage_details")
     dollars = (5 * 3 + 128_955 * 0.3 + 253 * 3.75 + 1000 * 6 + 159 * 15) / 1e6 + 2 * 0.01
     assert attributes == {
         "gen_ai.operation.name": "chat",
@@ -83,7 +94,10 @@ def test_everything_about_a_call(api, spans, stream):
         "anthropic.diagnostics.cache_miss_reason": "tools_changed",
         "anthropic.diagnostics.cache_missed_input_tokens": 9,
         "claude_agent.cost.usd": pytest.approx(dollars),
+        "claude_agent.cost.over_1_cent": True,
         "claude_agent.cache.outcome": "hit",
+        "gen_ai.usage.cache_creation.input_tokens": 1253,
+        "gen_ai.usage.cost": pytest.approx(dollars),
     }
     assert (span.kind, span.status.is_unset) == (SpanKind.CLIENT, True)
     assert span.instrumentation_scope.schema_url.endswith("semconv-genai-dev/0.1.0-dev")

@@ -19,6 +19,7 @@ from tests.anthropic_sdk.calls import (
     needs_current_sdk,
     needs_native_tracing,
     only,
+    without_site,
 )
 
 CHAT = f"chat {MODEL}"
@@ -62,7 +63,7 @@ def test_a_hand_written_loop_is_rebuilt_in_one_trace(api, content_spans, stream)
     first, second = content_spans.chats
     worked, failed = content_spans.tools
     assert first.start_time < worked.start_time <= worked.end_time <= second.start_time
-    assert dict(worked.attributes) == {
+    assert without_site(worked) == {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": "add",
         "gen_ai.tool.type": "function",
@@ -157,7 +158,7 @@ def assert_runner_traced(spans):
     assert spans.tree() == RUNNER_TREE
     assert (ids(spans), [error_of(span) for span in spans.tools]) == (["t1", "t2"], [None, "tool_error"])
     total = sum(span.attributes["claude_agent.cost.usd"] for span in spans.chats)
-    assert dict(only(spans.agents).attributes) == {
+    assert without_site(only(spans.agents)) == {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.request.model": MODEL,
         "claude_agent.cost.total_usd": pytest.approx(total),

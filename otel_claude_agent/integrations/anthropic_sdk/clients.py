@@ -3,7 +3,6 @@
 import functools
 import os
 import weakref
-from collections.abc import Hashable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +14,7 @@ from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import Arguments, Keywords, lookup
 from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint
+from otel_claude_agent.integrations.exchange import Account, account_of, sdk_http_clients
 from otel_claude_agent.spans.writer import tracer_of
 
 CLIENT = "anthropic._base_client"
@@ -25,9 +25,7 @@ _RESOLVED_TRACE_OPTIONS = {"enabled", "content_mode", "max_content_bytes"}
 @dataclass(slots=True)
 class ClientProfile:
     endpoint: Endpoint
-    cache_scope: Hashable
-    """Calls with the same endpoint and credential share a prompt cache."""
-    credential: str
+    account: Account
     opted_out: bool
     header_writer: Any
     """None if calls get no trace headers."""
@@ -62,12 +60,15 @@ def _read_profile(client: Any) -> ClientProfile:
     # People set this variable to stop double spans, not to stop ours.
     off_by_variable = os.environ.get("ANTHROPIC_OPEN_TELEMETRY", "").lower() == "false"
     own_provider = options.get("tracer_provider")
-    credential = [getattr(client, name, None) for name in ("api_key", "auth_token", "aws_access_key")]
+    sdk_http_clients.add(client._client)
     key = id(client)
     return ClientProfile(
         Endpoint(provider, url.host, url.port or (80 if url.scheme == "http" else 443)),
-        hash((str(url), str(credential))),
-        next(filter(None, map(text_of, credential)), ""),
+        account_of(
+            str(url),
+            _first_setting(client, "api_key", "auth_token", "aws_access_key", "aws_profile", "project_id"),
+            _first_setting(client, "api_key", "auth_token", "aws_secret_key"),
+        ),
         isinstance(traces, _OptedOut) or (traces.get("enabled") is False and not off_by_variable),
         _trace_header_writer() if options.get("propagation") else None,
         None if own_provider is None else tracer_of(own_provider),
@@ -75,6 +76,10 @@ def _read_profile(client: Any) -> ClientProfile:
         url,
         weakref.ref(client, lambda _, forget=_profiles.pop: forget(key, None)),  # type: ignore[misc]
     )
+
+
+def _first_setting(client: Any, *names: str) -> str:
+    return next(filter(None, (text_of(getattr(client, name, None)) for name in names)), "")
 
 
 @functools.cache

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from opentelemetry.context import attach, detach
-
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.patching import Arguments, Keywords, Wrapper
 from otel_claude_agent.integrations.anthropic_sdk import later_usage, streams
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
-from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, Exchange
-from otel_claude_agent.tracing.origin import is_tracing, traced_origin
+from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, SdkExchange
+from otel_claude_agent.tracing import owner
+from otel_claude_agent.tracing.origin import here, is_tracing, traced_origin
+
+_COUNT_TOKENS_URLS = ("/v1/messages/count_tokens", "/v1/messages/count_tokens?beta=true")
 
 
 def send(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -20,14 +21,8 @@ def send(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
         result = wrapped(*args, **kwargs)
         _watch_other_endpoint(client, _options(args, kwargs), result)
         return result
-    token = attach(exchange.context)
-    try:
+    with exchange:
         result = wrapped(*args, **kwargs)
-    except BaseException as error:
-        detach(token)
-        exchange.fail(error)
-        raise
-    detach(token)
     if exchange.call.observed:
         _conclude(exchange, result)
     return result
@@ -39,16 +34,8 @@ async def send_async(wrapped: Any, client: Any, args: Arguments, kwargs: Keyword
         result = await wrapped(*args, **kwargs)
         _watch_other_endpoint(client, _options(args, kwargs), result)
         return result
-    token = attach(exchange.context)
-    try:
+    with exchange:
         result = await wrapped(*args, **kwargs)
-    except BaseException as error:
-        # A coroutine that is collected gets this in some other context, where the token means nothing.
-        if not isinstance(error, GeneratorExit):
-            detach(token)
-        exchange.fail(error)
-        raise
-    detach(token)
     if exchange.call.observed:
         _conclude(exchange, result)
     return result
@@ -60,11 +47,17 @@ def send_unprepared(send: Wrapper, wrapped: Any, client: Any, args: Arguments, k
 
 
 def skip_native_span(wrapped: Any, _: Any, args: Arguments, kwargs: Keywords) -> Any:
-    """Keep the SDK's own tracing out of the calls that we trace."""
-    options = args[2] if len(args) > 2 else kwargs.get("options")
-    return (
-        None if getattr(options, "url", None) in MESSAGES_URLS and is_tracing() else wrapped(*args, **kwargs)
-    )
+    """Keep the SDK's own tracing out of the calls that we trace, and of a count of tokens on its own."""
+    url = getattr(args[2] if len(args) > 2 else kwargs.get("options"), "url", None)
+    if url in MESSAGES_URLS and is_tracing():
+        return None
+    return None if url in _COUNT_TOKENS_URLS and _would_be_a_stray_trace() else wrapped(*args, **kwargs)
+
+
+@guarded
+def _would_be_a_stray_trace() -> bool:
+    """The SDK's spans are exported only because `run` or `configure` gave the process a provider."""
+    return owner.current().options.providers is not None and here().parent is None
 
 
 def _read_generators(options: Any) -> None:
@@ -79,13 +72,13 @@ def _options(args: Arguments, kwargs: Keywords) -> Any:
     return args[1] if len(args) > 1 else kwargs.get("options")
 
 
-def _begin(client: Any, args: Arguments, kwargs: Keywords) -> Exchange | None:
+def _begin(client: Any, args: Arguments, kwargs: Keywords) -> SdkExchange | None:
     try:
         options = _options(args, kwargs)
         if options.url not in MESSAGES_URLS or (origin := traced_origin()) is None:
             return None
         profile = profile_of(client)
-        return None if profile.opted_out else Exchange(profile, options, kwargs, origin)
+        return None if profile.opted_out else SdkExchange(profile, options, kwargs, origin)
     except Exception:
         record_fault()
         return None
@@ -97,7 +90,7 @@ def _watch_other_endpoint(client: Any, options: Any, result: Any) -> None:
         later_usage.watch(client, options, result)
 
 
-def _conclude(exchange: Exchange, result: Any) -> None:
+def _conclude(exchange: SdkExchange, result: Any) -> None:
     try:
         # A gateway's page of text is handed to the program as a string, which has none.
         fields = getattr(result, "__dict__", ())

@@ -8,25 +8,31 @@ import weakref
 from collections.abc import Mapping
 from operator import attrgetter
 from time import time_ns
-from typing import Any
+from typing import Any, Protocol
 
-from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.fields import code_of, fields_of, list_of, text_of
 from otel_claude_agent.core.guard import record_fault
 from otel_claude_agent.core.records import INTERRUPTED, Failure
-from otel_claude_agent.integrations.anthropic_sdk.exchange import Exchange
-from otel_claude_agent.tracing import awaited_tools
-from otel_claude_agent.wire.messages import read_message
+from otel_claude_agent.wire.events import DELTA_FIELDS
+from otel_claude_agent.wire.reported import bedrock_metrics
 
 CUT_SHORT = "incomplete_stream"
 
-# The field of a delta that holds its output, which is also the field of the block that it adds to.
-_OUTPUT_FIELDS = {
-    "text_delta": "text",
-    "thinking_delta": "thinking",
-    "input_json_delta": "partial_json",
-    "compaction_delta": "content",
-}
-_PIECE_GETTERS = {field: attrgetter(f"delta.{field}") for field in _OUTPUT_FIELDS.values()}
+_PIECE_GETTERS = {field: attrgetter(f"delta.{field}") for field in DELTA_FIELDS.values()}
+_INPUT_COUNTERS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+class StreamListener(Protocol):
+    def opened(self, message: Mapping[str, Any]) -> None:
+        """The message as `message_start` gave it, with the usage of the server's first pass."""
+
+    def block_ended(self, block: Mapping[str, Any]) -> None:
+        """Text and thinking are heard of only if the text is kept."""
+
+    def stream_ended(
+        self, message: Mapping[str, Any], stream: StreamedMessage, failure: Failure | None, end_ns: int | None
+    ) -> None:
+        """Called once."""
 
 
 class StreamedMessage:
@@ -37,17 +43,17 @@ class StreamedMessage:
     """
 
     __slots__ = (
-        "_awaited",
         "_blocks",
         "_built_by_helper",
-        "_exchange",
-        "_first_chunk_ns",
         "_keeps_text",
+        "_listener",
         "_message",
+        "_opening_output",
         "_pieces",
         "_usage",
         "chunks",
         "delta_class",
+        "first_chunk_ns",
         "helper",
         "is_open",
         "only_counts",
@@ -55,16 +61,16 @@ class StreamedMessage:
         "pieces",
     )
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        self._keeps_text = exchange.call.wants_reply
+    def __init__(self, listener: StreamListener, keeps_text: bool) -> None:
+        self._listener = listener
+        self._keeps_text = keeps_text
         self._message: dict[str, Any] = {}
         self._usage: dict[str, Any] = {}
         self._blocks: dict[int, dict[str, Any]] = {}
         self._pieces: dict[int, dict[str, list[Any]]] = {}
         """For each block that is kept, what has arrived for each of its fields."""
-        self._awaited: list[awaited_tools.AwaitedTool] = []
-        self._first_chunk_ns: int | None = None
+        self._opening_output: Any = None
+        self.first_chunk_ns: int | None = None
         self.chunks = 0
         self.delta_class: type | None = None
         self.pieces: list[Any] | None = None
@@ -87,32 +93,36 @@ class StreamedMessage:
             elif kind == "content_block_stop":
                 self._stop_block(fields.get("index"))
             elif kind == "message_start":
-                self._message = dict(fields_of(fields.get("message")))
-                # The count of output tokens at the start is a placeholder.
-                self._usage = {**fields_of(self._message.get("usage")), "output_tokens": None}
-                self._exchange.call.progress(read_message({**self._message, "usage": self._usage}))
+                self._open(fields_of(fields.get("message")))
+                self._revise(fields.get("usage"))
             elif kind == "message_delta":
-                self._message["stop_reason"] = fields_of(fields.get("delta")).get("stop_reason")
-                for counter, revised in fields_of(fields.get("usage")).items():
-                    if revised is not None:
-                        self._usage[counter] = revised
+                delta = fields_of(fields.get("delta"))
+                for name in ("stop_reason", "stop_details"):
+                    self._message[name] = delta.get(name) or self._message.get(name)
+                self._revise(delta.get("usage"))
+                self._revise(fields.get("usage"))
             elif kind == "message_stop":
+                self._revise(fields.get("usage") or fields_of(fields.get("message")).get("usage"))
+                # Bedrock's own counts fill gaps only: they leave out what the server's tools did.
+                metrics = bedrock_metrics(fields)
+                self._revise({name: count for name, count in metrics.items() if not self._usage.get(name)})
+                self._settle_output()
                 self.end()
             elif kind == "error":
                 error = fields_of(fields.get("error"))
-                self.end(Failure(text_of(error.get("type")) or CUT_SHORT, text_of(error.get("message"))))
+                self.end(Failure(code_of(error.get("type")) or CUT_SHORT, text_of(error.get("message"))))
         except Exception:
             record_fault()
 
     def exhausted(self) -> None:
         if self.is_open:
-            self.end(Failure(CUT_SHORT, "The stream ended before message_stop."))
+            self.end(Failure(CUT_SHORT, "The stream ended before the message did."))
 
     def failed(self, error: BaseException) -> None:
         if self.is_open:
             self.end(None if isinstance(error, GeneratorExit) else Failure.of(error))
 
-    def end(self, failure: Failure | None = None) -> None:
+    def end(self, failure: Failure | None = None, end_ns: int | None = None) -> None:
         if not self.is_open:
             return
         self.is_open = False
@@ -123,26 +133,62 @@ class StreamedMessage:
         message["content"] = list(self._blocks.values())
         if failure is None and not message.get("stop_reason"):
             message["stop_reason"] = INTERRUPTED
-        for tool in self._awaited:
-            tool.asked_ns = time_ns()
-        self._exchange.call.record.chunks = self.chunks
-        self._exchange.finish(message, failure, self._first_chunk_ns)
+        self._listener.stream_ended(message, self, failure, end_ns)
+
+    def end_as(self, whole: Mapping[str, Any], failure: Failure | None, end_ns: int | None) -> None:
+        """For a message that came in one piece after all."""
+        if self.is_open:
+            self.is_open = False
+            for block in list_of(whole.get("content")) if whole.get("stop_reason") == "tool_use" else ():
+                self._listener.block_ended(block)
+            self._listener.stream_ended(whole, self, failure, end_ns)
+
+    def _open(self, message: Mapping[str, Any]) -> None:
+        self._message = dict(message)
+        if usage := fields_of(message.get("usage")):
+            # The count of output tokens at the start is a placeholder, unless the message is already whole.
+            self._opening_output = usage.get("output_tokens")
+            self._usage = {
+                **usage,
+                "output_tokens": self._opening_output if message.get("stop_reason") else None,
+            }
+            self._listener.opened({**message, "usage": self._usage})
+        for index, block in enumerate(list_of(message.get("content"))):
+            self._start_block(index, fields_of(block))
+            self._stop_block(index)
+
+    def _revise(self, later: Any) -> None:
+        if later := fields_of(later):
+            is_regrouped = _input_total(later) == _input_total(self._usage) > 0
+            self._usage = _revised(self._usage, later)
+            if is_regrouped:
+                # The same total under other counters: here a 0 does mean that tokens have moved.
+                self._usage.update({name: later.get(name) or 0 for name in _INPUT_COUNTERS})
+
+    def _settle_output(self) -> None:
+        """Some endpoints count the output at the start alone. A placeholder is no more than the deltas."""
+        if self.chunks and self._usage and not self._usage.get("output_tokens"):
+            count = self._opening_output
+            self._usage["output_tokens"] = count if type(count) is int and count > self.chunks else None
 
     def _start_block(self, index: Any, block: Mapping[str, Any]) -> None:
         self.delta_class, self.only_counts = None, False
-        if self._first_chunk_ns is None and (block.get("name") or block.get("text")):
-            self._first_chunk_ns = time_ns()
-        if type(index) is int and (self._keeps_text or block.get("type") == "tool_use"):
+        kind = block.get("type")
+        if kind == "fallback" and (model := text_of(fields_of(block.get("to")).get("model"))):
+            self._message["model"] = model
+        if self.first_chunk_ns is None and (block.get("name") or block.get("text")):
+            self.first_chunk_ns = time_ns()
+        if type(index) is int and (self._keeps_text or kind not in ("text", "thinking")):
             self._blocks[index], self._pieces[index] = dict(block), {}
 
     def _add_delta(self, event_class: type, index: Any, delta: Mapping[str, Any]) -> None:
-        field = _OUTPUT_FIELDS.get(text_of(delta.get("type")) or "")
+        field = DELTA_FIELDS.get(text_of(delta.get("type")) or "")
         if field is None or not (piece := delta.get(field)):
             # Once output has begun, a signature or a citation is a chunk too, as in the reader's loop.
-            self.chunks += self._first_chunk_ns is not None
+            self.chunks += self.first_chunk_ns is not None
             return
         self.chunks += 1
-        self._first_chunk_ns = self._first_chunk_ns or time_ns()
+        self.first_chunk_ns = self.first_chunk_ns or time_ns()
         # The class is quicker to check than a pydantic field, but only the SDK's own is for deltas alone.
         delta_class = event_class if event_class.__name__.endswith("ContentBlockDeltaEvent") else None
         if not self._pieces:
@@ -164,10 +210,7 @@ class StreamedMessage:
     def _stop_block(self, index: Any) -> None:
         self.delta_class, self.only_counts = None, False
         if type(index) is int and index in self._pieces:
-            block = self._join(index, self._pieces.pop(index))
-            # A program may run the tool now, while the stream is still open.
-            if tool := awaited_tools.expect(self._exchange.call, block):
-                self._awaited.append(tool)
+            self._listener.block_ended(self._join(index, self._pieces.pop(index)))
 
     def _join(self, index: int, fields: dict[str, list[Any]]) -> dict[str, Any]:
         block = self._blocks[index]
@@ -185,3 +228,20 @@ class StreamedMessage:
             except (TypeError, ValueError, RecursionError):
                 block["input"] = arguments
         return block
+
+
+def _revised(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Counts are cumulative, so a later one replaces an earlier one, and a later 0 says nothing."""
+    usage = dict(earlier)
+    for name, value in later.items():
+        if value is None:
+            continue
+        if (known := usage.get(name)) and (parts := fields_of(known)):
+            usage[name] = _revised(parts, fields_of(value))
+        elif value or not known:
+            usage[name] = value
+    return usage
+
+
+def _input_total(usage: Mapping[str, Any]) -> int:
+    return sum(count for name in _INPUT_COUNTERS if type(count := usage.get(name)) is int)

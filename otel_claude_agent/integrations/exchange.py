@@ -1,0 +1,186 @@
+"""One call to Claude over any route, from its first attempt to the end of its span.
+
+Importing this module is the sign that a process calls Claude: `run` starts tracing at it.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import weakref
+from collections.abc import Mapping
+from time import time_ns
+from types import TracebackType
+from typing import Any, NamedTuple
+
+from opentelemetry import context as otel_context
+from opentelemetry.trace import Tracer
+
+from otel_claude_agent.core.fields import list_of
+from otel_claude_agent.core.guard import guarded, record_fault
+from otel_claude_agent.core.records import Failure, ModelRequest, SentRequest
+from otel_claude_agent.spans import names
+from otel_claude_agent.tracing import awaited_tools
+from otel_claude_agent.tracing.operations import ModelCall
+from otel_claude_agent.tracing.origin import Origin
+from otel_claude_agent.wire.messages import read_message
+from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER, Header, cost_in_headers
+from otel_claude_agent.wire.streamed_message import StreamedMessage
+
+sdk_http_clients: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The HTTP clients under the `anthropic` SDK, whose requests are that integration's to trace or to leave."""
+
+
+class Account(NamedTuple):
+    """Whose call it is. Calls of one account and workspace share a prompt cache."""
+
+    scope: tuple[str, ...]
+    credential: str
+
+
+@functools.lru_cache(maxsize=64)
+def _digest(identity: str) -> str:
+    return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32]
+
+
+def account_of(base_url: str, identity: str, credential: str) -> Account:
+    """`identity` tells accounts apart. `credential` is a secret that stays the same between processes."""
+    return Account((base_url.rstrip("/"), _digest(identity)), credential)
+
+
+def compact_body(params: Mapping[str, Any]) -> bytes:
+    """A request as the `anthropic` SDK would send it, which is how the cache diagnosis reads one."""
+    text = json.dumps(params, ensure_ascii=False, separators=(",", ":"), default=str)
+    return text.encode(errors="surrogatepass")
+
+
+class Exchange:
+    """Make the request inside `with exchange:`. Its span is current there, and an exception ends it."""
+
+    __slots__ = (
+        "_asked",
+        "_cost_usd",
+        "_opening_usage",
+        "_token",
+        "call",
+        "context",
+        "request_id",
+        "retries",
+    )
+
+    def __init__(
+        self,
+        request: ModelRequest,
+        origin: Origin,
+        tracer: Tracer | None = None,
+        conversation_id: str | None = None,
+    ) -> None:
+        origin = awaited_tools.settle(request.params.get("messages"), origin)
+        self.call = ModelCall(request, origin, None, tracer, conversation_id)
+        self.context = self.call.context()
+        self.request_id: str | None = None
+        self.retries = 0
+        self._asked: tuple[awaited_tools.AwaitedTool, ...] = ()
+        self._cost_usd: float | None = None
+        self._opening_usage: Any = None
+
+    def __enter__(self) -> None:
+        self._token = otel_context.attach(self.context)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        # A coroutine that is collected gets this in some other context, where the token means nothing.
+        if kind is not GeneratorExit:
+            otel_context.detach(self._token)
+        del self._token
+        if error is not None and self.call.observed:
+            guarded(self.fail)(error)
+
+    def note_request_id(self, header: Header) -> None:
+        self.request_id = header("request-id") or header("x-amzn-requestid") or header("x-request-id")
+
+    def answered(self, body: bytes, account: Account, request_header: Header, header: Header) -> None:
+        """An attempt succeeded. `body` is its request in the Messages API's form."""
+        request, offset = self.call.request, header(CLOCK_OFFSET_HEADER)
+        betas_in_body = ",".join(map(str, list_of(request.params.get("anthropic_beta"))))
+        self._cost_usd = cost_in_headers(header)
+        self.call.record.sent = SentRequest(
+            body,
+            request.params,
+            request.model or "",
+            (*account.scope, request_header("anthropic-workspace-id") or ""),
+            request_header("anthropic-beta") or betas_in_body or None,
+            self.call.start_ns,
+            time_ns(),
+            credential=account.credential,
+            clock_offset_ns=int(offset) if offset and offset.isdecimal() else 0,
+        )
+
+    def retrying(self, status: int | None) -> None:
+        self.retries += 1
+        attributes = {names.RETRY_ATTEMPT: self.retries}
+        if status is not None:
+            attributes[names.STATUS_CODE] = status
+        self.call.add_event(names.RETRY_EVENT, attributes)
+
+    def follow(self) -> StreamedMessage:
+        """The program reads the answer later. The call ends when the message that this returns does."""
+        self.let_go()
+        message = StreamedMessage(self, self.call.wants_reply)
+        self.call.on_abandon = message.end
+        return message
+
+    def opened(self, message: Mapping[str, Any]) -> None:
+        self._opening_usage = message["usage"]
+        self.call.progress(read_message(message))
+
+    def block_ended(self, block: Mapping[str, Any]) -> None:
+        # A program may run the tool now, while the stream is still open.
+        if tool := awaited_tools.expect(self.call, block):
+            self._asked += (tool,)
+
+    def stream_ended(
+        self, message: Mapping[str, Any], stream: StreamedMessage, failure: Failure | None, end_ns: int | None
+    ) -> None:
+        for tool in self._asked:
+            tool.asked_ns = end_ns or time_ns()
+        self.call.record.chunks = stream.chunks
+        message = {**message, "usage_at_start": self._opening_usage}
+        self._end(message, failure, stream.first_chunk_ns, end_ns)
+
+    def finish(self, message: Mapping[str, Any], failure: Failure | None = None) -> None:
+        """With an answer that came whole."""
+        if message.get("stop_reason") == "tool_use":
+            for block in list_of(message.get("content")):
+                guarded(awaited_tools.expect)(self.call, block)
+        self._end(message, failure, None, None)
+
+    def fail(self, error: BaseException) -> None:
+        self.finish({}, Failure.of(error))
+
+    def let_go(self) -> None:
+        """Hold nothing that the program may drop, nor anything that holds us."""
+        self.context = None  # type: ignore[assignment]
+
+    def _end(
+        self,
+        message: Mapping[str, Any],
+        failure: Failure | None,
+        first_chunk_ns: int | None,
+        end_ns: int | None,
+    ) -> None:
+        try:
+            response = read_message(message)
+        except Exception:
+            record_fault()
+            response = read_message({})
+        response.request_id, response.retries = self.request_id, self.retries
+        response.first_chunk_ns = first_chunk_ns
+        if response.reported_cost_usd is None:
+            response.reported_cost_usd = self._cost_usd
+        record = self.call.record
+        if response.usage is None and record.sent and (failure is None or first_chunk_ns):
+            # It was billed, but the counts never came.
+            record.extra[names.USAGE_PARTIAL] = True
+        self.let_go()
+        self.call.finish(response, failure, end_ns)

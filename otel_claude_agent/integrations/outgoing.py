@@ -1,0 +1,95 @@
+"""A request to Claude as it is about to leave, for the routes that see no more than HTTP does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint, ModelRequest
+from otel_claude_agent.integrations.bodies import Body
+from otel_claude_agent.integrations.exchange import Account, Exchange, account_of, compact_body
+from otel_claude_agent.tracing.operations import ModelCall
+from otel_claude_agent.tracing.origin import Origin, traced_origin
+from otel_claude_agent.wire.formats import request_of
+from otel_claude_agent.wire.reported import Header
+from otel_claude_agent.wire.routes import Route, hides_model, is_claude
+
+_PROVIDER_HOSTS = (
+    (re.compile(r"(?:^|\.)bedrock[\w.-]*\.(?:amazonaws\.com|api\.aws)$"), BEDROCK),
+    (re.compile(r"aiplatform[\w.-]*\.googleapis\.com$"), VERTEX),
+    (re.compile(r"\.(?:services\.ai|openai)\.azure\.com$"), FOUNDRY),
+)
+_AWS_KEY_ID = re.compile(r"AWS4-\S+ Credential=([^/]*)")
+
+
+class Outgoing(NamedTuple):
+    route: Route
+    url: str
+    header: Header
+    body: Mapping[str, Any]
+    """In the route's own format."""
+
+
+class RoutedExchange(Exchange):
+    __slots__ = ("_base_url", "_request_header", "_route", "account")
+
+    def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
+        route, url = outgoing.route, urlsplit(outgoing.url)
+        params = request_of(route.format, outgoing.body)
+        port = url.port or (80 if url.scheme == "http" else 443)
+        endpoint = Endpoint(_provider_of(route, url.hostname or ""), url.hostname, port)
+        self._route = route
+        self._base_url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{route.base_path}"
+        self.sent_with(outgoing.header)
+        is_stream = route.is_stream or params.get("stream") is True
+        super().__init__(ModelRequest(model, params, endpoint, is_stream), origin)
+
+    def sent_with(self, header: Header) -> None:
+        """The request's headers."""
+        self._request_header = header
+        self.account = _account_of(self._base_url, self._route, header)
+
+    def received(self, status: int, header: Header) -> None:
+        """The response has begun."""
+        self.note_request_id(header)
+        if status < 300:
+            self.answered(compact_body(self.call.request.params), self.account, self._request_header, header)
+
+    def body_of(self, status: int, header: Header) -> Body:
+        """The response has begun, and the call ends with its body."""
+        self.received(status, header)
+        return Body(self, self._route.format, status, header)
+
+
+def model_to_trace(outgoing: Outgoing) -> str | None:
+    """None unless it is Claude. Only Claude takes a body with an `anthropic_version`."""
+    model = outgoing.route.model or text_of(fields_of(outgoing.body).get("model")) or ""
+    return (
+        model if is_claude(model) or (hides_model(model) and "anthropic_version" in outgoing.body) else None
+    )
+
+
+def untraced_origin() -> Origin | None:
+    """Here, unless nothing is to be traced, or an integration above is tracing this very call."""
+    origin = traced_origin()
+    return None if origin is None or isinstance(origin.operation, ModelCall) else origin
+
+
+def _provider_of(route: Route, host: str) -> str:
+    if route.is_bedrock or route.is_vertex:
+        return BEDROCK if route.is_bedrock else VERTEX
+    return next((provider for pattern, provider in _PROVIDER_HOSTS if pattern.search(host)), ANTHROPIC)
+
+
+def _account_of(base_url: str, route: Route, header: Header) -> Account:
+    authorization = header("authorization") or ""
+    if signed := _AWS_KEY_ID.match(authorization):
+        return account_of(base_url, signed[1], "")
+    if route.is_vertex:
+        # The path names the project, and the token changes every hour.
+        return account_of(base_url, "", "")
+    key = header("x-api-key") or header("api-key") or authorization.removeprefix("Bearer ")
+    return account_of(base_url, key, key)

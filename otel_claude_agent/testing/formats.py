@@ -1,0 +1,48 @@
+"""A message as the HTTP response that a route would give for it."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+from otel_claude_agent.testing import chat_completions, converse, wire
+from otel_claude_agent.testing.http import Response
+from otel_claude_agent.testing.script import Json
+from otel_claude_agent.wire.routes import CHAT_COMPLETIONS, CONVERSE, Route
+
+_AWS_STREAM = "application/vnd.amazon.eventstream"
+
+
+def response_of(route: Route, request: Json, message: Json, events: Iterable[Json]) -> Response:
+    """`events` are the message as the Messages API streams it. Only a stream reads them."""
+    headers = {
+        "x-amzn-requestid" if route.is_bedrock else "request-id": message["id"].replace("msg_", "req_")
+    }
+    frames: Iterator[bytes]
+    if route.is_stream:
+        is_converse = route.format == CONVERSE
+        frames = converse.frames_of(message, events) if is_converse else map(wire.bedrock_frame, events)
+        return Response(frames, _AWS_STREAM, headers=headers)
+    if request.get("stream"):
+        if route.format == CHAT_COMPLETIONS:
+            with_usage = bool((request.get("stream_options") or {}).get("include_usage"))
+            frames = chat_completions.frames_of(message, events, with_usage)
+        else:
+            frames = map(wire.server_sent_event, events)
+        return Response(frames, "text/event-stream", headers=headers)
+    if route.format == CONVERSE:
+        body = converse.body_of(message)
+    elif route.format == CHAT_COMPLETIONS:
+        body = chat_completions.body_of(message)
+    else:
+        body = message
+        headers |= _token_headers(message["usage"]) if route.is_bedrock else {}
+    return Response(json.dumps(body).encode(), headers=headers)
+
+
+def _token_headers(usage: Json) -> dict[str, str]:
+    counters = {
+        "input": "input_tokens",
+        "output": "output_tokens",
+        "cache-read-input": "cache_read_input_tokens",
+        "cache-write-input": "cache_creation_input_tokens",
+    }
+    return {f"x-amzn-bedrock-{name}-token-count": str(usage[counter]) for name, counter in counters.items()}

@@ -1,0 +1,80 @@
+"""Which requests are calls to Claude, and in which format.
+
+Every request of a program's HTTP clients is held against this, so it is quick and imports nothing of ours.
+"""
+
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+MESSAGES, CONVERSE, CHAT_COMPLETIONS = "messages", "converse", "chat_completions"
+
+_ENDINGS = (
+    "/v1/messages",
+    "/chat/completions",
+    "/invoke",
+    "/invoke-with-response-stream",
+    "/converse",
+    "/converse-stream",
+    ":rawPredict",
+    ":streamRawPredict",
+)
+_BEDROCK = re.compile(r"(.*?)/model/(.+)/(invoke|converse)(-with-response-stream|-stream)?")
+_VERTEX = re.compile(r"(.*)/models/(.+):(?:rawPredict|streamRawPredict)")
+_CLAUDE = re.compile(r"claude|(?:^|/)(?:haiku|sonnet|opus)(?:$|-\d)")
+_MODEL_FIELD = re.compile(rb'"model": ?"([^"]*)"')
+_OPAQUE_ON_BEDROCK = (":application-inference-profile/", ":provisioned-model/")
+
+
+class Route(NamedTuple):
+    format: str
+    base_path: str
+    """What comes before the API's own path."""
+    model: str | None = None
+    """None where the body names it."""
+    is_stream: bool = False
+    """Whether the path asks for a stream. Elsewhere the body does."""
+    is_bedrock: bool = False
+    is_vertex: bool = False
+
+
+def route_of(path: str) -> Route | None:
+    """For a path with no query and no percent escapes. None if no model is called there."""
+    if not path.endswith(_ENDINGS):
+        return None
+    if path.endswith("/chat/completions"):
+        return Route(CHAT_COMPLETIONS, path.removesuffix("/chat/completions"))
+    if path.endswith("/v1/messages"):
+        return Route(MESSAGES, path.removesuffix("/v1/messages"))
+    if found := _BEDROCK.fullmatch(path):
+        base, model, action, stream = found.groups()
+        return Route(MESSAGES if action == "invoke" else CONVERSE, base, model, bool(stream), True)
+    if (found := _VERTEX.fullmatch(path)) and found[2] != "count-tokens":
+        return Route(MESSAGES, found[1], found[2], is_vertex=True)
+    return None
+
+
+def route_of_url(url: str) -> Route | None:
+    return route_of(unquote("/" + url.partition("?")[0].split("/", 3)[-1]))
+
+
+def is_claude(model: str) -> bool:
+    return _CLAUDE.search(model.lower()) is not None
+
+
+def hides_model(model: str) -> bool:
+    """Whether it is one of Bedrock's ARNs that do not say which model is behind them."""
+    return model.startswith("arn:") and any(kind in model for kind in _OPAQUE_ON_BEDROCK)
+
+
+def may_call_claude(route: Route, body: bytes) -> bool:
+    """False if the model is another one. Parsing a long body would cost far more than this search."""
+    if route.model is not None:
+        return is_claude(route.model) or hides_model(route.model)
+    # Clients put the model first, or straight after the messages. Any other such field may be a nested one.
+    found = _MODEL_FIELD.match(body, 1)
+    if found is None:
+        start = body.rfind(b'"model"')
+        if body.endswith((b"],", b"], "), 0, start):
+            found = _MODEL_FIELD.match(body, start)
+    return found is None or is_claude(found[1].decode("latin-1"))

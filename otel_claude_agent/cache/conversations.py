@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from otel_claude_agent.cache.likeness import MOSTLY, share_kept
-from otel_claude_agent.cache.prompt import MESSAGES, REPLY_KINDS, SYSTEM, TOOLS, Marker, Prefix, Prompt
+from otel_claude_agent.cache.prompt import MESSAGES, REPLY_KINDS, SYSTEM, TOOLS, Prefix, Prompt
 
 _TURNS_LOOKED_BACK = 16
 _OPENING_BLOCKS = 4
@@ -35,10 +35,6 @@ class PromptCall(Struct, eq=False):
     has_sibling: bool = False
     """Another call asked something else after the same reply."""
 
-    @property
-    def last_marker(self) -> Marker | None:
-        return self.prompt.markers[-1] if self.prompt.markers else None
-
 
 class Index(Protocol):
     def get(self, key: Hashable, /) -> PromptCall | None: ...
@@ -49,28 +45,30 @@ class Index(Protocol):
 class Conversations:
     """Give it calls in the order in which they were made."""
 
-    def __init__(self, index: Index) -> None:
-        self._index = index
+    def __init__(self, ends: Index, recent: Index) -> None:
+        """`ends` finds a call by its messages. `recent` is for edits, and may forget sooner."""
+        self._ends = ends
+        self._index = recent
 
     def add(self, call: PromptCall) -> PromptCall | None:
         """Returns the call that it continues."""
         prompt, index = call.prompt, self._index
         messages = prompt.messages
-        previous = self._previous(call) if messages.asked is not None else None
+        # This tells apart runs of the same messages under several prompts or models, as in an evaluation.
+        setup = hash((call.cache, prompt.tools.id, prompt.system.id))
+        previous = self._previous(messages, setup) if messages.asked is not None else None
         if previous is not None:
             previous.is_continued = True
-        setup = _setup(call)
-        index[messages.id] = index[setup + messages.id] = index[~messages.block.fingerprint] = call
+        self._ends[messages.id] = index[setup + messages.id] = index[~messages.block.fingerprint] = call
         reply_key = setup - (messages.reply.id if messages.reply else 0) - 1
         call.has_sibling = index.get(reply_key) is not None
         index[reply_key] = call
         return previous
 
-    def _previous(self, call: PromptCall) -> PromptCall | None:
-        index, setup, messages = self._index, _setup(call), call.prompt.messages
-        asked, exact = messages.asked, None
+    def _previous(self, messages: Prefix, setup: int) -> PromptCall | None:
+        index, asked, exact = self._index, messages.asked, None
         for _ in range(_TURNS_LOOKED_BACK):
-            if asked is None or (exact := index.get(setup + asked.id) or index.get(asked.id)):
+            if asked is None or (exact := index.get(setup + asked.id) or self._ends.get(asked.id)):
                 break
             asked = asked.asked
         latest = messages.asked
@@ -84,11 +82,6 @@ class Conversations:
             if old is not None and is_edit_of(old, latest):
                 return old
         return exact
-
-
-def _setup(call: PromptCall) -> int:
-    """Tells apart runs of the same messages under several prompts or models, as in an evaluation."""
-    return hash((call.cache, call.prompt.tools.id, call.prompt.system.id))
 
 
 def _fingerprints(prefixes: list[Prefix]) -> list[int]:

@@ -76,7 +76,7 @@ class Diagnosis:
     def __init__(self, budget_bytes: int) -> None:
         self._calls: Generations[PromptCall] = Generations(budget_bytes)
         self._entries: Generations[list[_Entry]] = Generations(budget_bytes)
-        self._conversations = Conversations(self._calls)
+        self._conversations = Conversations(self._calls, self._calls)
         self._openings = Openings(self._calls)
 
     def add(self, call: JudgedCall, new_bytes: int) -> Finding | None:

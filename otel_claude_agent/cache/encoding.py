@@ -214,13 +214,13 @@ class PromptDecoder:
             self._section(envelope.system, "system"),
             self._section(envelope.messages, "unknown"),
         )
-        markers = []
+        markers: tuple[Marker, ...] = ()
         for section, count, minutes in envelope.markers:
             prefix = sections[section]
             if prefix.count != count:
                 prefix = prefix.first(count)
             if prefix.count == count != 0:
-                markers.append(Marker(section, prefix, ONE_HOUR_NS if minutes == 60 else FIVE_MINUTES_NS))
+                markers += (Marker(section, prefix, ONE_HOUR_NS if minutes == 60 else FIVE_MINUTES_NS),)
         if (settings := self._settings.get(envelope.settings)) is None:
             settings = self._settings[envelope.settings] = Settings(dict(envelope.settings))
         return Prompt(

@@ -14,6 +14,7 @@ _SERVER_TOOL_PROMPT_TOKENS = 2000
 _PLAUSIBLE = 3
 """A count more than this many times from its estimate is taken to measure something else."""
 _LEAST_SHARE = 0.05
+_PLAIN_KINDS = ("user", "tool_result")
 
 
 class BlockSizes:
@@ -117,13 +118,17 @@ class BlockSizes:
 
     def _share_out(self, blocks: list[Block], tools: list[Block], tokens: float, is_measured: bool) -> None:
         """What an estimate misses most is the prompts that the API adds for tools, and the size of media."""
+        if is_measured and len(blocks) == 1 and not tools and blocks[0].kind in _PLAIN_KINDS:
+            blocks[0].tokens = max(tokens, 1)  # The usual turn, measured exactly.
+            self._tokens += blocks[0].tokens
+            self._weight += blocks[0].weight
+            return
         weight = sum([block.weight for block in blocks])
         usual_rate = self._tokens / self._weight
         estimate = weight * usual_rate
         server_tools = [tool for tool in tools if tool.kind == "server_tool"]
-        hidden: float = _HIDDEN_TOOL_PROMPT_TOKENS * bool(tools) + _SERVER_TOOL_PROMPT_TOKENS * len(
-            server_tools
-        )
+        hidden: float = _SERVER_TOOL_PROMPT_TOKENS * len(server_tools)
+        hidden += _HIDDEN_TOOL_PROMPT_TOKENS * bool(tools)
         if not is_measured and not estimate / _PLAUSIBLE < tokens < estimate * _PLAUSIBLE / 2 + hidden:
             tokens = estimate + hidden
         tokens = max(tokens, estimate * _LEAST_SHARE)

@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from otel_claude_agent.cache.conversations import Conversations, PromptCall
 from otel_claude_agent.cache.encoding import BY_AGENT, Envelope, PromptDecoder, open_envelope
+from otel_claude_agent.cache.generations import Generations
 from otel_claude_agent.cache.prompt import SECTION_NAMES, Block, Prefix, location
 from otel_claude_agent.cache.rules import ONE_HOUR_NS
 from otel_claude_agent.cache.sizes import BlockSizes
@@ -32,6 +33,7 @@ _UNKNOWN, _OUTPUT, _THINKING, _SERVER_TOOL = (
     (kind, None) for kind in ("unknown", "output", "thinking", "server_tool")
 )
 _NO_RATES = TokenRates(0.0, 0.0, 0.0, 0.0, 0.0)
+_CALLS_SEARCHED_FOR_AN_EDIT = 5000
 _LARGEST_BLOCKS = 10
 _REPEATS_THAT_MAKE_A_LOOP = 3
 _MILLISECOND = 1_000_000
@@ -382,8 +384,10 @@ class Bill:
         sizes = {cache: BlockSizes(self.originals) for cache in by_cache}
         for cache, same_cache in by_cache.items():
             sizes[cache].note_reads(same_cache)
-        conversations = Conversations({})
+        recent = Generations[PromptCall](_CALLS_SEARCHED_FOR_AN_EDIT)
+        conversations = Conversations({}, recent)
         for sent, call in calls.items():
+            recent.spend(1)
             if (before := conversations.add(sent)) is not None:
                 call.previous = previous = calls[before]
                 call.opener = previous.opener or previous

@@ -21,6 +21,17 @@ UNITS = (
         "-----BEGIN PRIVATE KEY",
         ";base64,",
     ),
+    *(
+        "mysql -x ",
+        "mysql -p'",
+        "curl -u ",
+        "curl -u a",
+        " -uuuuuuuu curl",
+        'zip -P\\"',
+        "4",
+        "4111 ",
+        "123-45-",
+    ),
 )
 MEGABYTES = (0.1, 1, 4)
 

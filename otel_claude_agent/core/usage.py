@@ -25,11 +25,24 @@ class Usage:
     speed: str | None = None
     inference_geo: str | None = None
     iterations: tuple[Iteration, ...] = ()
+    is_billed: bool = True
+    """False for a refusal that reports its tokens but costs nothing."""
+    passes: int = 1
+    """At most this many passes were summed into the counts: the model reads again after each server tool."""
+    at_start: Usage | None = None
+    """The first of several passes, which only a stream reports."""
+    lacks_long_context_beta: bool = False
+    """The request was seen, and did not ask for the context window that has a premium."""
 
     @property
     def input_tokens(self) -> int:
         """All input, cached or not."""
         return self.fresh_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+    @property
+    def longest_pass_tokens(self) -> int:
+        """A size that the input of some pass is sure to have reached. With one pass, it is exact."""
+        return max(self.input_tokens // self.passes, self.at_start.input_tokens if self.at_start else 0)
 
 
 @dataclass(slots=True)
@@ -49,9 +62,15 @@ def part_of(call: Usage, iteration: Iteration) -> Usage:
         service_tier=call.service_tier,
         inference_geo=call.inference_geo,
         speed=None if iteration.kind == "advisor_message" else call.speed,
+        lacks_long_context_beta=call.lacks_long_context_beta,
     )
 
 
 def first_pass(call: Usage) -> Usage:
-    """The counts for the prompt as it was sent. Later passes read what the call itself added."""
-    return part_of(call, call.iterations[0]) if call.iterations else call
+    """The counts for the prompt as it was sent, or `call` itself if it has no others.
+
+    Later passes read what the call itself added.
+    """
+    if call.iterations:
+        return part_of(call, call.iterations[0])
+    return part_of(call, Iteration("message", None, call.at_start)) if call.at_start else call

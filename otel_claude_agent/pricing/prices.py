@@ -3,43 +3,45 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
-from otel_claude_agent.core.usage import Usage, part_of
+from otel_claude_agent.core.fields import list_of
+from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, VERTEX, CallRecord
+from otel_claude_agent.core.usage import Iteration, Usage, part_of
+from otel_claude_agent.pricing.price_list import listed_card
+from otel_claude_agent.pricing.rates import RateCard, TokenRates
 from otel_claude_agent.pricing.releases import Release, release_of
-
-if TYPE_CHECKING:
-    from otel_claude_agent.pricing.rates import RateCard
 
 _BATCH_FACTOR = 0.5
 _US_ONLY_FACTOR, _US_ONLY_SINCE = 1.1, (4, 6)
 _REGIONAL_FACTOR, _REGIONAL_SINCE = 1.1, (4, 5)
-_CACHED_TARIFFS = 512
+_GOVCLOUD_FACTOR = 1.2
+_GLOBAL, _REGIONAL, _GOVCLOUD = "global", "regional", "govcloud"
 _GLOBAL_VERTEX_HOST = "aiplatform.googleapis.com"
+_LONG_CONTEXT_BETA, _CONTEXT_WITHOUT_BETA = "context-1m", 200_000
+_CACHED_TARIFFS = 512
 
 
 class Tariff:
     """The prices of one model on one endpoint. Get one from `Prices`."""
 
     def __init__(
-        self, card: RateCard, release: Release | None, provider: str, is_regional: bool, prices: Prices
+        self, card: RateCard, release: Release | None, provider: str, region: str, prices: Prices
     ) -> None:
         self._prices = prices
         self._card = card
         self._release = release
         self._provider = provider
-        self._is_regional = is_regional
-        self._regional = self if is_regional else None
+        self._region = region
         self._us_only_factor = 1.0 if release and release.version < _US_ONLY_SINCE else _US_ONLY_FACTOR
 
     def cost(self, usage: Usage) -> float | None:
         """Dollars for the call, or None if any part of it has no known price."""
         if usage.iterations:
             return self._cost_of_iterations(usage)
-        (fresh, output, read, write, write_1h), factor = self._terms(usage)
-        if factor is None:
+        if (rates := self.rates(usage)) is None:
             return None
-        return usage.web_searches * self._card.web_search + factor * (
+        fresh, output, read, write, write_1h = rates
+        return usage.web_searches * self._card.web_search + (
             usage.fresh_tokens * fresh
             + (usage.output_tokens or 0) * output
             + usage.cache_read_tokens * read
@@ -47,64 +49,69 @@ class Tariff:
             + usage.cache_write_1h_tokens * (write_1h - write)
         )
 
+    def rates(self, usage: Usage) -> TokenRates | None:
+        """Dollars a token for this call, with every factor applied. None if they are not known."""
+        card = self._card
+        rates = card.standard
+        if not usage.is_billed:
+            return rates.times(0.0)
+        if card.long_context and not (card.long_context_needs_beta and usage.lacks_long_context_beta):
+            # The counts of iterations are a sum too. The first one is the prompt as it was sent.
+            length = (usage.iterations[0].usage if usage.iterations else usage).longest_pass_tokens
+            rates = next((dearer for start, dearer in card.long_context if length > start), rates)
+        factor = self._us_only_factor if usage.inference_geo == "us" else 1.0
+        if usage.service_tier == "batch":
+            factor *= _BATCH_FACTOR
+        elif usage.speed == "fast":
+            if card.fast_factor is None:
+                return None
+            factor *= card.fast_factor
+        return rates if factor == 1.0 else rates.times(factor)
+
     def saved(self, usage: Usage) -> float:
         """Dollars that cache reads saved against fresh input."""
         if not usage.cache_read_tokens:
             return 0.0
         if usage.iterations:
             return sum(tariff.saved(part) for tariff, part in self._parts(usage) if tariff)
-        rates, factor = self._terms(usage)
-        return usage.cache_read_tokens * (rates[0] - rates[2]) * (factor or 0.0)
+        rates = self.rates(usage)
+        return usage.cache_read_tokens * (rates.input - rates.cache_read) if rates else 0.0
 
     def lost(self, usage: Usage, tokens: int) -> float | None:
         """Dollars paid above the price of a hit, for the first `tokens` of the input that was not read."""
-        (fresh, _, read, write, write_1h), factor = self._terms(usage)
-        if factor is None:
+        if (rates := self.rates(usage)) is None:
             return None
+        fresh, _, read, write, write_1h = rates
         # A prompt is billed in this order: read, written for an hour, written for 5 minutes, fresh.
         for_an_hour = min(tokens, usage.cache_write_1h_tokens)
         written = min(tokens, usage.cache_write_tokens)
         paid = for_an_hour * write_1h + (written - for_an_hour) * write + (tokens - written) * fresh
-        return (paid - tokens * read) * factor
-
-    def regional(self) -> Tariff:
-        """The same model on a cloud's regional endpoint."""
-        if self._regional is None:
-            surcharged = self._release is not None and self._release.version >= _REGIONAL_SINCE
-            card = self._card.times(_REGIONAL_FACTOR) if surcharged else self._card
-            self._regional = Tariff(card, self._release, self._provider, True, self._prices)
-        return self._regional
-
-    def _terms(self, usage: Usage) -> tuple[tuple[float, ...], float | None]:
-        card = self._card
-        rates = card.standard
-        for start, dearer in card.long_context:
-            if usage.input_tokens > start:
-                rates = dearer
-                break
-        factor = self._us_only_factor if usage.inference_geo == "us" else 1.0
-        if usage.service_tier == "batch":
-            return rates, factor * _BATCH_FACTOR
-        if usage.speed == "fast":
-            return rates, card.fast_factor and factor * card.fast_factor
-        return rates, factor
+        return paid - tokens * read
 
     def _cost_of_iterations(self, usage: Usage) -> float | None:
         total = usage.web_searches * self._card.web_search
         for tariff, part in self._parts(usage):
+            if not part.is_billed:
+                continue
             if tariff is None or (cost := tariff.cost(part)) is None:
                 return None
             total += cost
         return total
 
     def _parts(self, usage: Usage) -> list[tuple[Tariff | None, Usage]]:
-        return [(self._sibling(iteration.model), part_of(usage, iteration)) for iteration in usage.iterations]
+        return [(self._tariff_of(iteration), part_of(usage, iteration)) for iteration in usage.iterations]
 
-    def _sibling(self, model: str | None) -> Tariff | None:
-        if model is None or (self._release and release_of(model) == self._release):
+    def _tariff_of(self, iteration: Iteration) -> Tariff | None:
+        if iteration.model is None:
             return self
-        tariff = self._prices.global_tariff(model, self._provider)
-        return tariff.regional() if tariff and self._is_regional else tariff
+        if self._release is None:
+            # An alias stands for whichever model the gateway chose, but not for a second one.
+            is_same_model = iteration.kind not in ("advisor_message", "fallback_message")
+        else:
+            is_same_model = release_of(iteration.model) == self._release
+        return (
+            self if is_same_model else self._prices._tariff_in(iteration.model, self._provider, self._region)
+        )
 
 
 class Prices:
@@ -118,48 +125,89 @@ class Prices:
 
             self._own_cards = read_price_file(path)
         self.tariff_of_call = lru_cache(_CACHED_TARIFFS)(self._tariff_of_call)
-        self.global_tariff = lru_cache(_CACHED_TARIFFS)(self._global_tariff)
+        self._tariff_in = lru_cache(_CACHED_TARIFFS)(self._find_tariff)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Prices) and self._own_cards == other._own_cards
 
-    def tariff_for(self, model: str, provider: str = "anthropic") -> Tariff | None:
+    def price(self, call: CallRecord) -> Tariff | None:
+        """Fill in the response's cost: ours, or else the one that a gateway reported."""
+        request, response = call.request, call.response
+        if (usage := response.usage) is None:
+            response.cost_usd = response.reported_cost_usd
+            return None
+        if usage.input_tokens > _CONTEXT_WITHOUT_BETA:
+            usage.lacks_long_context_beta = _lacks_long_context_beta(call)
+        provider, host, _ = request.endpoint
+        tariff = self.tariff_of_call(provider, host, request.model, response.model)
+        cost = tariff.cost(usage) if tariff else None
+        response.cost_usd = response.reported_cost_usd if cost is None else cost
+        return tariff
+
+    def tariff_for(self, model: str, provider: str = ANTHROPIC, host: str | None = None) -> Tariff | None:
         """None for a model with no known price. `provider` is the GenAI provider name."""
         name = model.lower()
-        if "anthropic.claude" in name:
-            provider = "aws.bedrock"
-        tariff = self.global_tariff(name, provider)
-        if tariff is None or provider != "aws.bedrock" or "global." in name:
-            return tariff
-        if name in self._own_cards and not _is_plain(name):
-            return Tariff(self._own_cards[name], release_of(name), provider, True, self)
-        return tariff.regional()
+        if _is_bedrock_id(name):
+            provider = BEDROCK
+        return self._tariff_in(name, provider, _region_of(name, provider, host or ""))
 
     def _tariff_of_call(
         self, provider: str, host: str | None, requested: str | None, served: str | None
     ) -> Tariff | None:
         """From the model that was asked for and the one that answered."""
-        if provider == "anthropic":
-            return self.tariff_for(served or requested or "", provider)
-        # On a cloud, the requested id tells a regional price from a global one.
-        tariff = self.tariff_for(requested or "", provider) or self.tariff_for(served or "", provider)
-        is_regional = (
-            provider == "gcp.vertex_ai" and host != _GLOBAL_VERTEX_HOST and "aiplatform" in (host or "")
-        )
-        return tariff.regional() if tariff and is_regional else tariff
+        requested, served = (requested or "").lower(), (served or "").lower()
+        if requested in self._own_cards or not served:
+            return self.tariff_for(requested, provider, host)
+        # On a cloud, or through a gateway to one, only the requested id tells the region.
+        if provider != ANTHROPIC or (
+            _is_bedrock_id(requested) and release_of(requested) == release_of(served)
+        ):
+            return self.tariff_for(requested, provider, host) or self.tariff_for(served, provider, host)
+        return self.tariff_for(served, provider, host)
 
-    def _global_tariff(self, model: str, provider: str) -> Tariff | None:
-        from otel_claude_agent.pricing.price_list import listed_card
+    def _find_tariff(self, model: str, provider: str, region: str) -> Tariff | None:
+        name, release = model.lower(), release_of(model)
+        card = self._own_cards.get(name)
+        if card and not _is_anthropic_id(name):
+            return Tariff(card, release, provider, region, self)
+        if release is None:
+            return None
+        own = (card for each, card in self._own_cards.items() if _is_anthropic_id(each, release))
+        card = card or next(own, None) or listed_card(release, provider)
+        if card is None:
+            return None
+        return Tariff(card.times(_surcharge(region, release)), release, provider, region, self)
 
-        release = release_of(model)
-        card = self._own_cards.get(model.lower())
-        if card is None and release:
-            cards = self._own_cards.items()
-            own = (card for name, card in cards if _is_plain(name) and release_of(name) == release)
-            card = next(own, None) or listed_card(release, provider)
-        return Tariff(card, release, provider, False, self) if card else None
+
+def _is_anthropic_id(model: str, release: Release | None = None) -> bool:
+    """Anthropic's own id, which stands for its release on every platform."""
+    named = release_of(model) if model.startswith("claude-") else None
+    return named is not None and release in (None, named)
 
 
-def _is_plain(model: str) -> bool:
-    """Anthropic's own id, which stands for the release on every platform."""
-    return model.startswith("claude-")
+def _is_bedrock_id(model: str) -> bool:
+    return "anthropic.claude" in model
+
+
+def _region_of(model: str, provider: str, host: str) -> str:
+    if provider == BEDROCK:
+        if "us-gov" in model or "us-gov-" in host:
+            return _GOVCLOUD
+        return _GLOBAL if "global." in model else _REGIONAL
+    is_regional = provider == VERTEX and "aiplatform" in host and host != _GLOBAL_VERTEX_HOST
+    return _REGIONAL if is_regional else _GLOBAL
+
+
+def _surcharge(region: str, release: Release) -> float:
+    if region == _GOVCLOUD:
+        return _GOVCLOUD_FACTOR
+    return _REGIONAL_FACTOR if region == _REGIONAL and release.version >= _REGIONAL_SINCE else 1.0
+
+
+def _lacks_long_context_beta(call: CallRecord) -> bool:
+    """Where the request cannot be seen, a pass that long is itself the sign of the beta."""
+    if (sent := call.sent) is None:
+        return False
+    # Bedrock takes betas in the body.
+    asked = (sent.betas, sent.model, *list_of(call.request.params.get("anthropic_beta")))
+    return not any(_LONG_CONTEXT_BETA in str(each) or "[1m]" in str(each) for each in asked)

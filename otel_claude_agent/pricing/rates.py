@@ -29,10 +29,11 @@ class TokenRates(NamedTuple):
 class RateCard:
     standard: TokenRates
     long_context: tuple[tuple[int, TokenRates], ...] = ()
-    """Rates for the whole request once its input passes a count, the highest count first."""
+    """Rates for the whole request once the input of one pass exceeds a count, the highest count first."""
     fast_factor: float | None = FAST_FACTOR
     """None where the price of fast mode is not known."""
     web_search: float = WEB_SEARCH_USD
+    long_context_needs_beta: bool = False
 
     def times(self, factor: float) -> RateCard:
         tiers = tuple((start, rates.times(factor)) for start, rates in self.long_context)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -14,14 +15,20 @@ from otel_claude_agent.core.guard import warn_once
 MASK = "***"
 
 _KINDS_OF_KEY = ("api", "access", "private", "secret", "signing", "encryption", "account", "license")
+_KINDS_OF_NUMBER = ("card", "cc", "account", "routing", "passport", "social security")
+_PHRASES = (
+    *(f"{kind} key" for kind in _KINDS_OF_KEY),
+    *(f"{kind} number" for kind in _KINDS_OF_NUMBER),
+    *("credit card", "security code", "tax id", "national id"),
+)
 _SECRET_WORDS = (
     *("password", "passwd", "passphrase", "pwd", "secret", "token"),
-    *("credential", "credentials", "authorization", "cookie"),
-    *(f"{kind}{joint}key" for kind in _KINDS_OF_KEY for joint in ("", "_", "-", " ")),
+    *("credential", "credentials", "authorization", "cookie", "ssn", "cvv", "cvc"),
+    *(phrase.replace(" ", joint) for phrase in _PHRASES for joint in ("", "_", "-", " ")),
 )
-_SECRET_NAMES = ("auth", "pass", "jwt", "otp", "bearer")
+_SECRET_NAMES = ("auth", "pass", "jwt", "otp", "bearer", "pin", "iban")
 _ALSO_IN_PROSE = (" key", " token", " secret", " credentials")
-_LONGEST_KEY = 20
+_LONGEST_KEY = 30
 _VALUE = (
     r"""=?[ \t]{0,8}+(?:\\"((?:[^"\\\n]|\\[^"])++)|"((?:[^"\\\n]|\\.)++)|'([^'\n]++)"""
     r"""|(?:(?:Bearer|Basic|Token)[ ])?([^\s"'&{\[\\][^\s"'&]*+))"""
@@ -56,10 +63,35 @@ _SHAPES = {
     ],
     "Bearer ": [(r"Bearer (?![a-z]{1,19}\b)[\w.~+/=-]{8,}", f"Bearer {MASK}")],
     "@": [(r"(://[^\s/:@]{0,256}+:)[^\s/]{1,256}@", rf"\1{MASK}@")],
-    "--[a-z]": [(rf"(--[a-z-]{{0,20}}?(?:{'|'.join(_SECRET_WORDS)}) )(?!-)\S+", rf"\1{MASK}")],
+    "--[a-z]": [
+        (rf"(--(?=[a-z_-]{{3,44}}+ )[a-z-]{{0,20}}?(?:{'|'.join(_SECRET_WORDS)}) )(?!-)\S+", rf"\1{MASK}")
+    ],
     ";base64,": [(r";base64,[A-Za-z0-9+/=]{64,}", ";base64,…")],
 }
 _CUES = [(cue[0], cue) for cue in _SHAPES]
+
+# A short option holds a password only for certain programs. Each option here ends where its secret begins.
+_PASSWORD_OPTIONS = {
+    ("mysql", "mariadb", "7z"): "(?P<quote>')?-p",
+    ("curl",): r"""(?:-[A-Za-z]{0,8}?[uU]|--user|--proxy-user)[ =]?(?P<quote>\\?["'])?[^\s:"']{0,256}+:""",
+    ("sshpass",): r"-p(?<=sshpass -p) ?",
+    (" login", "mongo"): "-p ",
+    ("redis-cli",): "-a ",
+    ("sqlcmd", "zip"): "-P ?",
+    ("ldap",): "-w ?",
+}
+_REST_OF_COMMAND = r"""(?:[^\n;|&'"\\]++|\\(?s:.)|'[^'\n]*+'?|"[^"\n]*+"?)*+"""
+_ARGUMENT = r"""(?:'[^'\n]++'|"[^"\n]++"|\\"[^"\n]++"|(?:[^\s"'\\]|\\[^\s"n])++)"""
+_QUOTED = r"(?:(?!(?P=quote)).)++"
+_OPTION_CUE = r"-(?<=[ ']-)[A-Za-z-]"
+
+_CARD = (
+    r"[2-6](?<!\w.)(?<!\w[.-].)\d{3}"
+    r"(?:\d{9,15}|([ -])\d{4}\1\d{4}\1\d{4}|([ -])\d{6}\2\d{4,5})(?!\w|[.-]\d)"
+)
+_CARD_ISSUER = r"4|5[1-5]|2[2-7]|3[04-8]|6(?:011|[245])"
+_SOCIAL_SECURITY_NUMBER = r"\d(?<![\w-].)\d\d-\d\d-\d{4}(?![\w-])"
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789 -", b"00000000000")
 
 _KEY_END = f"(?i:{'|'.join(sorted({word[-3:] for word in _SECRET_WORDS}))})"
 _CLOSER = r"""[\\"' ]"""
@@ -79,10 +111,64 @@ def mask_text(text: str) -> str:
         if character in text and _compiled(cue).search(text):
             for pattern, replacement in _SHAPES[cue]:
                 text = _compiled(pattern).sub(replacement, text)
+    if "-" in text and _compiled(_OPTION_CUE).search(text):
+        text = _mask_password_options(text)
+    # Far quicker than a pattern: is there a run of digits, spaces and dashes as long as the shortest number?
+    if len(text) > 10 and b"0" * 11 in text.encode(errors="ignore").translate(_DIGITS_AS_ZERO):
+        text = _compiled(_SOCIAL_SECURITY_NUMBER).sub(MASK, _mask_cards(text))
     for character, separator in _SEPARATORS:
         if character in text and (first := _compiled(separator).search(text)):
             text = _mask_assignments(text, first)
     return text
+
+
+def _mask_password_options(text: str) -> str:
+    """`mysql -pSECRET` and `curl -u user:secret`. Each command is read once, up to its end."""
+    for programs, option in _PASSWORD_OPTIONS.items():
+        for program in programs:
+            if program in text:
+                # Where the option has opened a quote, the secret runs to the end of that.
+                argument = rf"(?(quote){_QUOTED}|{_ARGUMENT})" if "<quote>" in option else _ARGUMENT
+                secret = _compiled(rf"(?<= )({option}){argument}")
+                text = _compiled(program + _REST_OF_COMMAND).sub(functools.partial(_mask_in, secret), text)
+    return text
+
+
+def _mask_in(secret: re.Pattern[str], command: re.Match[str]) -> str:
+    return secret.sub(rf"\1{MASK}", command[0])
+
+
+def _mask_argument_list(items: Any) -> Any:
+    """A command as a list, such as `["curl", "-u", "user:secret"]`, whose words mean nothing apart."""
+    if not all(type(item) is str for item in items) or not any(item.startswith("-") for item in items):
+        return items
+    if sum(map(len, items)) > _LONGEST_SECRET:
+        return items
+    command = shlex.join(items)
+    try:
+        return items if (masked := mask_text(command)) == command else shlex.split(masked)
+    except ValueError:
+        # The mask took a quote with it.
+        return [masked]
+
+
+def _mask_cards(text: str) -> str:
+    pieces: list[str] = []
+    copied = after = 0
+    while number := _compiled(_CARD).search(text, after):
+        # A card may begin at the second group of what is none.
+        after = number.start() + 1
+        if _is_card(number[0]):
+            pieces += (text[copied : number.start()], MASK)
+            copied = after = number.end()
+    return "".join(pieces) + text[copied:]
+
+
+def _is_card(number: str) -> bool:
+    """It starts as an issuer's does, and passes the Luhn check."""
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    checksum = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+    return checksum % 10 == 0 and _compiled(_CARD_ISSUER).match(number) is not None
 
 
 def _mask_assignments(text: str, first_separator: re.Match[str]) -> str:
@@ -159,6 +245,8 @@ class Scrubber:
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int):
+            if 10**12 <= value < 10**19 and _is_card(str(int(value))):
+                return MASK
             return (
                 int(value)
                 if value.bit_length() < 64
@@ -172,7 +260,7 @@ class Scrubber:
             self.cut = True
             return CUT
         if isinstance(value, (list, tuple, set, frozenset)):
-            return self._sequence(value, depth)
+            return self._sequence(_mask_argument_list(value), depth)
         if isinstance(value, Mapping):
             return self._mapping(value, depth)
         if hasattr(type(value), "model_fields") or hasattr(type(value), "__dataclass_fields__"):

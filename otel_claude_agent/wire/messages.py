@@ -1,6 +1,7 @@
 """The Messages API's answer, whether it arrives as JSON or as one of the SDK's models."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
@@ -8,19 +9,36 @@ from otel_claude_agent.core.records import ModelResponse
 from otel_claude_agent.core.usage import Iteration, Usage
 
 _COUNTERS = ("fresh_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens")
+_MAX_DOLLARS = 1e9
+_ATTEMPT_KINDS = ("message", "fallback_message")
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+"""A refusal before any output is free, except in these categories."""
 
 
 def read_message(message: Mapping[str, Any]) -> ModelResponse:
-    """Read the fields of the API's message. One that is absent or damaged counts as not reported."""
+    """Read the fields of the API's message. One that is absent or damaged counts as not reported.
+
+    A message that was put together from a stream may add `usage_at_start`, the usage in `message_start`.
+    """
     get = message.get
-    return ModelResponse(
+    response = ModelResponse(
         label if type(label := get("id")) is str else None,
         label if type(label := get("model")) is str else None,
         label if type(label := get("stop_reason")) is str else None,
-        read_usage(usage) if (usage := get("usage")) else None,
-        blocks if type(blocks := get("content")) is list else (),
+        content=blocks if type(blocks := get("content")) is list else (),
         diagnostics=get("diagnostics"),
     )
+    if reported := fields_of(get("usage")):
+        response.usage = usage = read_usage(reported)
+        response.reported_cost_usd = reported_cost(reported)
+        if usage.iterations:
+            _waive_declined_attempts(usage, message)
+        else:
+            _count_passes(usage, response.content, get("usage_at_start"))
+            usage.is_billed = response.stop_reason != "refusal" or _is_billed_refusal(
+                get("stop_details"), usage.output_tokens, response.content
+            )
+    return response
 
 
 def read_usage(reported: Any) -> Usage:
@@ -50,6 +68,22 @@ def read_usage(reported: Any) -> Usage:
     return usage
 
 
+def reported_cost(usage: Mapping[str, Any]) -> float | None:
+    """The dollars that a gateway wrote into a `usage` object, of any format."""
+    if (cost := usage.get("cost")) is None:
+        cost = usage.get("estimated_cost") or fields_of(usage.get("pydantic_ai_gateway")).get("cost_estimate")
+        return _dollars(cost)
+    total = _dollars(fields_of(cost).get("total_cost", cost))
+    if total is not None and usage.get("is_byok") is True:
+        # With the user's own provider key, OpenRouter's `cost` is only its fee.
+        total += _dollars(fields_of(usage.get("cost_details")).get("upstream_inference_cost")) or 0.0
+    return total
+
+
+def _dollars(amount: Any) -> float | None:
+    return float(amount) if type(amount) in (int, float) and 0 <= amount < _MAX_DOLLARS else None
+
+
 def _count(holder: Any, name: str) -> int:
     count = fields_of(holder).get(name)
     return count if type(count) is int else 0
@@ -67,6 +101,56 @@ def _sum_iterations(usage: Usage, reported: Any) -> None:
     usage.output_tokens = sum(iteration.usage.output_tokens or 0 for iteration in iterations)
     for counter in _COUNTERS:
         setattr(usage, counter, sum(getattr(iteration.usage, counter) for iteration in iterations))
+
+
+def _count_passes(usage: Usage, content: Sequence[Any], at_start: Any) -> None:
+    """Each result of a server tool may have made the model read the whole prompt again."""
+    results = usage.web_searches + usage.web_fetches
+    if len(content) > 1:
+        results = max(results, sum(_kind_of(block).endswith("_tool_result") for block in content))
+    if results > 0:
+        usage.passes = results + 1
+        if at_start and 0 < (first := read_usage(at_start)).input_tokens <= usage.input_tokens:
+            usage.at_start = first
+
+
+def _waive_declined_attempts(usage: Usage, message: Mapping[str, Any]) -> None:
+    """Each model's iterations are one attempt, and a `fallback` block ends all but the last.
+
+    The iteration of an attempt that was a request of its own may carry that request's `stop_details`.
+    """
+    entries = map(fields_of, list_of(fields_of(message.get("usage")).get("iterations")))
+    turns = [pair for pair in zip(usage.iterations, entries, strict=True) if pair[0].kind in _ATTEMPT_KINDS]
+    attempts = [list(group) for _, group in itertools.groupby(turns, lambda pair: pair[0].model)]
+    triggers: list[Any] = []
+    last_output: list[Any] = []
+    for block in list_of(message.get("content")):
+        if _kind_of(block) == "fallback":
+            triggers.append(fields_of(block).get("trigger"))
+            last_output.clear()
+        elif _kind_of(block) != "compaction":
+            last_output.append(block)
+    for position, attempt in enumerate(attempts):
+        output_tokens = sum(iteration.usage.output_tokens or 0 for iteration, _ in attempt)
+        if attempt is not attempts[-1]:
+            trigger = triggers[position] if position < len(triggers) else attempt[-1][1].get("stop_details")
+            is_billed = _is_billed_refusal(trigger, output_tokens, ())
+        else:
+            is_billed = message.get("stop_reason") != "refusal" or _is_billed_refusal(
+                message.get("stop_details"), output_tokens, last_output
+            )
+        for iteration, _ in attempt:
+            iteration.usage.is_billed = is_billed
+
+
+def _is_billed_refusal(details: Any, output_tokens: int | None, content: Sequence[Any]) -> bool:
+    # Bedrock counts one token for an empty refusal.
+    has_output = (output_tokens or 0) > (0 if content else 1)
+    return has_output or fields_of(details).get("category") in _BILLED_REFUSALS
+
+
+def _kind_of(block: Any) -> str:
+    return text_of(fields_of(block).get("type")) or ""
 
 
 def since_the_model_spoke(messages: Any) -> list[Mapping[str, Any]]:

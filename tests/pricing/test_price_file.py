@@ -3,7 +3,7 @@ import json
 import pytest
 
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.usage import Iteration, Usage
 from otel_claude_agent.pricing.prices import Prices
 
 RATES = {"input": 2, "output": 10, "cache_read": 0.1}
@@ -92,3 +92,19 @@ def test_a_bad_file_is_refused_with_the_cause(use, content, cause):
 def test_a_missing_file(tmp_path):
     with pytest.raises(InputError, match=r"absent\.json: No such file"):
         Prices(str(tmp_path / "absent.json"))
+
+
+@pytest.mark.parametrize("alias", ["Smart", "claude-smart", "claude-opus-5"])
+@pytest.mark.parametrize("served", [None, "smart", "claude-sonnet-4-6", "team-deployment-7"])
+def test_the_rate_for_a_requested_alias_holds_whatever_answers(use, alias, served):
+    tariff = use({alias: RATES}).tariff_of_call("anthropic", "gateway", alias, served)
+    assert tariff.cost(Usage(MILLION)) == pytest.approx(2)
+
+
+def test_an_alias_covers_its_own_iterations_and_not_an_advisor_s(use):
+    iterations = (
+        Iteration("message", "claude-sonnet-4-6", Usage(MILLION)),
+        Iteration("advisor_message", "claude-opus-5", Usage(MILLION)),
+    )
+    usage = Usage(2 * MILLION, iterations=iterations)
+    assert use({"smart": RATES}).tariff_for("smart").cost(usage) == pytest.approx(2 + 5)

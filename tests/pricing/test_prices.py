@@ -64,6 +64,15 @@ def test_cost(model, usage, expected):
         ("claude-opus-4-1@20250805", VERTEX, 15),
         ("claude-3-5-sonnet-v2@20241022", VERTEX, 3),
         ("claude-sonnet-5", FOUNDRY, 2),
+        ("claude-mythos-5", "anthropic", 10),
+        ("global.anthropic.claude-mythos-5-1", BEDROCK, 10),
+        ("claude-mythos-5-2", VERTEX, 8),
+        ("databricks-claude-sonnet-4-6", "anthropic", 3),
+        ("anthropic--claude-4.5-opus", "anthropic", 5),
+        ("anthropic:claude_haiku_4_5", "anthropic", 1),
+        ("Claude Sonnet 4.6", "anthropic", 3),
+        ("anthropic/claude-3.7-sonnet:thinking", "anthropic", 3),
+        ("vertex_ai/claude-haiku-4-5@20251001", "anthropic", 1),
     ],
 )
 def test_ids_on_each_platform(model, provider, rate):
@@ -81,6 +90,9 @@ def test_ids_on_each_platform(model, provider, rate):
         "claude-opus-5-50",
         "claude-haiku-4-5-1",
         "claude-sonnet-4-6-turbo",
+        "anthropic/claude-opus-4.6-fast",
+        "anthropic/claude-sonnet-4.5:batch",
+        "claude-mythos-preview",
         "us.anthropic.claude-sonnet-4-60-v1:0",
         "arn:aws:bedrock:us-east-1:1:application-inference-profile/abc",
     ],
@@ -93,11 +105,41 @@ def test_fast_mode_with_no_listed_price_is_unpriced():
     assert tariff_for("claude-opus-4-6").cost(Usage(100, speed="fast")) is None
 
 
-def test_a_regional_endpoint_adds_a_tenth_once_and_only_to_tokens():
-    regional = tariff_for(SONNET, VERTEX).regional()
-    assert regional.cost(Usage(100, web_searches=1)) == per_million(100 * 3.3 + 10_000)
-    assert regional.regional() is regional is tariff_for(SONNET, VERTEX).regional()
-    assert tariff_for("claude-sonnet-4@20250514", VERTEX).regional().cost(Usage(1)) == per_million(3)
+@pytest.mark.parametrize(
+    ("provider", "host", "requested", "served", "rate"),
+    [
+        (VERTEX, "us-east5-aiplatform.googleapis.com", SONNET, SONNET, 3.3),
+        (VERTEX, "aiplatform.googleapis.com", SONNET, SONNET, 3),
+        (VERTEX, "us-east5-aiplatform.googleapis.com", "claude-sonnet-4@20250514", None, 3),
+        (BEDROCK, None, "us-gov.anthropic.claude-sonnet-4-5-20250929-v1:0", "claude-sonnet-4-5", 3.6),
+        (BEDROCK, "bedrock-runtime.us-gov-west-1.amazonaws.com", "anthropic.claude-3-5-sonnet", None, 3.6),
+        (BEDROCK, None, "arn:aws:bedrock:us-east-1:1:application-inference-profile/abc", SONNET, 3.3),
+        ("anthropic", "gateway", f"bedrock/us-gov.anthropic.{SONNET}", SONNET, 3.6),
+        ("anthropic", "gateway", f"bedrock/us.anthropic.{SONNET}", "claude-opus-5", 5),
+        ("anthropic", "gateway", "smart", SONNET, 3),
+    ],
+)
+def test_a_region_adds_to_the_price_of_tokens_only(provider, host, requested, served, rate):
+    tariff = Prices().tariff_of_call(provider, host, requested, served)
+    assert tariff.cost(Usage(100, web_searches=1)) == per_million(100 * rate + 10_000)
+
+
+@pytest.mark.parametrize(
+    ("usage", "rate"),
+    [
+        (Usage(404_500, passes=11, at_start=Usage(2_479)), 0.1),
+        (Usage(404_500, passes=11), 0.1),
+        (Usage(404_500, passes=11, at_start=Usage(100_001)), 0.5),
+        (Usage(404_500, passes=2), 0.5),
+    ],
+)
+def test_the_long_context_threshold_applies_to_one_pass(usage, rate):
+    assert tariff_for("claude-haiku-5-5").cost(usage) == per_million(404_500 * rate)
+
+
+def test_rates_have_every_factor():
+    rates = tariff_for("claude-haiku-5-5").rates(Usage(100_001, service_tier="batch"))
+    assert [rate * MILLION for rate in rates] == pytest.approx([0.25, 1.25, 0.025, 0.3125, 0.5])
 
 
 def test_iterations_are_priced_at_their_own_models_and_on_the_call_s_terms():
@@ -186,14 +228,11 @@ def test_the_clouds_agree_with_the_library(model, usage):
         assert tariff_for(on_bedrock, BEDROCK).cost(usage) == library_price(on_bedrock, "aws", usage)
 
 
-def test_every_model_of_the_sdk_that_the_library_knows_is_priced():
-    for model in get_args(get_args(Model)[0]):
-        try:
-            expected = library_price(model, "anthropic", Usage(1000, 100))
-        except LookupError:
-            assert tariff_for(model) is None
-        else:
-            assert tariff_for(model).cost(Usage(1000, 100)) == expected
+@pytest.mark.parametrize("model", get_args(get_args(Model)[0]))
+def test_every_release_that_the_sdk_names_is_priced(model):
+    if "preview" not in model:
+        expected = library_price(model.replace("mythos", "fable"), "anthropic", Usage(1000, 100, 500))
+        assert tariff_for(model).cost(Usage(1000, 100, 500)) == expected
 
 
 def test_importing_loads_neither_the_price_table_nor_opentelemetry(shell):

@@ -49,6 +49,23 @@ def test_a_known_shape_is_masked_in_any_text(secret, before, separator, after):
         ("my API key: a1b2c3 is new, password: swordfish too", "my API key: *** is new, password: *** too"),
         ('PASSWORD   = a, "Token"  : "b", pwd =c', 'PASSWORD   = *** "Token"  : "***", pwd =***'),
         ("mysql --password hunter2 db", "mysql --password *** db"),
+        ("mysql -u root -pS3cret! -h db shop", "mysql -u root -p*** -h db shop"),
+        ("mysqldump -p'a; b' shop | gzip; mkdir -pv x", "mysqldump -p*** shop | gzip; mkdir -pv x"),
+        ('{"command": "mariadb -p\\"a b\\" shop"}', '{"command": "mariadb -p*** shop"}'),
+        ("curl -u admin:hunter2 https://x/a", "curl -u admin:*** https://x/a"),
+        ("curl https://x \\\n  -sSu 'admin:hunter2'", "curl https://x \\\n  -sSu 'admin:***'"),
+        ('curl --user "me:two words" x', 'curl --user "me:***" x'),
+        ("curl --user=me:pw -Uproxy:pw x", "curl --user=me:*** -Uproxy:*** x"),
+        ("sshpass -p pw ssh -p 22 db mysql -ppw", "sshpass -p *** ssh -p 22 db mysql -p***"),
+        ("docker login -u me -p pw; redis-cli -a pw", "docker login -u me -p ***; redis-cli -a ***"),
+        ("pay 4111 1111 1111 1111 12/28, or 3782-822463-10005.", "pay *** 12/28, or ***."),
+        ("card=5555555555554444&x=1", "card=***&x=1"),
+        ("row 7 2024 4111 1111 1111 1111", "row 7 2024 ***"),
+        (
+            '{"ssn": "123456789", "cardNumber": "1", "cvv": 123}',
+            '{"ssn": "***", "cardNumber": "***", "cvv": ***',
+        ),
+        ("Her number is 078-05-1120.", "Her number is ***."),
         ("data:image/png;base64," + "A" * 100, "data:image/png;base64,…"),
     ],
 )
@@ -62,6 +79,10 @@ def test_secrets_in_commands_urls_and_json(text, masked):
         "There is no API key: set one first.",
         "The secret of a good session is a token gesture.",
         "max_tokens: 100, a risk-free-and-rather-long-compound task-list",
+        "mysql -u root -p shop -P 3306 && mkdir -p out && ssh -p2222 host",
+        "docker run -u 1000:1000 -p 3306:3306 mysql; curl -u admin https://x:8080",
+        "at 1767225600000, order 4111111111111112, ratio 0.4111111111111111, call 555-123-4567",
+        "id 41111111-1111-1111-1111-111111111111 on 2027-01-02",
         "The bearer instruments mature at 10:30; see https://example.com:8080/a@b",
     ],
 )
@@ -88,6 +109,30 @@ def test_keys_are_masked_at_any_depth_and_odd_values_become_plain():
         "client": "<object>",
         "image": {"type": "image"},
     }
+
+
+def test_personal_numbers_and_commands_as_lists():
+    value = {
+        "customer_ssn": 123456789,
+        "Card-Number": "x",
+        "paid_with": 4111111111111111,
+        "spin": 3,
+        "commands": [["mysql", "-pa b", "shop"], ["curl", "-u", "me:a b", "x"], ["ls", "-p", "it's"]],
+    }
+    assert Scrubber().value(value) == {
+        "customer_ssn": "***",
+        "Card-Number": "***",
+        "paid_with": "***",
+        "spin": 3,
+        "commands": (("mysql", "-p***", "shop"), ("curl", "-u", "me:***", "x"), ("ls", "-p", "it's")),
+    }
+
+
+@given(st.sampled_from(["4", "51", "2221", "6011"]), st.integers(0, 10**14), st.sampled_from(["", " ", "-"]))
+def test_of_ten_check_digits_only_the_right_one_makes_a_card(issuer, account, joint):
+    numbers = [f"{issuer}{account:014}"[:15] + digit for digit in "0123456789"]
+    written = [joint.join(number[start : start + 4] for start in range(0, 16, 4)) for number in numbers]
+    assert [mask_text(f"({each})") for each in written].count("(***)") == 1
 
 
 def test_a_secret_at_the_cut_is_masked_first():

@@ -1,0 +1,132 @@
+"""A call's usage as attributes, and back. They hold all that its price depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.usage import Iteration, Usage
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.content import as_attribute, structured
+
+BILLED = "claude_agent.usage.billed"
+PASSES = "claude_agent.usage.passes"
+FIRST_PASS = "claude_agent.usage.first_pass"
+LONG_CONTEXT_BETA = "claude_agent.request.long_context_beta"
+
+_LARGEST = 10**15
+_SPAN_COUNTS = (
+    names.INPUT_TOKENS,
+    names.OUTPUT_TOKENS,
+    names.CACHE_READ_TOKENS,
+    names.CACHE_WRITE_TOKENS,
+    names.CACHE_WRITE_1H_TOKENS,
+)
+_PASS_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_1h_tokens",
+)
+
+
+def describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
+    attributes[names.INPUT_TOKENS] = usage.input_tokens
+    if usage.output_tokens is None:
+        attributes[names.USAGE_PARTIAL] = True
+    else:
+        attributes[names.OUTPUT_TOKENS] = usage.output_tokens
+        attributes.pop(names.USAGE_PARTIAL, None)
+    details = {
+        names.CACHE_READ_TOKENS: usage.cache_read_tokens,
+        names.CACHE_WRITE_TOKENS: usage.cache_write_tokens,
+        names.CACHE_WRITE_1H_TOKENS: usage.cache_write_1h_tokens,
+        names.CACHE_WRITE_5M_TOKENS: usage.cache_write_tokens - usage.cache_write_1h_tokens,
+        names.REASONING_TOKENS: usage.thinking_tokens,
+        names.WEB_SEARCHES: usage.web_searches,
+        names.WEB_FETCHES: usage.web_fetches,
+        names.SERVICE_TIER: usage.service_tier,
+        names.SPEED: usage.speed,
+        names.INFERENCE_GEO: usage.inference_geo,
+    }
+    for name, value in details.items():
+        if value:
+            attributes[name] = value
+    if not usage.is_billed:
+        attributes[BILLED] = False
+    if usage.lacks_long_context_beta:
+        attributes[LONG_CONTEXT_BETA] = False
+    if usage.passes > 1:
+        attributes[PASSES] = usage.passes
+    if usage.at_start:
+        attributes[FIRST_PASS] = as_attribute(_describe_pass(usage.at_start))
+    if usage.iterations:
+        attributes[names.ITERATIONS] = as_attribute([_describe_iteration(each) for each in usage.iterations])
+        if any(iteration.kind == "compaction" for iteration in usage.iterations):
+            attributes[names.COMPACTED] = True
+
+
+def usage_of(attributes: Mapping[str, Any]) -> Usage:
+    """The reverse of `describe_usage`. A span may come from any file: a value of a wrong type is absent."""
+    get = attributes.get
+    usage = _read_counts(attributes, _SPAN_COUNTS)
+    usage.thinking_tokens = _count(get(names.REASONING_TOKENS))
+    usage.web_searches, usage.web_fetches = _count(get(names.WEB_SEARCHES)), _count(get(names.WEB_FETCHES))
+    usage.service_tier, usage.speed = text_of(get(names.SERVICE_TIER)), text_of(get(names.SPEED))
+    usage.inference_geo = text_of(get(names.INFERENCE_GEO))
+    usage.is_billed = get(BILLED) is not False
+    usage.lacks_long_context_beta = get(LONG_CONTEXT_BETA) is False
+    usage.passes = _count(get(PASSES)) or usage.web_searches + usage.web_fetches + 1
+    if FIRST_PASS in attributes:
+        usage.at_start = _read_counts(fields_of(structured(get(FIRST_PASS))), _PASS_COUNTS)
+    if names.ITERATIONS in attributes:
+        usage.iterations = tuple(map(_read_iteration, list_of(structured(get(names.ITERATIONS)))))
+        usage.passes = 1
+    return usage
+
+
+def can_be_priced(usage: Usage) -> bool:
+    """False for iterations that do not add up to the call, as in a span that left out their cache counts."""
+    return not usage.iterations or all(
+        sum(getattr(iteration.usage, counter) for iteration in usage.iterations) == getattr(usage, counter)
+        for counter in ("fresh_tokens", "cache_read_tokens", "cache_write_tokens")
+    )
+
+
+def _describe_pass(usage: Usage) -> dict[str, Any]:
+    counts = {name: getattr(usage, name) for name in _PASS_COUNTS}
+    return {name: count for name, count in counts.items() if count or (count == 0 and "cache" not in name)}
+
+
+def _describe_iteration(iteration: Iteration) -> dict[str, Any]:
+    return {
+        "type": iteration.kind,
+        **({"model": iteration.model} if iteration.model else {}),
+        **_describe_pass(iteration.usage),
+        **({} if iteration.usage.is_billed else {"billed": False}),
+    }
+
+
+def _read_iteration(entry: Any) -> Iteration:
+    fields = fields_of(entry)
+    usage = _read_counts(fields, _PASS_COUNTS)
+    usage.is_billed = fields.get("billed") is not False
+    return Iteration(text_of(fields.get("type")) or "message", text_of(fields.get("model")), usage)
+
+
+def _read_counts(fields: Mapping[str, Any], keys: tuple[str, ...]) -> Usage:
+    total, output, read, written, for_an_hour = (_count(fields.get(key)) for key in keys)
+    has_output = type(fields.get(keys[1])) is int
+    return Usage(
+        max(total - read - written, 0),
+        output if has_output else None,
+        read,
+        written,
+        min(for_an_hour, written),
+    )
+
+
+def _count(value: Any) -> int:
+    return value if type(value) is int and 0 <= value < _LARGEST else 0

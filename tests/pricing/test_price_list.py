@@ -1,0 +1,58 @@
+"""The rates that are kept between processes. Each test has a folder of its own for them."""
+
+import importlib.util
+import shutil
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from otel_claude_agent.pricing import price_list
+from otel_claude_agent.pricing.releases import release_of
+
+PROGRAM = """
+import sys
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.pricing.prices import Prices
+print(round(Prices().tariff_for("claude-3-opus").cost(Usage(10**6)), 6), "genai_prices" in sys.modules)
+"""
+
+
+@pytest.fixture
+def price(shell):
+    environment = {"PYTHONPYCACHEPREFIX": str(shell.folder / "kept"), "PYTHONDONTWRITEBYTECODE": "1"}
+    return lambda: shell.run(sys.executable, "-c", PROGRAM, env=environment).stdout.strip()
+
+
+def test_the_table_is_imported_once_and_again_if_the_kept_rates_are_damaged(shell, price):
+    assert [price(), price()] == ["15.0 True", "15.0 False"]
+    [kept] = shell.folder.glob("kept/**/*.json")
+    kept.write_bytes(kept.read_bytes()[:500])
+    assert [price(), price()] == ["15.0 True", "15.0 False"]
+
+
+def test_an_upgrade_of_the_table_takes_effect_at_once(shell, price):
+    library = Path(importlib.util.find_spec("genai_prices").origin).parent
+    table = shutil.copytree(library, shell.folder / "genai_prices") / "data.py"
+    assert price() == "15.0 True"
+    table.write_text(table.read_text().replace("Decimal('15')", "Decimal('9')"))
+    assert price() == "9.0 True"
+
+
+def test_with_nowhere_to_keep_the_rates(shell, price):
+    shell.write("kept", "a file, where the folder would be")
+    assert price() == "15.0 True"
+
+
+@pytest.mark.parametrize(("year", "has_premium"), [(2025, True), (2027, False)])
+def test_a_kept_price_follows_the_date(monkeypatch, year, has_premium):
+    class Clock(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime(year, 12, 1, tzinfo=UTC)
+
+    price_list.load_price_list()
+    monkeypatch.setattr(price_list, "datetime", Clock)
+    card = price_list.listed_card(release_of("claude-sonnet-4-6"), "anthropic")
+    assert bool(card.long_context) is has_premium

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from otel_claude_agent.core.fields import list_of
 from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, VERTEX, CallRecord
 from otel_claude_agent.core.usage import Iteration, Usage, part_of
 from otel_claude_agent.pricing.price_list import listed_card
@@ -206,8 +205,6 @@ def _surcharge(region: str, release: Release) -> float:
 
 def _lacks_long_context_beta(call: CallRecord) -> bool:
     """Where the request cannot be seen, a pass that long is itself the sign of the beta."""
-    if (sent := call.sent) is None:
+    if (sent := call.sent) is None or sent.by_agent:
         return False
-    # Bedrock takes betas in the body.
-    asked = (sent.betas, sent.model, *list_of(call.request.params.get("anthropic_beta")))
-    return not any(_LONG_CONTEXT_BETA in str(each) or "[1m]" in str(each) for each in asked)
+    return _LONG_CONTEXT_BETA not in (sent.betas or "") and "[1m]" not in sent.model

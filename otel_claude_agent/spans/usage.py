@@ -54,6 +54,16 @@ def describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
     for name, value in details.items():
         if value:
             attributes[name] = value
+    if usage.cache_write_tokens:
+        attributes[names.OLDER_CACHE_WRITE_TOKENS] = usage.cache_write_tokens
+        # Langfuse would add the name that it does not know to the input. It reads this in place of both.
+        buckets = {
+            "input": usage.fresh_tokens,
+            "input_cached_tokens": usage.cache_read_tokens,
+            "input_cache_creation": usage.cache_write_tokens,
+            "output": usage.output_tokens or 0,
+        }
+        attributes[names.LANGFUSE_USAGE] = as_attribute(buckets)
     if not usage.is_billed:
         attributes[BILLED] = False
     if usage.lacks_long_context_beta:

@@ -19,8 +19,8 @@ def counts(fresh, output=0, **more):
     return {"input_tokens": fresh, "output_tokens": output, **more}
 
 
-def microdollars(model, usage, betas=None, params=None, **fields):
-    request = ModelRequest(model, params or {})
+def microdollars(model, usage, betas=None, **fields):
+    request = ModelRequest(model, {})
     call = CallRecord(request, read_message({"model": model, "usage": usage, "content": [], **fields}))
     call.sent = SentRequest(b"", request.params, model, "scope", betas, 0, 0)
     tariff = Prices().price(call)
@@ -36,7 +36,6 @@ def test_sonnet_4_5_has_its_premium_only_with_the_beta():
     beta = "context-1m-2025-08-07"
     assert microdollars(SONNET, counts(250_000)) == 250_000 * 3
     assert microdollars(SONNET, counts(250_000), betas=f"files-api,{beta}") == 250_000 * 6
-    assert microdollars(SONNET, counts(250_000), params={"anthropic_beta": [beta]}) == 250_000 * 6
     assert microdollars(SONNET, counts(250_000), betas=beta, content=SEARCHED) == 250_000 * 3
     assert microdollars("claude-haiku-5-5", counts(250_000)) == 250_000 * 0.5
 

@@ -1,4 +1,4 @@
-"""The line that ends a live trace's summary: the fix that would save most."""
+"""What ends a live trace's summary: the costliest part of the bill, and the fix that would save most."""
 
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.pricing.prices import Prices
@@ -7,7 +7,7 @@ from otel_claude_agent.runs.attributes import has_usage, site_of
 from otel_claude_agent.runs.bill import BilledCall
 from otel_claude_agent.runs.fixes import BestFix
 from otel_claude_agent.runs.repricing import tariff_of, usage_of
-from otel_claude_agent.runs.wording import before_and_after, joined, visible
+from otel_claude_agent.runs.wording import before_and_after, counted, joined, part_name, percent, visible
 from otel_claude_agent.spans import names
 
 
@@ -26,9 +26,15 @@ class BestFixLine:
             self._best.add(BilledCall.of(attributes, step.start_ns, usage, tariff, site=site))
 
     def line(self, colour: bool = False) -> str | None:
-        """None when there is nothing to fix."""
+        """Two lines: the costliest part of the bill, and the fix. None when there is nothing to fix."""
         if (fix := self._best.find()) is None:
             return None
         bill = before_and_after(fix.bill_after_usd + fix.saves_usd, fix.bill_after_usd, fix.is_extrapolated)
         facts = joined((bill, fix.site and visible(fix.site, 200), visible(fix.advice, 1000)))
-        return f"{paint('Best fix:', BOLD, colour)} {facts}"
+        lines = [f"{paint('Best fix:', BOLD, colour)} {facts}"]
+        if costliest := self._best.costliest_part():
+            part, share = costliest
+            sizes = f"{part.tokens:,.0f} tokens", f"in {counted(part.calls, 'call')}"
+            facts = joined((part_name(part.kind, part.name), *sizes, f"{percent(share)} of the bill"))
+            lines.insert(0, f"{paint('Costliest part:', BOLD, colour)} {facts}")
+        return "\n".join(lines)

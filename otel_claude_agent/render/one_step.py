@@ -13,6 +13,7 @@ import msgspec
 
 from otel_claude_agent.core.fields import fields_of, list_of
 from otel_claude_agent.render.replay import events_of_node
+from otel_claude_agent.render.tables import prompt_change
 from otel_claude_agent.render.text import (
     BOLD,
     CYAN,
@@ -27,12 +28,14 @@ from otel_claude_agent.render.text import (
 )
 from otel_claude_agent.runs.attributes import CONTENT, labels_of
 from otel_claude_agent.runs.bill import BilledCall, PromptBlock
+from otel_claude_agent.runs.conversations import requests_before
 from otel_claude_agent.runs.events import Shown
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.runs.wording import (
     at_least,
+    block_name,
     counted,
     duration,
     joined,
@@ -50,13 +53,6 @@ _LARGE_SHARE = 0.1
 _AROUND_A_CHANGE = 40
 _NARROWEST = 60
 _PLAIN = 0
-_KINDS = {
-    "tool_definitions": "definition",
-    "tool_result": "result",
-    "tool_use": "call",
-    "assistant": "reply",
-    "unknown": "not described",
-}
 
 
 class StepView:
@@ -95,7 +91,7 @@ class StepView:
         yield f"trace {visible(node.trace_id)} · span {visible(node.span_id)}", DIM
 
     def _prompt(self) -> Iterator[str]:
-        call, before = self._node.call, _request_before(self._run, self._node)
+        call, before = self._node.call, requests_before(self._run.chats()).get(self._node)
         if call and before and before.call:
             call = msgspec.structs.replace(call, previous=before.call)
         if before:
@@ -134,17 +130,8 @@ class StepView:
         if change is None:
             now, then = (node.spend.tokens_in if node.spend else 0 for node in (self._node, before))
             yield f"The prompt went from {then:,} to {now:,} tokens."
-            return
-        added = f"{counted(change.added_blocks, 'block')} added ({change.added_tokens:,} tokens)"
-        if change.location is None:
-            yield (
-                f"It only grew: {added}."
-                if change.added_blocks
-                else "Nothing: the same prompt was sent again."
-            )
         else:
-            removed = f"{change.removed_blocks:,} removed ({change.removed_tokens:,} tokens)"
-            yield f"The first difference is at {visible(change.location)}: {added}, {removed}."
+            yield prompt_change(change)
 
     def _content(self) -> Iterator[str]:
         attributes = self._attributes
@@ -191,19 +178,6 @@ def _tokens(spend: Spend) -> str:
     return f"{spend.tokens_in:,} in{split if read or written else ''} / {output} out{thinking}"
 
 
-def _request_before(run: Run, node: Node) -> Node | None:
-    """The call that this one continues; or else the latest of its conversation, or of its line of the app."""
-    if node.call and node.call.previous:
-        return run.step(node.call.previous.step)
-    earlier = [chat for chat in run.chats() if chat.start_ns < node.start_ns and not chat.usage_source]
-    same_thread = [
-        chat for chat in earlier if (chat.conversation, chat.depth) == (node.conversation, node.depth)
-    ]
-    line = node.run_id, node.site, node.name, node.depth
-    same_line = [chat for chat in earlier if (chat.run_id, chat.site, chat.name, chat.depth) == line]
-    return max(same_thread or same_line, key=lambda chat: chat.start_ns, default=None)
-
-
 def _block_rows(blocks: list[PromptBlock]) -> Iterator[tuple[str, ...]]:
     """Small blocks in a row that are billed alike and have not changed are one row."""
     large = sum(block.tokens for block in blocks) * _LARGE_SHARE
@@ -222,9 +196,7 @@ def _block_rows(blocks: list[PromptBlock]) -> Iterator[tuple[str, ...]]:
             yield place, counted(len(alike), "block"), f"{tokens:,}", first.billed_as, first.status, ""
             continue
         for block in alike:
-            kind = _KINDS.get(block.kind, block.kind) + (
-                f" of {visible(block.name, 40)}" if block.name else ""
-            )
+            kind = block_name(block.kind, block.name)
             yield (
                 visible(block.location),
                 kind,
@@ -237,8 +209,9 @@ def _block_rows(blocks: list[PromptBlock]) -> Iterator[tuple[str, ...]]:
 
 def _changed_text(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
     """The text around the first difference, if both steps have their content."""
+    has_histories = _has_all_messages(old) and _has_all_messages(new)
     for (label, was), (_, now) in zip(_prompt_texts(old), _prompt_texts(new), strict=False):
-        if was != now:
+        if was != now and (has_histories or label.startswith(("tools", "system"))):
             change = len(os.path.commonprefix((was, now)))  # noqa: RUF071
             start, end = max(change - _AROUND_A_CHANGE, 0), change + _AROUND_A_CHANGE
             yield f"In {visible(label)}, at character {change:,}:"
@@ -248,6 +221,13 @@ def _changed_text(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[st
             return
 
 
+def _has_all_messages(attributes: Mapping[str, Any]) -> bool:
+    """An agent's call has only the new ones, and a very long history only the latest."""
+    return attributes.get(names.MESSAGE_COUNT) == len(
+        list_of(structured(attributes.get(names.INPUT_MESSAGES)))
+    )
+
+
 def _prompt_texts(attributes: Mapping[str, Any]) -> list[tuple[str, Any]]:
     """Each piece of a prompt with its place, in the order in which the model reads them."""
     tools = [
@@ -255,22 +235,26 @@ def _prompt_texts(attributes: Mapping[str, Any]) -> list[tuple[str, Any]]:
     ]
     system = structured(attributes.get(names.SYSTEM_INSTRUCTIONS))
     system_parts = [system] if isinstance(system, str) else list_of(system)
+    is_whole = _has_all_messages(attributes)
     return [
         *([("tools", listed(tools, len(tools)))] if tools else ()),
         *((f"system[{index}]", _part_text(part)) for index, part in enumerate(system_parts)),
-        *_message_texts(attributes.get(names.INPUT_MESSAGES)),
+        *(
+            (f"messages[{index}] {role}" if is_whole else f"{role} message", text)
+            for index, (role, text) in enumerate(_message_texts(attributes.get(names.INPUT_MESSAGES)))
+        ),
     ]
 
 
 def _message_texts(messages: Any) -> list[tuple[str, str]]:
     if isinstance(messages := structured(messages), str):
-        return [("messages", messages)]
+        return [("user", messages)]
     return [
         (
-            f"messages[{index}] {message.get('role', '')}",
+            str(message.get("role", "user")),
             "\n".join(map(_part_text, list_of(message.get("parts")))),
         )
-        for index, message in enumerate(map(fields_of, list_of(messages)))
+        for message in map(fields_of, list_of(messages))
     ]
 
 

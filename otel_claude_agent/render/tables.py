@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.bill import CostlyBlock, Part
+from otel_claude_agent.runs.bill import Bill, CostlyBlock, Part, PromptChange
 from otel_claude_agent.runs.comparison import MEASURES, Change, Comparison, cells_of, whole
 from otel_claude_agent.runs.report import Group, Miss, Report, ToolUse
 from otel_claude_agent.runs.summary import Spend
@@ -68,12 +68,16 @@ def fixes_outcome(report: Report) -> str:
     return f"With every fix{', from a sample of the calls' * is_estimate}: {bill}"
 
 
-def part_table(report: Report, top: int) -> Table:
-    """The definitions of all tools share one row."""
+def ranked_parts(report: Report) -> list[Part]:
+    """Costliest first, with the definitions of all tools as one part."""
     parts = [part for part in report.parts if part.kind != _DEFINITIONS]
     if tools := [part for part in report.parts if part.kind == _DEFINITIONS]:
         parts.append(_sum_of(tools, _DEFINITIONS))
-    parts.sort(key=lambda part: -part.cost_usd)
+    return sorted(parts, key=lambda part: -part.cost_usd)
+
+
+def part_table(report: Report, top: int) -> Table:
+    parts = ranked_parts(report)
     named = [(part_name(part.kind, part.name), part) for part in parts[:top]]
     if rest := parts[top:]:
         named.append((f"{len(rest):,} more", _sum_of(rest, "")))
@@ -95,13 +99,20 @@ def part_table(report: Report, top: int) -> Table:
     return Table(("What filled the bill", "Tokens", "Calls", "Cost", "Share"), rows, shares)
 
 
+def large_blocks(bill: Bill) -> list[CostlyBlock]:
+    return [
+        block
+        for block in bill.costly_blocks
+        if block.part.tokens >= _LARGE_BLOCK_TOKENS and block.part.cost_usd > bill.cost_usd * _COSTLY_SHARE
+    ]
+
+
 def findings(report: Report) -> list[str]:
     """The single blocks that cost most, the calls that a loop repeated, and the tools never called."""
     bill, found = report.run.bill, []
     large: dict[tuple[str, str | None], list[CostlyBlock]] = defaultdict(list)
-    for block in bill.costly_blocks:
-        if block.part.tokens >= _LARGE_BLOCK_TOKENS and block.part.cost_usd > bill.cost_usd * _COSTLY_SHARE:
-            large[block.part.kind, block.part.name].append(block)
+    for block in large_blocks(bill):
+        large[block.part.kind, block.part.name].append(block)
     for block, *others in large.values():
         part = block.part
         what = visible(part.name) if part.name else f"{visible(block.location)} ({part.kind})"
@@ -124,6 +135,16 @@ def findings(report: Report) -> list[str]:
             f"{whole.tokens:,.0f} tokens, {money(whole.cost_usd)}."
         )
     return found
+
+
+def prompt_change(change: PromptChange) -> str:
+    added = f"{counted(change.added_blocks, 'block')} added ({change.added_tokens:,} tokens)"
+    if change.location is None:
+        return (
+            f"It only grew: {added}." if change.added_blocks else "Nothing: the same prompt was sent again."
+        )
+    removed = f"{change.removed_blocks:,} removed ({change.removed_tokens:,} tokens)"
+    return f"The first difference is at {visible(change.location)}: {added}, {removed}."
 
 
 def _sum_of(parts: list[Part], kind: str) -> Part:

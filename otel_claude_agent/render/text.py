@@ -201,7 +201,7 @@ def _detail(event: Event) -> str:
 
 def _usage(response: Event) -> str:
     if "tokensIn" not in response and "tokensOut" not in response:
-        return ""
+        return "usage unknown" if response.get("usagePartial") else ""
     cached, thinking = response.get("cacheReadTokens"), response.get("thinkingTokens")
     tokens = f"{response.get('tokensIn', 0):,} in" + (f" ({cached:,} cached)" if cached else "")
     tokens += f" / {response['tokensOut']:,} out" if "tokensOut" in response else " / ? out"

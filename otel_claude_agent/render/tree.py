@@ -128,8 +128,8 @@ class Tree:
     def _row(self, trace: Trace, node: Node, branch: str) -> str:
         hue = RED if node.error else _HUES.get(node.operation or "", DIM)
         room = max(self._names_width - len(branch), 8)
-        word = self._short_words.get(node.operation or "")
-        title = visible(f"{word} {node.name}" if word else node.title)
+        first_word, space, rest = node.title.partition(" ")
+        title = visible(self._short_words.get(first_word, first_word) + space + rest)
         title = (
             set_cell_size(title, room) if cell_len(title) <= room else set_cell_size(title, room - 1) + "…"
         )

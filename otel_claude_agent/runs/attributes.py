@@ -68,7 +68,7 @@ def has_usage(attributes: Attributes) -> bool:
 def is_partial(chat: Step) -> bool:
     """Whether a call was billed for more than its span tells of. One that the API refused was not billed."""
     attributes = chat.attributes
-    if has_usage(attributes):
+    if has_usage(attributes) or names.USAGE_PARTIAL in attributes:
         return attributes.get(names.USAGE_PARTIAL) is True
     return not chat.failed or label_of(attributes, names.ERROR_TYPE) in _LEFT_RUNNING
 

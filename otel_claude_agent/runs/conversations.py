@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from otel_claude_agent.runs.traces import Node, Trace
 from otel_claude_agent.spans import names
@@ -44,6 +44,24 @@ def name_conversations(traces: list[Trace]) -> None:
         chat.conversation = chat.conversation or first.conversation
     for trace in traces:
         _name_other_steps(trace.nodes)
+
+
+def requests_before(chats: Iterable[Node]) -> dict[Node, Node]:
+    """The call that each continues; or else the latest of its conversation, or of its line of the app."""
+    in_time = sorted(chats, key=lambda chat: chat.start_ns)
+    by_call = {chat.call: chat for chat in in_time if chat.call}
+    latest: dict[Hashable, Node] = {}
+    found = {}
+    for chat in in_time:
+        if chat.usage_source:
+            continue
+        thread, line = (chat.conversation, chat.depth), (chat.run_id, chat.site, chat.name, chat.depth)
+        if chat.call and chat.call.previous:
+            found[chat] = by_call[chat.call.previous]
+        elif before := latest.get(thread) or latest.get(line):
+            found[chat] = before
+        latest[thread] = latest[line] = chat
+    return found
 
 
 def _links(chats: list[Node]) -> Iterator[tuple[Node, Node]]:

@@ -123,6 +123,8 @@ class Node:
 
     @property
     def title(self) -> str:
+        if self.operation == names.INVOKE_AGENT and not self.name and self.step:
+            return self.step.name
         return f"{self.operation} {self.name}".strip() if self.operation else self.name
 
     @property

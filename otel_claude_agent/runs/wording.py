@@ -24,6 +24,13 @@ _CAUSES = {
     "context_edited": "context editing rewrote the history",
     "unknown": "cause unknown",
 }
+_BLOCKS = {
+    "tool_definitions": "definition",
+    "tool_result": "result",
+    "tool_use": "call",
+    "assistant": "reply",
+    "unknown": "not described",
+}
 _PARTS = {
     "tool_definitions": ("Tool definitions", "Definition of {}"),
     "system": ("System prompt", "{}"),
@@ -133,6 +140,10 @@ def at_least(figure: str, is_incomplete: object) -> str:
 def part_name(kind: str, name: str | None) -> str:
     alone, of_a_tool = _PARTS.get(kind, (visible(kind), "{}"))
     return of_a_tool.format(visible(name)) if name else alone
+
+
+def block_name(kind: str, name: str | None) -> str:
+    return _BLOCKS.get(kind, kind) + (f" of {visible(name, 40)}" if name else "")
 
 
 def cache_fault(cause: str, location: str | None = None, offset: int | None = None) -> str:

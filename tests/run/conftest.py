@@ -7,6 +7,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.ports import free_port
+import contextlib
 
 
 class Collector(ThreadingHTTPServer):
@@ -35,8 +36,8 @@ class Collector(ThreadingHTTPServer):
 
 class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        body = gzip.decompress(body) if self.headers["content-encoding"] else body
+        body = self.rfile.read(int(self.headers["content-length"] or 0))
+        body = gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body
         self.server.headers.append(self.headers)
         time.sleep(self.server.delay)
         status = 413 if len(body) > 4 * 2**20 else self.server.status
@@ -45,16 +46,24 @@ class Receiver(BaseHTTPRequestHandler):
         self.send_response(status)
         self.end_headers()
 
+    do_PUT = do_POST
+
     def log_message(self, *args):
         pass
 
 
-@pytest.fixture
-def collector():
+@contextlib.contextmanager
+def serving_collector():
     with Collector() as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def collector():
+    with serving_collector() as server:
+        yield server
 
 
 @pytest.fixture

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from otel_claude_agent.instrumentor import flush as flush
     from otel_claude_agent.instrumentor import instrument as instrument
     from otel_claude_agent.instrumentor import uninstrument as uninstrument
+    from otel_claude_agent.render.notebook import SavedRun as SavedRun
+    from otel_claude_agent.render.notebook import load as load
     from otel_claude_agent.trace_context import TraceContext as TraceContext
     from otel_claude_agent.tracing.labels import labels as labels
     from otel_claude_agent.tracing.listeners import ChatModelListener as ChatModelListener
@@ -53,6 +55,7 @@ _HOMES = {
     "McpServerError": "adapters.errors",
     "RateLimitError": "adapters.errors",
     "RequestRejectedError": "adapters.errors",
+    "SavedRun": "render.notebook",
     "SessionState": "adapters.session",
     "SessionStateError": "adapters.errors",
     "TraceContext": "trace_context",
@@ -63,6 +66,7 @@ _HOMES = {
     "flush": "instrumentor",
     "instrument": "instrumentor",
     "labels": "tracing.labels",
+    "load": "render.notebook",
     "traced_tool": "tracing.traced_tool",
     "uninstrument": "instrumentor",
 }

@@ -21,6 +21,8 @@ ANTHROPIC, BEDROCK, VERTEX, FOUNDRY = "anthropic", "aws.bedrock", "gcp.vertex_ai
 
 INTERRUPTED = "interrupted"
 """In place of a stop reason, for a stream that the program left before its end."""
+SIMULATED_REQUEST = "req_simulated_"
+"""How a request id begins when a replay worked the usage out, because the request had changed."""
 
 
 class Endpoint(NamedTuple):
@@ -104,6 +106,8 @@ class ModelResponse:
     cache: Verdict | None = None
     reported_cost_usd: float | None = None
     """What a gateway says that the call cost."""
+    message: Mapping[str, Any] = field(default_factory=dict)
+    """The answer's own fields, such as `stop_sequence` and `container`."""
 
 
 @dataclass(slots=True)

@@ -7,9 +7,12 @@ import threading
 from collections import deque
 from typing import Any
 
+from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.export.feed import Message, Moment
 from otel_claude_agent.export.stderr import Stderr
+from otel_claude_agent.pricing.prices import Prices
+from otel_claude_agent.render.best_fix import BestFixLine
 from otel_claude_agent.render.json_text import dump_step
 from otel_claude_agent.render.text import TextTrace, summary_line
 from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
@@ -35,7 +38,8 @@ class _Tally:
 
 
 class Console:
-    def __init__(self, trace_format: str, stderr: Stderr) -> None:
+    def __init__(self, trace_format: str, stderr: Stderr, prices: str | None) -> None:
+        self._best_fix = BestFixLine(Prices(prices) if prices else None) if trace_format == "text" else None
         self._format = trace_format
         self._stderr = stderr
         self._text = TextTrace(stderr.has_colour)
@@ -58,6 +62,8 @@ class Console:
             self._has_steps = True
             with self._counting:
                 tally.summary.add(step)
+                if self._best_fix:
+                    guarded(self._best_fix.add)(step)
         # The sender has left out the results and the content that are not to be shown.
         if event := event_of(message.moment, step, Shown(message.shows_arguments, True, True)):
             if self._format == "json":
@@ -77,11 +83,16 @@ class Console:
             events.sort(key=lambda event: event["timestamp"])
         return {"trace": {"events": events, "summary": summary.as_json()}}
 
-    def print_summary(self) -> None:
-        if self._format == "text" and self._has_steps:
-            self._stderr.print(
-                "\n" + summary_line(self.document()["trace"]["summary"], self._stderr.has_colour)
-            )
+    def summary(self) -> str | None:
+        """The last lines of the text trace."""
+        if self._best_fix is None or not self._has_steps:
+            return None
+        colour = self._stderr.has_colour
+        lines = (
+            summary_line(self.document()["trace"]["summary"], colour),
+            guarded(self._best_fix.line)(colour),
+        )
+        return "\n" + "\n".join(filter(None, lines))
 
     def print_document(self) -> None:
         if self._format == "json":

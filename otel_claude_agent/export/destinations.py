@@ -59,7 +59,9 @@ class Destinations:
         """Also in a forked child: what has been counted and queued so far is the parent's."""
         settings = self.settings
         self.stderr.forget_backlog()
-        self.console = Console(settings.trace_format, self.stderr) if settings.trace else None
+        self.console = (
+            Console(settings.trace_format, self.stderr, settings.prices) if settings.trace else None
+        )
         self._file = SavedFile(settings.save, self._saved_descriptor) if settings.save else None
         self._routes: list[_Route] = []
         self._jaeger: _Route | None = None
@@ -92,13 +94,15 @@ class Destinations:
     def conclude(self, deadline: float, *, with_document: bool = True) -> None:
         """Deliver what is held, say what was lost, and print the summary."""
         self._is_concluding = True
+        # Before the wait for a collector, which may take all the time there is.
+        summary = self.console and self.console.summary()
         self.flush(deadline)
         for route in self._routes:
             self._report(route, route.outbox.undelivered)
         if (file := self._file) and file.lost:
             self.stderr.notice(f"could not save {counted(file.lost, 'span')} to {file.path}: {file.reason}")
-        if self.console:
-            self.console.print_summary()
+        if summary:
+            self.stderr.print(summary)
         if self._jaeger and self._jaeger.outbox.delivered and self._link:
             self.stderr.print(f"Jaeger: {self._link}")
         if self.console and with_document:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import (
     INTERRUPTED,
+    SIMULATED_REQUEST,
     AgentRecord,
     CallRecord,
     CallSite,
@@ -163,6 +164,8 @@ def _describe_response(call: CallRecord, attributes: dict[str, Any]) -> None:
         attributes[names.RESPONSE_MODEL] = response.model
     if response.request_id:
         attributes[names.REQUEST_ID] = response.request_id
+        if response.request_id.startswith(SIMULATED_REQUEST):
+            attributes[names.USAGE_SIMULATED] = True
     if response.retries:
         attributes[names.RESEND_COUNT] = response.retries
     if response.first_chunk_ns:

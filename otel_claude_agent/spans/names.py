@@ -67,6 +67,7 @@ WEB_SEARCHES = "anthropic.usage.server_tool_use.web_search_requests"
 WEB_FETCHES = "anthropic.usage.server_tool_use.web_fetch_requests"
 ITERATIONS = "anthropic.usage.iterations"
 USAGE_SOURCE = "claude_agent.usage.source"
+USAGE_SIMULATED = "claude_agent.usage.simulated"
 USAGE_PARTIAL = "claude_agent.usage.partial"
 """True when the output count is not known, so that the cost covers the input alone."""
 

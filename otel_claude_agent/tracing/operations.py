@@ -215,7 +215,9 @@ class ModelCall(Operation[CallRecord]):
         if self.agent:
             self.agent.add_call(self.record)
         self._end(failure, end_ns)
-        if isinstance(loop := self.origin.operation, HandWrittenLoop) and not self.asks_for_tools:
+        may_be_tried_again = failure is not None and self.record.sent is None
+        goes_on = self.asks_for_tools or may_be_tried_again
+        if isinstance(loop := self.origin.operation, HandWrittenLoop) and not goes_on:
             loop.end()
 
     @guarded

@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import threading
 import time
@@ -7,7 +8,6 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.ports import free_port
-import contextlib
 
 
 class Collector(ThreadingHTTPServer):

@@ -1,4 +1,4 @@
-"""Beside another tracer, its export goes on and ours works, with no prompt in it and each call counted once."""
+"""Beside another tracer, its export goes on, and ours holds no prompt and counts each call once."""
 
 import json
 from pathlib import Path
@@ -36,10 +36,19 @@ def test_beside(stack, api, tracer):
 
     exported = b"".join(ours.bodies["/v1/traces"]) + (stack.folder / "run.jsonl").read_bytes()
     assert [text for text in (b"raining", b"Bergen", b"Drizzle", b"a coat") if text in exported] == []
-    assert sum(any(each.key == "claude_agent.cost.usd" for each in span.attributes) for span in ours.spans) == 2
+    assert (
+        sum(any(each.key == "claude_agent.cost.usd" for each in span.attributes) for span in ours.spans) == 2
+    )
 
     summary = json.loads(stack.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
-    tokens_in, tokens_out = (sum(each["usage"][f"{side}_tokens"] for each in api.billed) for side in ("input", "output"))
-    assert [summary[key] for key in ("modelCalls", "toolCalls", "tokensIn", "tokensOut")] == [2, 1, tokens_in, tokens_out]
+    tokens_in, tokens_out = (
+        sum(each["usage"][f"{side}_tokens"] for each in api.billed) for side in ("input", "output")
+    )
+    assert [summary[key] for key in ("modelCalls", "toolCalls", "tokensIn", "tokensOut")] == [
+        2,
+        1,
+        tokens_in,
+        tokens_out,
+    ]
     regional = 1.1 if tracer == "botocore" else 1
     assert summary["costUsd"] == pytest.approx((3 * tokens_in + 15 * tokens_out) / 1e6 * regional)

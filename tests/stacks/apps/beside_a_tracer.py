@@ -17,7 +17,9 @@ def own_processor():
 def with_logfire(*, instruments=False):
     import logfire
 
-    logfire.configure(send_to_logfire=False, console=False, metrics=False, additional_span_processors=[own_processor()])
+    logfire.configure(
+        send_to_logfire=False, console=False, metrics=False, additional_span_processors=[own_processor()]
+    )
     if instruments:
         logfire.instrument_anthropic()
     return logfire.span("own-job")
@@ -86,8 +88,12 @@ TRACERS = {
     "datadog": with_datadog,
     "datadog as the provider": lambda: with_datadog(as_provider=True),
     "traceloop": lambda: with_instrumentor(f"{CONTRIB}.anthropic", "AnthropicInstrumentor"),
-    "openinference": lambda: with_instrumentor("openinference.instrumentation.anthropic", "AnthropicInstrumentor"),
-    "httpx": lambda: with_instrumentor(f"{CONTRIB}.httpx", "HTTPXClientInstrumentor", "HTTPX2ClientInstrumentor"),
+    "openinference": lambda: with_instrumentor(
+        "openinference.instrumentation.anthropic", "AnthropicInstrumentor"
+    ),
+    "httpx": lambda: with_instrumentor(
+        f"{CONTRIB}.httpx", "HTTPXClientInstrumentor", "HTTPX2ClientInstrumentor"
+    ),
     "botocore": lambda: with_instrumentor(f"{CONTRIB}.botocore", "BotocoreInstrumentor"),
 }
 
@@ -95,12 +101,18 @@ with TRACERS[sys.argv[1]]():
     import anthropic
 
     on_bedrock = sys.argv[1] == "botocore"
-    client = anthropic.AnthropicBedrock(base_url=os.environ["ANTHROPIC_BASE_URL"]) if on_bedrock else anthropic.Anthropic()
+    client = (
+        anthropic.AnthropicBedrock(base_url=os.environ["ANTHROPIC_BASE_URL"])
+        if on_bedrock
+        else anthropic.Anthropic()
+    )
     history = [{"role": "user", "content": "Is it raining in Bergen?"}]
     tools = [{"name": "get_weather", "input_schema": {"type": "object"}}]
     request = {"model": "claude-sonnet-4-6", "max_tokens": 99, "tools": tools, "messages": history}
     (asked,) = client.messages.create(**request).content
     history.append({"role": "assistant", "content": [asked]})
-    history.append({"role": "user", "content": [{"type": "tool_result", "tool_use_id": asked.id, "content": "Drizzle"}]})
+    history.append(
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": asked.id, "content": "Drizzle"}]}
+    )
     with client.messages.stream(**request) as stream:
         print("".join(stream.text_stream))

@@ -20,6 +20,7 @@ GENERAL_CLIENTS = {
     "httpx": "http.httpx_clients",
     "httpx2": "http.httpx_clients",
     "dspy._vendor.lm15.transports": "http.dspy_transport",
+    "dspy": "dspy_react",
     "litellm.messages.dispatch": "http.litellm_messages",
     "botocore.client": "bedrock",
     "aiobotocore.client": "bedrock",

@@ -16,7 +16,6 @@ through the events.
 
 from typing import Any
 
-from otel_claude_agent.core.guard import record_fault
 from otel_claude_agent.core.patching import Arguments, Keywords, Patches
 from otel_claude_agent.integrations.wrappers import around_request
 from otel_claude_agent.wire.routes import CONVERSE, MESSAGES, Route, may_call_claude

@@ -1,1 +1,1 @@
-"""The CPU that tracing adds to a call of the anthropic SDK: ours beside its peers'."""
+"""The CPU that tracing adds to a call to Claude: ours beside its peers'."""

@@ -10,6 +10,7 @@ token key password session user admin access policy limit budget estimate foreca
 check compare explain update cancel confirm review summarise find list shows failed returned increased
 late missing pending recent larger unusual monthly average total because before after between although
 """.split()  # noqa: SIM905
+_WORDS_IN_A_SENTENCE = 13.5
 _ENDINGS = (". ", ". ", ". ", ". ", "? ", ".\n", ".\n\n", " — see above. ")
 
 
@@ -26,6 +27,13 @@ class Prose:
     def text(self, fewest_sentences: int, most_sentences: int) -> str:
         count = self._random.randint(fewest_sentences, most_sentences)
         return "".join(self._sentence() for _ in range(count)).strip()
+
+    def about_words(self, count: int) -> str:
+        sentences = round(count / _WORDS_IN_A_SENTENCE)
+        return self.text(sentences, sentences)
+
+    def characters(self, count: int) -> str:
+        return self.text(count // 50, count // 50)[:count].strip()
 
     def _sentence(self) -> str:
         words = self.words(self._random.randint(7, 18))

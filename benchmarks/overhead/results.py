@@ -1,11 +1,10 @@
-"""Measured figures: how samples become one, and how ours is judged against the others."""
+"""Measured figures: how samples become one, and how they are laid out as a table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import geometric_mean, median
 
-from benchmarks.overhead.plan import Target
-from benchmarks.overhead.subjects import OURS, PEERS
+from benchmarks.overhead.subjects import OURS, PEERS, SUBJECTS
 
 
 def undisturbed(samples: Sequence[float]) -> float:
@@ -35,31 +34,38 @@ class Figure:
 class Row:
     title: str
     figures: dict[str, Figure]
-    target: Target | None
-
-    def ratio(self, *, whole_job: bool = False) -> float | None:
-        """Ours over the fastest peer's, or over the fastest of the peers that left no gap."""
-        peers = [self.figures[peer.name] for peer in PEERS if peer.name in self.figures]
-        values = [peer.value for peer in peers if peer.valid and not (whole_job and peer.gaps)]
-        if OURS.name not in self.figures or not values or min(values) <= 0:
-            return None
-        return self.figures[OURS.name].value / min(values)
 
     @property
-    def verdict(self) -> str:
-        ours = self.figures.get(OURS.name)
-        if ours is None or self.target is None:
-            return ""
-        if ours.gaps:
-            return "invalid"
-        measured = self.ratio() if self.target.relative else ours.value
-        if measured is None:
-            return ""
-        return "met" if measured <= self.target.limit else "missed"
+    def ratio(self) -> float | None:
+        """Ours over the fastest peer's. None with no peer, or where noise has swamped either."""
+        peers = [self.figures[peer.name] for peer in PEERS if peer.name in self.figures]
+        fastest = min((peer.value for peer in peers if peer.valid), default=0)
+        ours = self.figures[OURS.name].value
+        return ours / fastest if min(ours, fastest) > 0 else None
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    unit: str
-    rows: list[Row]
+def _cell(figure: Figure | None, notes: list[str]) -> str:
+    if figure is None:
+        return ""
+    marks = "".join(f" [{number}]" for number, note in enumerate(notes, 1) if note in figure.gaps)
+    return f"{round(figure.value):,}{marks}"
+
+
+def table(title: str, rows: Sequence[Row], *, with_mean: bool = False) -> str:
+    """As Markdown."""
+    notes = sorted({gap for row in rows for figure in row.figures.values() for gap in figure.gaps})
+    columns = {
+        each.title: [_cell(row.figures.get(name), notes) for row in rows] for name, each in SUBJECTS.items()
+    }
+    columns["Ours / fastest peer"] = [f"{row.ratio:.2f}" if row.ratio else "" for row in rows]
+    columns = {heading: cells for heading, cells in columns.items() if any(cells)}
+    cells = [
+        ["", *columns],
+        ["---", *["--:"] * len(columns)],
+        *zip([row.title for row in rows], *columns.values(), strict=True),
+    ]
+    legend = [f"[{number}] {note.capitalize()}." for number, note in enumerate(notes, 1)]
+    if with_mean and (ratios := [row.ratio for row in rows if row.ratio]):
+        legend.insert(0, f"Geometric mean of the {len(ratios)} ratios: **{geometric_mean(ratios):.2f}**.")
+    lines = [f"### {title}", "", *(f"| {' | '.join(line)} |" for line in cells), "", " ".join(legend)]
+    return "\n".join(lines).rstrip() + "\n"

@@ -1,77 +1,62 @@
-"""Measures what is paid once: `instrument()`, and the start of each command."""
+"""Measures what is paid once: `instrument()`, the first call, and the start of a command."""
 
 import json
+import os
 import subprocess
+import sys
 from collections.abc import Sequence
-from pathlib import Path
 from time import perf_counter
 
-from benchmarks.overhead.environments import CHECKOUT, program, variables
-from benchmarks.overhead.plan import HALF, Target
-from benchmarks.overhead.results import Figure, Row, Table, undisturbed
-from benchmarks.overhead.subjects import CONTROL, OURS, Subject
+from benchmarks.overhead.conversations import Conversations
+from benchmarks.overhead.results import Figure, Row, added, undisturbed
+from benchmarks.overhead.subjects import OURS, Subject
 
-_INSTRUMENT_RUNS = 5
+_FIRST_CALL_RUNS = 3
 _COMMAND_RUNS = 15
 
 
-def _run(command: list[str], subject: Subject, home: Path, *, cwd: Path) -> str:
-    finished = subprocess.run(command, cwd=cwd, env=variables(home, subject), capture_output=True, text=True)
-    if finished.returncode:
-        raise SystemExit(f"{' '.join(command)} failed:\n{finished.stderr}")
-    return finished.stdout
+def _first_call(subject: Subject) -> list[float]:
+    exchange = next(Conversations().small())
+    command = [sys.executable, "-m", "benchmarks.overhead.first_call", subject.name]
+    return json.loads(
+        subprocess.check_output(command, input=json.dumps([exchange.request, *exchange.replies]), text=True)
+    )
 
 
-def _first_use(subject: Subject, home: Path) -> list[float]:
-    command = [program(subject), "-m", "benchmarks.overhead.first_use", subject.name]
-    return json.loads(_run(command, subject, home, cwd=CHECKOUT))
-
-
-def measure_instrument(subjects: Sequence[Subject], home: Path) -> Table:
-    """The second row counts what a subject puts off until the first call."""
-    instrumentors = [subject for subject in subjects if subject.module]
-    runs: dict[str, list[list[float]]] = {}
-    for subject in [*instrumentors, CONTROL] * _INSTRUMENT_RUNS:
-        runs.setdefault(subject.name, []).append(_first_use(subject, home))
-
-    def added_ms(step: int) -> dict[str, Figure]:
-        times = {name: undisturbed([run[step] for run in each]) for name, each in runs.items()}
-        return {subject.name: Figure(times[subject.name] - times[CONTROL.name]) for subject in instrumentors}
-
-    rows = [
-        Row("Import and `instrument()`", added_ms(0), HALF),
-        Row("The same and the first call", added_ms(1), None),
+def measure_first_call(subjects: Sequence[Subject]) -> list[Row]:
+    tracers = [subject for subject in subjects if "anthropic" in subject.instrumentors]
+    runs = [{subject.name: _first_call(subject) for subject in tracers} for _ in range(_FIRST_CALL_RUNS)]
+    return [
+        Row(title, {name: Figure(undisturbed([run[name][step] for run in runs])) for name in runs[0]})
+        for step, title in enumerate(("Import and `instrument()`", "The first call"))
     ]
-    return Table("Start, with `anthropic` already imported: added CPU", "ms", rows)
 
 
-def _elapsed_ms(command: list[str], expected: str, home: Path) -> float:
+def _elapsed_ms(command: list[str], expected: str) -> float:
     start = perf_counter()
-    output = _run(command, OURS, home, cwd=home)
+    finished = subprocess.run(command, cwd=os.environ["HOME"], capture_output=True, text=True)
     elapsed = perf_counter() - start
-    if expected not in output:
-        raise SystemExit(f"{' '.join(command)} did not print {expected!r}.")
+    if finished.returncode or expected not in finished.stdout:
+        raise SystemExit(f"{' '.join(command)} failed:\n{finished.stdout}{finished.stderr}")
     return elapsed * 1000
 
 
-def measure_commands(home: Path) -> Table:
-    cli = program(OURS, "otel-claude")
-    hello = [program(OURS), "-c", "print('hello')"]
-    _run([cli, "demo", "--save", "demo.jsonl"], OURS, home, cwd=home)
+def measure_commands() -> list[Row]:
+    cli = os.path.join(os.path.dirname(sys.executable), "otel-claude")
+    hello = [sys.executable, "-c", "print('hello')"]
     commands = (
         (hello, "hello"),
         ([cli, "run", "--", *hello], "hello"),
-        ([cli, "--help"], "show"),
-        ([cli, "show", "demo.jsonl"], "claude-"),
+        ([cli, "run", "--save", "run.jsonl", "--", *hello], "hello"),
+        ([cli, "--help"], "report"),
     )
-    rounds = [[_elapsed_ms(*command, home) for command in commands] for _ in range(_COMMAND_RUNS)]
-    alone, under_run, usage, show = map(undisturbed, zip(*rounds, strict=True))
-    rows = [
-        Row(title, {OURS.name: Figure(value)}, Target(limit, relative=False))
-        for title, value, limit in (
-            ("Added by `otel-claude run` to a program with no Claude SDK", under_run - alone, 150),
-            ("`otel-claude --help`", usage, 300),
-            ("`otel-claude show` on the demo's trace", show, 300),
-        )
-    ]
-    return Table("Commands: elapsed time", "ms", rows)
+    rounds = [[_elapsed_ms(*command) for command in commands] for _ in range(_COMMAND_RUNS)]
+    alone, under_run, saving, usage = zip(*rounds, strict=True)
+    figures = {
+        "Added by `otel-claude run` to a program that prints one line": added(
+            [*zip(alone, under_run, strict=True)]
+        ),
+        "The same with `--save`": added([*zip(alone, saving, strict=True)]),
+        "`otel-claude --help`": undisturbed(usage),
+    }
+    return [Row(title, {OURS.name: Figure(value)}) for title, value in figures.items()]

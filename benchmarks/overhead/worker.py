@@ -1,136 +1,112 @@
-"""One subject in one mode, in its own environment: times batches of calls as the driver asks for them.
-
-Requests and answers are JSON lines on stdin and stdout.
-"""
+"""One subject on one workload: makes the calls that it is given, and times them."""
 
 import asyncio
-import cProfile
-import gc
-import io
-import json
-import pstats
-import sys
-from time import process_time
-from typing import Any
+import logging
+import pickle
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import process_time_ns
 
-from benchmarks.overhead.evidence import NO_SPANS, Telemetry, span_gaps
-from benchmarks.overhead.patches import Patches
-from benchmarks.overhead.plan import MODES, STYLES, Mode
-from benchmarks.overhead.stubs import Clock, install_stubs
-from benchmarks.overhead.subjects import CONTROL, OURS, SUBJECTS, Subject
-from benchmarks.overhead.wire import Wire
-from benchmarks.overhead.workloads import WORKLOADS
+from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
-_WARM_UP_SECONDS = 0.1
-_BATCH_SECONDS = 0.008
-_PROFILED_CALLS = 500
+from benchmarks.overhead import formats
+from benchmarks.overhead.clients import CLIENTS, Answer
+from benchmarks.overhead.conversations import Exchange, Json
+from benchmarks.overhead.evidence import span_gaps
+from benchmarks.overhead.subjects import OURS, Subject
+from benchmarks.overhead.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: Workload
+    is_async: bool
+    content: bool
+
+    def pack(self, exchanges: Iterator[Exchange], count: int) -> list[bytes]:
+        """Each call is pickled alone, so that no two share a message or a string."""
+        return [pickle.dumps(self.workload.format(next(exchanges))) for _ in range(count)]
+
+
+class _Emitted(SpanProcessor, logging.Handler):
+    """The spans and warnings of one batch. Exporting is no subject's work, so the spans go nowhere."""
+
+    def __init__(self) -> None:
+        logging.Handler.__init__(self, logging.WARNING)
+        self.spans: list[ReadableSpan] = []
+        self.warning: logging.LogRecord | None = None
+
+    def on_end(self, span: ReadableSpan) -> None:
+        self.spans.append(span)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.warning = record
 
 
 class Worker:
-    def __init__(self, subject: Subject, mode: Mode, *, whole_sdk: bool) -> None:
-        self._subject, self._mode = subject, mode
-        self._telemetry, self._wire, self._clock = Telemetry(mode), Wire(), Clock()
+    """It instruments the process, so a process has room for one."""
+
+    def __init__(self, subject: Subject, case: Case) -> None:
+        self._subject, self._case = subject, case
+        self._emitted = _Emitted()
+        provider = TracerProvider()
+        provider.add_span_processor(self._emitted)
+        trace.set_tracer_provider(provider)
+        logging.getLogger().addHandler(self._emitted)
+        subject.instrument(case.workload.library, content=case.content)
+        self._answers: deque[Answer] = deque()
+        self._client = CLIENTS[case.workload.library](
+            self._answers, is_async=case.is_async, sdk_tracing=subject.sdk_tracing
+        )
         self._loop = asyncio.Runner()
-        self._next_request = self._clock.exclude(self._queue_exchange)
-        if not whole_sdk:
-            install_stubs(self._clock, self._wire)
-        self._clients = {
-            (style, traced): self._wire.client(style, sdk_tracing=traced and subject.sdk_tracing)
-            for style in STYLES
-            for traced in (False, True)
-        }
-        # The SDK imports parts of itself on first use, and patches are only found in what is loaded.
-        for name in ("small", "tools"):
-            self._workload, self._style = WORKLOADS[name], "sync"
-            self._run(1, traced=False)
-        self._patches = Patches(subject.instrument)
 
-    def begin(self, workload: str, style: str) -> dict[str, Any]:
-        """Brings a workload to steady state, and says what the subject leaves out of it."""
-        self._workload, self._style = WORKLOADS[workload], style
-        self._patches.switch(on=True)
-        self._run(2, traced=True)
-        start, calls = process_time(), 0
-        while process_time() - start < _WARM_UP_SECONDS:
-            self._run(1, traced=True)
-            calls += 1
-        self._batch_calls = max(1, round(calls * _BATCH_SECONDS / _WARM_UP_SECONDS))
-        gaps = self._check()
-        # A full collection of everything imported would land in one batch at random.
-        gc.freeze()
-        return {"gaps": gaps, "valid": NO_SPANS not in gaps}
+    def time(self, calls: list[bytes]) -> float:
+        """CPU microseconds for a call. The first is not timed: it warms what other processes left cold."""
+        requests = self.expect(calls)
+        self.run(requests[:1])
+        return self.run(requests[1:]) / len(requests[1:]) / 1000
 
-    def turn(self, traced_first: bool) -> tuple[float, float]:
-        """CPU microseconds per call without the subject and with it."""
-        times = {traced: self._batch(traced=traced) for traced in (traced_first, not traced_first)}
-        if self._subject is OURS and (record := self._telemetry.warning):
-            raise RuntimeError(f"Tracing logged a fault: {self._telemetry.format(record)}")
-        return times[False], times[True]
+    def check(self, exchange: Exchange) -> list[str]:
+        """What the subject leaves out of this exchange."""
+        self.run(self.expect(self._case.pack(iter([exchange]), 1)))
+        return span_gaps(
+            self._emitted.spans,
+            exchange,
+            content=self._case.content,
+            streamed=self._case.workload.format is formats.streamed,
+            ours=self._subject is OURS,
+        )
 
-    def profile(self) -> str:
-        self._patches.switch(on=True)
-        with cProfile.Profile(builtins=False) as profile:
-            self._run(_PROFILED_CALLS, traced=True)
-        text = io.StringIO()
-        stats = pstats.Stats(profile, stream=text).sort_stats("tottime")
-        stats.print_stats("otel_claude_agent|opentelemetry|openinference|wrapt|_tracing", 40)
-        return f"{_PROFILED_CALLS} calls\n{text.getvalue()}"
+    def expect(self, calls: list[bytes]) -> list[Json]:
+        """Queues the answers, and returns the requests."""
+        if self._answers:
+            raise RuntimeError("A call made fewer requests than its script has replies.")
+        requests, answers = zip(*map(pickle.loads, calls), strict=True)
+        self._answers.extend(answer for each in answers for answer in each)
+        return list(requests)
 
-    def _check(self) -> list[str]:
-        telemetry = self._telemetry
-        if self._mode.metrics:
-            telemetry.take_metrics()
-        spans = telemetry.kept = []
-        self._run(1, traced=True)
-        telemetry.kept = None
-        self._spans_per_call = len(spans)
-        if self._subject is CONTROL:
-            return []
-        gaps = span_gaps(spans, self._exchange, self._mode, ours=self._subject is OURS)
-        if self._mode.metrics and not telemetry.take_metrics():
-            gaps.append("no metrics")
-        return gaps
+    def run(self, requests: list[Json]) -> int:
+        """CPU nanoseconds for all."""
+        self._emitted.spans.clear()
+        spent = self._loop.run(self._run_async(requests)) if self._case.is_async else self._run_sync(requests)
+        if self._subject is OURS and self._emitted.warning:
+            raise RuntimeError(f"Tracing logged a fault: {self._emitted.format(self._emitted.warning)}")
+        if self._subject is OURS and len(self._emitted.spans) < len(requests):
+            raise RuntimeError(f"{len(requests)} calls gave {len(self._emitted.spans)} spans.")
+        return spent
 
-    def _batch(self, *, traced: bool) -> float:
-        self._patches.switch(on=traced)
-        self._run(1, traced=traced)  # Warms the caches that the switch and the other processes emptied.
-        self._telemetry.span_count = 0
-        elapsed_ns = self._run(self._batch_calls, traced=traced)
-        expected = self._batch_calls * self._spans_per_call if traced else 0
-        if self._telemetry.span_count != expected:
-            raise RuntimeError(f"A batch emitted {self._telemetry.span_count} spans, not {expected}.")
-        return elapsed_ns / self._batch_calls / 1000
+    def _run_sync(self, requests: list[Json]) -> int:
+        start = process_time_ns()
+        for request in requests:
+            self._case.workload.call(self._client, request)
+        return process_time_ns() - start
 
-    def _queue_exchange(self) -> dict[str, Any]:
-        self._exchange = self._workload.exchange()
-        self._wire.expect(self._exchange)
-        return self._exchange.request
-
-    def _run(self, calls: int, *, traced: bool) -> int:
-        client = self._clients[self._style, traced]
-        if self._style == "async":
-            return self._loop.run(self._arun(calls, client))
-        start = self._clock.now_ns()
-        for _ in range(calls):
-            self._workload.call(client, self._next_request())
-        return self._clock.now_ns() - start
-
-    async def _arun(self, calls: int, client: Any) -> int:
-        start = self._clock.now_ns()
-        for _ in range(calls):
-            await self._workload.acall(client, self._next_request())
+    async def _run_async(self, requests: list[Json]) -> int:
+        start = process_time_ns()
+        for request in requests:
+            await self._case.workload.call_async(self._client, request)
             # The mock transport never waits, so what a call left to the loop would otherwise not be counted.
             await asyncio.sleep(0)
-        return self._clock.now_ns() - start
-
-
-def main() -> None:
-    subject, mode, depth = sys.argv[1:]
-    worker = Worker(SUBJECTS[subject], MODES[mode], whole_sdk=depth == "whole")
-    for line in sys.stdin:
-        method, *arguments = json.loads(line)
-        print(json.dumps(getattr(worker, method)(*arguments)), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        return process_time_ns() - start

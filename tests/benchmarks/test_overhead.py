@@ -1,16 +1,16 @@
-"""The overhead benchmark's arithmetic, and its checks that a subject did the whole job."""
+"""The overhead benchmark's arithmetic, its traffic, and its checks that a subject did the whole job."""
 
 import json
+from itertools import islice
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.sdk.trace import ReadableSpan
 
-from benchmarks.overhead import conversations
+from benchmarks.overhead.conversations import Conversations
 from benchmarks.overhead.evidence import NO_SPANS, span_gaps
-from benchmarks.overhead.plan import HALF, MODES, Target
-from benchmarks.overhead.results import Figure, Row, added
+from benchmarks.overhead.results import Figure, Row, added, table
 
 SLOWDOWNS = st.tuples(st.floats(1, 10), st.floats(1, 10))
 
@@ -31,33 +31,55 @@ def test_the_fastest_peer_that_traced_the_call_sets_the_bar():
         "traceloop": Figure(5, (NO_SPANS,), valid=False),
         "control": Figure(1),
     }
-    row = Row("", figures, HALF)
-    assert (row.ratio(), row.ratio(whole_job=True), row.verdict) == (0.6, 0.3, "missed")
+    assert Row("", figures).ratio == 0.6
+
+
+def test_the_mean_is_of_the_rows_that_have_a_peer():
+    rows = [
+        Row("half", {"ours": Figure(50), "sdk": Figure(100)}),
+        Row("eightfold", {"ours": Figure(800), "sdk": Figure(100)}),
+        Row("alone", {"ours": Figure(70)}),
+    ]
+    text = table("Title", rows, with_mean=True)
+    assert "| alone | 70 |  |  |" in text
+    assert "Geometric mean of the 2 ratios: **2.00**." in text
 
 
 @pytest.mark.parametrize(
-    ("ours", "verdict"), [(Figure(14), "met"), (Figure(16), "missed"), (Figure(1, ("no cost",)), "invalid")]
+    ("traffic", "reads", "writes"),
+    [
+        (Conversations.small, False, False),
+        (Conversations.chats, True, True),
+        (Conversations.unmarked_texts, False, False),
+        (Conversations.documents, True, True),
+        (Conversations.misses, False, True),
+        (Conversations.long_history, True, True),
+    ],
 )
-def test_a_fixed_target_needs_no_peer_but_needs_the_whole_job(ours, verdict):
-    assert Row("", {"ours": ours}, Target(15, relative=False)).verdict == verdict
+def test_each_request_is_new_and_is_billed_as_its_workload_says(traffic, reads, writes):
+    exchanges = list(islice(traffic(Conversations()), 1, 21))
+    usages = [exchange.replies[0]["usage"] for exchange in exchanges]
+    assert len({json.dumps(exchange.request) for exchange in exchanges}) == 20
+    assert {usage["cache_read_input_tokens"] > 0 for usage in usages} == {reads}
+    assert {usage["cache_creation_input_tokens"] > 0 for usage in usages} == {writes}
 
 
 def test_content_is_found_in_json_text_and_what_is_wrong_with_it_is_named():
-    exchange = conversations.long_history()
+    exchange = next(Conversations().long_history())
     messages = exchange.request["messages"]
 
-    def gaps(recorded):
-        attributes = {
+    def gaps(*recordings):
+        common = {
             "gen_ai.operation.name": "chat",
             "gen_ai.usage.output_tokens": 87,
-            "gen_ai.input.messages": json.dumps(recorded),
             "gen_ai.output.messages": ({"content": exchange.output},),
         }
-        return span_gaps(
-            [ReadableSpan("chat", attributes=attributes)], exchange, MODES["content"], ours=False
-        )
+        spans = [
+            ReadableSpan("chat", attributes=common | {"gen_ai.input.messages": json.dumps(each)})
+            for each in recordings
+        ]
+        return span_gaps(spans, exchange, content=True, streamed=False, ours=False)
 
-    assert len(messages) == 200
     assert gaps(messages) == ["a secret left unmasked"]
-    assert gaps(messages[-20:]) == ["input missing or cut"]
-    assert span_gaps([], exchange, MODES["content"], ours=False) == [NO_SPANS]
+    assert gaps(messages[-20:]) == ["content missing or cut"]
+    assert gaps() == [NO_SPANS]

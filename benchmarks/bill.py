@@ -1,4 +1,4 @@
-"""Time and peak memory of `report` with its parts and fixes: `python -m benchmarks.bill [CALLS...]`. Needs Unix.
+"""Time and peak memory of `report` with its parts and fixes: `python -m benchmarks.bill [CALLS...]`.
 
 The calls are chats of ten turns, each with text of its own, described by the real diagnosis. In the wasteful
 run every call has another first line in its system prompt.
@@ -76,7 +76,10 @@ def save(path: Path, calls: int, is_wasteful: bool) -> None:
                 "startTimeUnixNano": str(start),
                 "endTimeUnixNano": str(start + SECOND // 2),
                 "attributes": [
-                    {"key": key, "value": {VALUE_TYPES[type(value)]: str(value) if type(value) is int else value}}
+                    {
+                        "key": key,
+                        "value": {VALUE_TYPES[type(value)]: str(value) if type(value) is int else value},
+                    }
                     for key, value in attributes.items()
                     if value is not None
                 ],
@@ -98,7 +101,9 @@ def main() -> None:
                 report = json.loads((path.parent / "out").read_text())
                 assert (report["summary"]["modelCalls"], len(report["fixes"])) == (calls, is_wasteful)
                 label = f"{calls:,} calls, {'wasteful' if is_wasteful else 'healthy'}"
-                print(f"{label:28} {seconds:6.1f} s {cpu_seconds:6.1f} s of CPU {megabytes:6.0f} MB", flush=True)
+                print(
+                    f"{label:28} {seconds:6.1f} s {cpu_seconds:6.1f} s of CPU {megabytes:6.0f} MB", flush=True
+                )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ the rest by the id of their prefix.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from hashlib import blake2s, shake_128
 from sys import intern
 from typing import Annotated, Any
@@ -32,6 +33,8 @@ BY_AGENT, SERVER_TOOLS, EDITED = 1, 2, 4
 
 _KIND_CODES = {kind: code for code, kind in enumerate(KINDS)}
 _PREFIXES_KEPT = 50_000
+_CALLS_KEPT = 1000
+"""What so many calls have not used is described again, since a reader of a long run forgets it too."""
 _REFERENCES_BETWEEN_COPIES = 8
 _LONGEST_NAME = 128
 _MINUTE_NS = 60 * 10**9
@@ -138,6 +141,7 @@ class PromptEncoder:
         clock_offset_ms: int = 0,
     ) -> str:
         """`cache` is a hash, under the key, of the account and the model."""
+        self._described.spend(_PREFIXES_KEPT // _CALLS_KEPT)
         fields = [
             VERSION,
             cache,
@@ -191,28 +195,34 @@ def open_envelope(text: str) -> Envelope | None:
 
 
 class PromptDecoder:
-    """Rebuilds the prompts of one cache. Those that have blocks in common share them."""
+    """Rebuilds prompts. Those of one cache that have blocks in common share them.
 
-    def __init__(self) -> None:
-        self._prefixes: dict[int, Prefix] = {0: EMPTY}
-        self._stand_ins: dict[int, Prefix] = {}
-        self._blocks: dict[int, Block] = {}
+    It forgets what none of the last `memory` to twice as many prompts has used.
+    """
+
+    def __init__(self, memory: int) -> None:
+        self._prefixes: Generations[Prefix] = Generations(memory)
+        self._stand_ins: Generations[Prefix] = Generations(memory)
+        self._blocks: Generations[Block] = Generations(memory)
+        self._variants: dict[int, Variants] = defaultdict(lambda: Variants(memory))
         self._settings: dict[tuple[tuple[str, int], ...], Settings] = {}
-        self.variants = Variants()
 
     def knows_all_of(self, envelope: Envelope) -> bool:
         """Whether the spans so far have described all the blocks that it refers to."""
-        known = self._prefixes
-        return (
-            envelope.messages.base in known and envelope.system.base in known and envelope.tools.base in known
-        )
+        for section in (envelope.messages, envelope.system, envelope.tools):
+            if section.base and self._prefixes.get(envelope.cache + section.base) is None:
+                return False
+        return True
 
     def decode(self, envelope: Envelope) -> Prompt:
         """Blocks that no span has described become one block that stands in for them."""
+        cache = envelope.cache
+        for kept in (self._prefixes, self._stand_ins, self._blocks):
+            kept.spend(1)
         sections = (
-            self._section(envelope.tools, "tool_definitions"),
-            self._section(envelope.system, "system"),
-            self._section(envelope.messages, "unknown"),
+            self._section(envelope.tools, cache, "tool_definitions"),
+            self._section(envelope.system, cache, "system"),
+            self._section(envelope.messages, cache, "unknown"),
         )
         markers: tuple[Marker, ...] = ()
         for section, count, minutes in envelope.markers:
@@ -227,33 +237,38 @@ class PromptDecoder:
             *sections, markers, settings, bool(envelope.flags & SERVER_TOOLS), bool(envelope.flags & EDITED)
         )
 
-    def _section(self, section: _Section, kind: str) -> Prefix:
+    def _section(self, section: _Section, cache: int, kind: str) -> Prefix:
         prefixes = self._prefixes
-        prefix = prefixes.get(section.base) or self._stand_in(section, kind)
+        if not section.base:
+            prefix = EMPTY
+        elif (known := prefixes.get(key := cache + section.base)) is not None:
+            prefix = prefixes[key] = known
+        else:
+            prefix = self._stand_in(section, cache, kind)
         for saved in section.blocks:
-            known = prefixes.get(next_id(prefix.id, saved.fingerprint))
-            if known is not None and known.before is prefix:
-                prefix = known
-            else:
-                prefix = prefix.extend(self._blocks.get(saved.fingerprint) or self._block(saved), saved.step)
-                prefixes[prefix.id] = prefix
+            known = prefixes.get(key := cache + next_id(prefix.id, saved.fingerprint))
+            if known is None or known.before is not prefix:
+                known = prefix.extend(self._block(saved, cache), saved.step)
+            prefix = prefixes[key] = known
         return prefix
 
-    def _block(self, saved: _Block) -> Block:
-        block = Block(KINDS[saved.kind], saved.name and intern(saved.name), saved.weight, saved.fingerprint)
-        if saved.sketch:
-            block.sketch = saved.sketch
-            self.variants.add(block)
-        self._blocks[saved.fingerprint] = block
+    def _block(self, saved: _Block, cache: int) -> Block:
+        if (block := self._blocks.get(key := cache + saved.fingerprint)) is None:
+            name = saved.name and intern(saved.name)
+            block = Block(KINDS[saved.kind], name, saved.weight, saved.fingerprint, saved.sketch)
+            if saved.sketch:
+                self._variants[cache].add(block)
+        self._blocks[key] = block
         return block
 
-    def _stand_in(self, section: _Section, kind: str) -> Prefix:
-        if (prefix := self._stand_ins.get(section.base)) is None:
-            before = self._prefixes.get(section.earlier) or self._stand_ins.get(section.earlier, EMPTY)
+    def _stand_in(self, section: _Section, cache: int, kind: str) -> Prefix:
+        if (prefix := self._stand_ins.get(cache + section.base)) is None:
+            earlier = cache + section.earlier
+            before = self._prefixes.get(earlier) or self._stand_ins.get(earlier) or EMPTY
             block = Block(kind, None, max(section.weight - before.weight, 1), section.base)
             prefix = before.extend(
                 block, section.message - before.message, max(section.count - before.count, 1)
             )
             prefix.id, prefix.asked, prefix.reply = section.base, None, None
-            self._stand_ins[section.base] = prefix
+        self._stand_ins[cache + section.base] = prefix
         return prefix

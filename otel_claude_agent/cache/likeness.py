@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from operator import eq
 from zlib import crc32
 
+from otel_claude_agent.cache.generations import Generations
 from otel_claude_agent.cache.prompt import Block
 
 SKETCHED_BYTES = 1000
@@ -54,32 +55,33 @@ def shared_weight(old: Block, new: Block) -> int:
         return 0
     old_half, new_half = len(old.sketch) // 2, len(new.sketch) // 2
     front = list(map(eq, old.sketch[:old_half], new.sketch[:new_half]))
-    back = list(map(eq, old.sketch[old_half:], new.sketch[new_half:]))
-    pieces = max(sum(front), sum(back), [*front, False].index(False) + [*back, False].index(False))
+    pieces = sum(front)
+    if pieces < len(front):
+        back = list(map(eq, old.sketch[old_half:], new.sketch[new_half:]))
+        pieces = max(pieces, sum(back), front.index(False) + [*back, False].index(False))
     # A change spoils whole pieces, so about one more is the same than matches.
     return min((pieces + 1) * step, min(old.weight, new.weight) - _LINE_BYTES) if pieces > 1 else 0
 
 
 class Variants:
-    """Sorts long blocks into families, whose members differ in a small part."""
+    """Finds the long blocks that differ in a small part, among the last `memory` to twice as many."""
 
-    def __init__(self) -> None:
-        self._first_by_key: dict[Hashable, Block] = {}
-        self.originals: dict[Block, tuple[Block, int]] = {}
-        """For each member of a family, the first member, and the weight that the two share."""
+    def __init__(self, memory: int) -> None:
+        self._originals: Generations[Block] = Generations(memory)
 
-    def add(self, block: Block) -> Block | None:
-        """Returns the first member of its family, if it joins one."""
+    def add(self, block: Block) -> None:
+        """Sets `original` and `shared_weight`, if it is a variant of an earlier block."""
         keys = sketch_keys(block)
         for key in keys:
-            first = self._first_by_key.get(key)
+            first = self._originals.get(key)
             if first is not None and (shared := shared_weight(first, block)) * 2 >= block.weight:
-                self.originals[block] = first, shared
-                self.originals.setdefault(first, (first, shared))
-                return first
+                block.original, block.shared_weight = first, shared
+                first.shared_weight = first.shared_weight or shared
+                self._originals[key] = first
+                return
+        self._originals.spend(bool(keys))
         for key in keys:
-            self._first_by_key[key] = block
-        return None
+            self._originals[key] = block
 
 
 def common_prefix(old: bytes | memoryview, new: bytes, start: int = 0) -> int:

@@ -63,6 +63,15 @@ class Block(Struct, eq=False, gc=False):
     """Its text, or its JSON where it has none. Empty for a block that was read from a span."""
     call_id: str | None = None
     tokens: float = UNSIZED
+    original: Block | None = None
+    """An earlier block from which it differs in a small part."""
+    shared_weight: int = 0
+    """How much it has in common with its variants. 0 if it has none."""
+
+    @property
+    def family(self) -> int:
+        """Equal for a block and its variants."""
+        return (self.original or self).fingerprint
 
 
 class Prefix(Struct, eq=False):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from otel_claude_agent.cache.conversations import PromptCall
 from otel_claude_agent.cache.prompt import REPLY_KINDS, TOOLS, Block, Prefix
@@ -20,8 +20,7 @@ _PLAIN_KINDS = ("user", "tool_result")
 class BlockSizes:
     """Sets `tokens` on the blocks and prefixes of one model's calls. Give it calls in the order of time."""
 
-    def __init__(self, originals: Mapping[Block, tuple[Block, int]]) -> None:
-        self._originals = originals
+    def __init__(self) -> None:
         self._read_prefixes: dict[int, int] = {}
         self._tokens: float = _PRIOR_BYTES * _USUAL_TOKENS_PER_BYTE
         self._weight = _PRIOR_BYTES
@@ -33,6 +32,7 @@ class BlockSizes:
 
     def note_reads(self, calls: Iterable[PromptCall]) -> None:
         """A read on a conversation's first call is the exact size of a marked prefix."""
+        self._read_prefixes = {}
         for call in calls:
             prompt = call.prompt
             if call.read and call.is_measured and prompt.markers and prompt.messages.asked is None:
@@ -45,7 +45,7 @@ class BlockSizes:
                     self._read_prefixes[prompt.text_key(section) + prefix.id] = call.read
 
     def measure(self, call: PromptCall, previous: PromptCall | None) -> list[Prefix]:
-        """Returns the prefixes that are new in this call."""
+        """Returns the prefixes whose last block no earlier call has sent."""
         prompt = call.prompt
         new: list[tuple[int, Prefix]] = []
         for section, prefix in enumerate(prompt.sections):
@@ -57,6 +57,9 @@ class BlockSizes:
                 new[start:] = new[start:][::-1]
         if not new:
             return []
+        unsized = list(
+            {prefix.block: prefix for _, prefix in reversed(new) if prefix.block.tokens < 0}.values()
+        )
         self._size_known(call, previous, new)
         done = 0
         for section, end, tokens in self._measured_ends(call):
@@ -66,7 +69,7 @@ class BlockSizes:
             if upto > done:
                 self._size_stretch(call, new[done:upto], section, end, tokens)
                 done = upto
-        return [prefix for _, prefix in new]
+        return unsized[::-1]
 
     def _size_known(
         self, call: PromptCall, previous: PromptCall | None, new: list[tuple[int, Prefix]]
@@ -77,8 +80,8 @@ class BlockSizes:
             block = prefix.block
             if block.tokens >= 0:
                 continue
-            if block.sketch and (family := self._originals.get(block)) and family[0].tokens >= 0:
-                block.tokens = family[0].tokens * block.weight / family[0].weight
+            if (original := block.original) is not None and original.tokens >= 0:
+                block.tokens = original.tokens * block.weight / original.weight
             elif prefix.asked is asked and asked and section != TOOLS and block.kind in REPLY_KINDS:
                 reply.append(block)
         if reply and previous and previous.cache == call.cache and not any(map(_is_vague, reply)):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from otel_claude_agent.cache.places import LAST_REQUEST, Place
 from otel_claude_agent.cache.prompt import MESSAGES
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.bill import Bill, BilledCall, Part
+from otel_claude_agent.runs.bill import STRETCHES, Bill, BilledCall, Part
 from otel_claude_agent.runs.mendings import Mending
 from otel_claude_agent.runs.trials import WORTH_A_CHANGE, Plan, Trials
 
@@ -20,7 +20,6 @@ SIMULATED_CALLS = 2000
 """Of a longer run about this many calls are simulated, and the savings are scaled up."""
 
 _FEWEST_SIMULATED_CALLS = 100
-_STRETCHES = 4
 _WORTH_A_LOOK = 0.005
 """The least share of the whole bill that a group of calls has to cost."""
 _WORTH_A_LIST = 0.03
@@ -62,7 +61,7 @@ def find_fixes(bill: Bill) -> list[Fix]:
     """In the order in which to apply them. Empty for a healthy run."""
     groups = [group for group in _groups(bill) if _cost(group) > bill.cost_usd * _WORTH_A_LOOK]
     samples = [_sample(group, _cost(group) / bill.cost_usd) for group in groups]
-    trials = [Trials(sample, bill.originals) for sample in samples]
+    trials = [Trials(sample) for sample in samples]
     _protect_shared_markers(trials)
     lists = [_fixes_of(*each) for each in zip(trials, samples, groups, strict=True)]
     fixes = list(merge(*lists, _moves_between_accounts(bill), key=lambda fix: -fix.saves_usd))
@@ -130,19 +129,25 @@ def _groups(bill: Bill) -> list[list[BilledCall]]:
     first_senders: dict[Hashable, Hashable] = {}
     joins: set[tuple[Hashable, Hashable]] = set()
     for call in bill.calls:
-        if (sent := call.sent) is None or not call.rates.input or not call.cost_usd:
+        if not (call.has_prompt and call.rates.input and call.cost_usd):
             continue
-        line: Hashable = call.site, sent.by_agent
-        prompt = sent.prompt
+        line: Hashable = call.site, call.by_agent
         calls.append((call, line))
         if call.previous is not None:
-            joins.add((line, (call.previous.site, sent.by_agent)))
+            joins.add((line, (call.previous.site, call.by_agent)))
             continue
+        if (sent := call.sent) is None:
+            continue
+        prompt = sent.prompt
         marked = tuple([marker.section for marker in prompt.markers])
         for opening in (prompt.tools, prompt.system, prompt.messages.first(1)):
             if opening.weight >= _LONG_BYTES:
-                family = bill.originals.get(opening.block)
-                key = sent.cache, sent.by_agent, marked, family[0].fingerprint if family else opening.id
+                key = (
+                    sent.cache,
+                    sent.by_agent,
+                    marked,
+                    opening.block.family if opening.block.shared_weight else opening.id,
+                )
                 joins.add((line, first_senders.setdefault(key, line)))
     for one, other in joins:
         leaders[leader(one)] = leader(other)
@@ -155,18 +160,19 @@ def _groups(bill: Bill) -> list[list[BilledCall]]:
 
 def _sample(calls: list[BilledCall], share_of_bill: float) -> list[BilledCall]:
     """Whole conversations that began in a few stretches of time, so that they still share the cache."""
-    size = max(round(SIMULATED_CALLS * share_of_bill), _FEWEST_SIMULATED_CALLS) // _STRETCHES
-    if len(calls) <= size * _STRETCHES:
+    size = max(round(SIMULATED_CALLS * share_of_bill), _FEWEST_SIMULATED_CALLS) // STRETCHES
+    calls = [call for call in calls if call.sent]
+    if len(calls) <= size * STRETCHES:
         return calls
     conversations: dict[BilledCall, list[BilledCall]] = defaultdict(list)
     for call in calls:
         conversations[call.opener or call].append(call)
     chosen, passed, taken = [], 0, Counter[int]()
     for conversation in conversations.values():
-        stretch = passed * _STRETCHES // len(calls)
+        stretch = passed * STRETCHES // len(calls)
         passed += len(conversation)
         if taken[stretch] < size:
-            chosen += conversation[: size * _STRETCHES]
+            chosen += conversation[: size * STRETCHES]
             taken[stretch] += len(conversation)
     return sorted(chosen, key=lambda call: call.start_ns)
 
@@ -220,7 +226,7 @@ def _fixes_of(trials: Trials, sample: list[BilledCall], group: list[BilledCall])
             " ".join(change.advice for change in together),
             sites,
             saving * scale,
-            is_extrapolated=sample is not group,
+            is_extrapolated=len(sample) < len(group),
         )
         for together, saving in steps
     ]

@@ -7,7 +7,7 @@ to say.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -19,9 +19,7 @@ from otel_claude_agent.cache.places import SPLIT, Place
 from otel_claude_agent.cache.prompt import EMPTY, MESSAGES, SYSTEM, Block, Prefix, Prompt, Settings, location
 from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, FIXES
 from otel_claude_agent.pricing.rates import TokenRates
-from otel_claude_agent.runs.bill import BilledCall
-
-Originals = Mapping[Block, tuple[Block, int]]
+from otel_claude_agent.runs.billed_call import BilledCall
 
 _SHORT_BYTES = 1000
 _LONGEST_HISTORY_TOKENS = 180_000
@@ -73,16 +71,16 @@ class Mending:
     lengthens_prompts: bool = False
 
 
-def find_mendings(drafts: Sequence[Draft], originals: Originals) -> list[Mending]:
+def find_mendings(drafts: Sequence[Draft]) -> list[Mending]:
     """In the order in which to apply them."""
     found = (
         _one_cache(drafts),
         _same_tool_definitions(drafts),
         _same_tool_order(drafts),
-        _same_tools(drafts, originals),
-        _steady_system(drafts, originals),
-        _split_blocks(drafts, originals, SYSTEM),
-        _split_blocks(drafts, originals, MESSAGES),
+        _same_tools(drafts),
+        _steady_system(drafts),
+        _split_blocks(drafts, SYSTEM),
+        _split_blocks(drafts, MESSAGES),
         _append_only(drafts),
         _same_settings(drafts),
         _no_context_editing(drafts),
@@ -173,15 +171,13 @@ def _same_tool_order(drafts: Sequence[Draft]) -> Mending | None:
     return Mending("tools_changed", "The tools come in a different order from call to call: sort them.", sort)
 
 
-def _same_tools(drafts: Sequence[Draft], originals: Originals) -> Mending | None:
+def _same_tools(drafts: Sequence[Draft]) -> Mending | None:
     def prompt_of(draft: Draft) -> Hashable:
         """Subagents are meant to have tools of their own, so an agent's count only within a conversation."""
         system = draft.as_sent.prompt.system
         if draft.sent.by_agent or not system.count:
             return draft.call.opener or draft.call
-        return _family(
-            max((prefix.block for prefix in system.after()), key=lambda each: each.weight), originals
-        )
+        return max((prefix.block for prefix in system.after()), key=lambda each: each.weight).family
 
     offered: dict[Hashable, dict[str | None, Block]] = {}
     differing = set()
@@ -205,17 +201,12 @@ def _same_tools(drafts: Sequence[Draft], originals: Originals) -> Mending | None
 # Text that varies
 
 
-def _family(block: Block, originals: Originals) -> int:
-    return originals[block][0].fingerprint if block in originals else block.fingerprint
+def _shared_part(block: Block) -> Block:
+    tokens = block.tokens * block.shared_weight / block.weight
+    return Block(block.kind, None, block.shared_weight, block.family + 1, tokens=tokens)
 
 
-def _shared_part(block: Block, originals: Originals) -> Block:
-    first, shared = originals[block]
-    tokens = block.tokens * shared / block.weight
-    return Block(block.kind, None, shared, first.fingerprint + 1, tokens=tokens)
-
-
-def _steady_system(drafts: Sequence[Draft], originals: Originals) -> Mending | None:
+def _steady_system(drafts: Sequence[Draft]) -> Mending | None:
     """A line or a block of the system prompt varies, such as the time."""
     systems = {draft.prompt.system: [each.block for each in draft.prompt.system.after()] for draft in drafts}
     turns = {(old.prompt.system, new.prompt.system) for old, new in _turns(drafts)}
@@ -226,20 +217,20 @@ def _steady_system(drafts: Sequence[Draft], originals: Originals) -> Mending | N
     def block_key(row: list[Block], index: int) -> tuple[int, int]:
         """A block that varies is known by its index, and by the longest block beside it."""
         longest = max(row[:index] + row[index + 1 :], key=lambda each: each.weight, default=None)
-        return index, _family(longest, originals) if longest else 0
+        return index, longest.family if longest else 0
 
     for system in systems:
         for prefix in system.after():
-            if prefix.block in originals and prefix.block.weight - originals[prefix.block][1] < _SHORT_BYTES:
-                lines[_family(prefix.block, originals)] = prefix.message
+            if prefix.block.shared_weight and prefix.block.weight - prefix.block.shared_weight < _SHORT_BYTES:
+                lines[prefix.block.family] = prefix.message
     for old, new in turns | neighbours:
         before, row, is_turn = systems[old], systems[new], (old, new) in turns
         for index, (was, now) in enumerate(zip(before, row, strict=False)):
             if was.fingerprint == now.fingerprint or block_key(before, index) != block_key(row, index):
                 continue
-            if _family(was, originals) == _family(now, originals):
+            if was.family == now.family:
                 if is_turn:
-                    lines[_family(now, originals)] = index
+                    lines[now.family] = index
             elif (is_turn and len(row) > 1) or (
                 now.weight < _SHORT_BYTES and (is_turn or index < len(row) - 1)
             ):
@@ -251,10 +242,8 @@ def _steady_system(drafts: Sequence[Draft], originals: Originals) -> Mending | N
         system = EMPTY
         for index, block in enumerate(row):
             if block_key(row, index) not in blocks:
-                is_varied = block in originals and _family(block, originals) in lines
-                system = system.extend(
-                    _shared_part(block, originals) if is_varied else block, index - system.message
-                )
+                is_varied = block.shared_weight and block.family in lines
+                system = system.extend(_shared_part(block) if is_varied else block, index - system.message)
         return system
 
     def apply(drafts: Sequence[Draft]) -> None:
@@ -281,9 +270,9 @@ def _steady_system(drafts: Sequence[Draft], originals: Originals) -> Mending | N
     )
 
 
-def _split_blocks(drafts: Sequence[Draft], originals: Originals, section: int) -> Mending | None:
+def _split_blocks(drafts: Sequence[Draft], section: int) -> Mending | None:
     """A long text is sent again in one block with something else, such as a document with each question."""
-    if not originals or drafts[0].sent.by_agent:
+    if drafts[0].sent.by_agent:
         return None
     members: dict[int, set[int]] = {}
     places: dict[int, str] = {}
@@ -294,8 +283,8 @@ def _split_blocks(drafts: Sequence[Draft], originals: Originals, section: int) -
         while prefix.count and prefix not in visited:
             visited.add(prefix)
             block = prefix.block
-            if block in originals and prefix.asked is None:
-                members.setdefault(family := _family(block, originals), set()).add(block.fingerprint)
+            if block.shared_weight and prefix.asked is None:
+                members.setdefault(family := block.family, set()).add(block.fingerprint)
                 places[family] = location(section, prefix)
             prefix = prefix.before
     families = {family for family, variants in members.items() if len(variants) > 1}
@@ -314,10 +303,10 @@ def _split_blocks(drafts: Sequence[Draft], originals: Originals, section: int) -
                 if (
                     place is None
                     and prefix.asked is None
-                    and block in originals
-                    and _family(block, originals) in families
+                    and block.shared_weight
+                    and block.family in families
                 ):
-                    shared = _shared_part(block, originals)
+                    shared = _shared_part(block)
                     own = replace(
                         block, weight=block.weight - shared.weight, tokens=block.tokens - shared.tokens
                     )

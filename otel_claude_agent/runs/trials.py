@@ -25,8 +25,8 @@ from otel_claude_agent.cache.rules import (
     cacheable_tokens,
 )
 from otel_claude_agent.cache.simulator import CacheSimulator, CacheUse
-from otel_claude_agent.runs.bill import BilledCall, scale_of
-from otel_claude_agent.runs.mendings import Draft, Mending, Originals, copy_drafts, find_mendings
+from otel_claude_agent.runs.billed_call import BilledCall, scale_of
+from otel_claude_agent.runs.mendings import Draft, Mending, copy_drafts, find_mendings
 
 WORTH_A_CHANGE = 0.01
 """The least share of a group's mended cost that a change has to save."""
@@ -58,10 +58,10 @@ class Plan(NamedTuple):
 
 
 class Trials:
-    def __init__(self, calls: Sequence[BilledCall], originals: Originals) -> None:
+    def __init__(self, calls: Sequence[BilledCall]) -> None:
         """The calls are in the order of time, and each has a prompt and rates."""
         self.drafts = _calibrate(_drafts_of(calls))
-        self.mendings = find_mendings(self.drafts, originals) if self.drafts else []
+        self.mendings = find_mendings(self.drafts) if self.drafts else []
         self.needed_places: set[Place] = set()
         """Markers that calls outside the group may depend on."""
         self._mended: dict[frozenset[Mending], list[Draft]] = {frozenset(): self.drafts}

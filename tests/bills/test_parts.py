@@ -6,6 +6,7 @@ import pytest
 
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.runs.bill import Bill
+from otel_claude_agent.runs.fixes import find_fixes
 from tests.bills import apps
 from tests.bills.apps import POLICY, TOOLS, count_word_pieces, document, marked, result, use_tool, user
 from tests.bills.books import Books
@@ -134,3 +135,24 @@ def test_calls_outside_a_selection_still_describe_its_blocks():
     with_context = Bill(books.calls[5:], context=books.calls[:5])
     assert ("unknown" in alone, "unknown" in {each.kind for each in with_context.parts}) == (True, False)
     assert part(with_context, "tool_result", "orders").calls == 5
+
+
+def test_a_long_run_read_in_batches_has_the_same_figures(monkeypatch):
+    books = Books()
+    apps.support_bot(books, {"time", "document"})
+    tool_loop(books)
+
+    def figures(bill):
+        parts = [*bill.parts, *(each.part for each in bill.costly_blocks[:3])]
+        return [(each.kind, each.name, each.calls, round(each.cost_usd, 2)) for each in parts]
+
+    whole = books.bill()
+    blocks, causes = whole.blocks_of(whole.calls[40]), find_fixes(whole)[0].causes
+    monkeypatch.setattr("otel_claude_agent.runs.bill.BATCH_CALLS", 20)
+    monkeypatch.setattr("otel_claude_agent.runs.bill._SAMPLED_CALLS", 1)
+    monkeypatch.setattr("otel_claude_agent.runs.bill._FEWEST_SAMPLED_CALLS", 3)
+    batched = books.bill()
+    assert sum(call.sent is None for call in batched.calls) > 10
+    assert figures(batched) == figures(whole)
+    assert [(fix.causes, fix.is_extrapolated) for fix in find_fixes(batched)[:1]] == [(causes, True)]
+    assert batched.blocks_of(batched.calls[40]) == blocks

@@ -33,8 +33,7 @@ COUNTERS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tok
 @pytest.fixture(scope="module")
 def calls():
     with gzip.open(RECORDED) as lines:
-        # Claude 2 answered in the older Text Completions format.
-        return [call for call in map(json.loads, lines) if "messages" in call["body"]]
+        return list(map(json.loads, lines))
 
 
 def recording(calls, name):
@@ -42,7 +41,9 @@ def recording(calls, name):
 
 
 def body_of(call):
-    return base64.b64decode(call["response_base64"]) if "response_base64" in call else call["response"].encode()
+    return (
+        base64.b64decode(call["response_base64"]) if "response_base64" in call else call["response"].encode()
+    )
 
 
 def is_stream(call):
@@ -55,7 +56,8 @@ def requested_model(call):
 
 
 def replay(call, *, raw=False):
-    headers = {"content-type": call["content_type"] or "application/json"}
+    usual_type = "text/event-stream" if is_stream(call) else "application/json"
+    headers = {"content-type": call["content_type"] or usual_type}
     transport = http.MockTransport(
         lambda request: http.Response(call["status"], headers=headers, content=iter([body_of(call)]))
     )
@@ -129,7 +131,10 @@ def expected_of(call):
     parts = message["usage"].get("iterations") or [message["usage"]]
     fresh, read, written, output = (sum(part.get(name) or 0 for part in parts) for name in COUNTERS)
     searches = (message["usage"].get("server_tool_use") or {}).get("web_search_requests", 0)
-    cost = sum(list_price(call, message, part) for part in parts) + searches / 100
+    if message["model"].startswith("claude-2"):
+        cost = None  # Retired, and from before the names had a family.
+    else:
+        cost = pytest.approx(sum(list_price(call, message, part) for part in parts) + searches / 100)
     return {
         names.RESPONSE_ID: message["id"],
         names.RESPONSE_MODEL: message["model"],
@@ -138,7 +143,7 @@ def expected_of(call):
         names.OUTPUT_TOKENS: output,
         names.CACHE_READ_TOKENS: read or None,
         names.CACHE_WRITE_TOKENS: written or None,
-        names.COST: pytest.approx(cost),
+        names.COST: cost,
     }
 
 
@@ -149,7 +154,9 @@ def differences(calls, spans, **how):
         replay(call, **how)
         (chat,), expected = spans.chats, expected_of(call)
         saved = dict(chat.attributes)
-        wrong = {name: (saved.get(name), value) for name, value in expected.items() if saved.get(name) != value}
+        wrong = {
+            name: (saved.get(name), value) for name, value in expected.items() if saved.get(name) != value
+        }
         saved.pop(names.COST, None)
         price(saved, Prices(), anew=True)
         if saved.get(names.COST) != expected[names.COST]:
@@ -177,9 +184,9 @@ def test_a_rejected_call_has_its_error_and_no_cost(calls, spans):
         with pytest.raises(anthropic.APIStatusError):
             replay(call)
     assert rejected
-    assert [(chat.attributes[names.STATUS_CODE], chat.attributes.get(names.COST)) for chat in spans.chats] == [
-        (call["status"], None) for call in rejected
-    ]
+    assert [
+        (chat.attributes[names.STATUS_CODE], chat.attributes.get(names.COST)) for chat in spans.chats
+    ] == [(call["status"], None) for call in rejected]
 
 
 def test_a_long_search_is_not_a_long_prompt(calls, spans):

@@ -12,10 +12,10 @@ from otel_claude_agent.core.records import INTERRUPTED, Failure, ModelRequest, M
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.tools import TurnState
-from otel_claude_agent.integrations.agent_sdk.totals import same_model
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun, ModelCall
-from otel_claude_agent.wire.messages import read_usage
+from otel_claude_agent.wire.cli_totals import same_model
+from otel_claude_agent.wire.messages import read_message
 from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS
 
 _REMEMBERED_MOMENTS = 64
@@ -77,12 +77,12 @@ class AgentCalls:
             message = fields_of(event.get("message"))
             if (call := self._call_for(message, at)) and self.latest is None:
                 call.is_streaming, self.latest = True, call
-                call.update(message.get("usage"), None)
+                call.update(message.get("usage"), {})
                 call.span.progress(call.response)
         elif call is None or not call.is_streaming:
             return
         elif kind == "message_delta":
-            call.update(event.get("usage"), fields_of(event.get("delta")).get("stop_reason"))
+            call.update(event.get("usage"), fields_of(event.get("delta")))
         elif kind == "message_stop" and call.is_final:
             self._finish(call, None, at)
 
@@ -94,10 +94,10 @@ class AgentCalls:
         call.add_blocks(entry, at, saved=saved)
         self.note_moment(at)
         if entry.get("aborted") or entry.get("isAbortedMidStream"):
-            call.update(message.get("usage"), None)
+            call.update(message.get("usage"), {})
             self._interrupt(call)
         elif not call.is_streaming or saved:
-            call.update(message.get("usage"), message.get("stop_reason"))
+            call.update(message.get("usage"), message)
             call.is_streaming = call.is_streaming and not call.is_final
 
     def on_rejection(self, failure: Failure, request_id: str | None, at: int) -> None:
@@ -229,16 +229,22 @@ class ObservedCall:
     def is_final(self) -> bool:
         return self.response.stop_reason is not None
 
-    def update(self, usage: Any, stop_reason: Any) -> None:
-        """Until there is a stop reason, the output count is a placeholder."""
+    def update(self, usage: Any, ending: Mapping[str, Any]) -> None:
+        """Until `ending` has a stop reason, the output count is a placeholder."""
         if self.is_final:
             return
-        self.response.stop_reason = text_of(stop_reason)
+        self.response.stop_reason = text_of(ending.get("stop_reason"))
         known = {key: value for key, value in fields_of(usage).items() if value is not None}
         if not self.is_final:
             known.pop("output_tokens", None)
         if known:
-            self.response.usage = read_usage({**self._opening_usage, **known})
+            message = {
+                **ending,
+                "usage": {**self._opening_usage, **known},
+                "usage_at_start": self._opening_usage,
+                "content": max(self.sent_blocks, self.saved_blocks, key=len),
+            }
+            self.response.usage = read_message(message).usage
             self._opening_usage = self._opening_usage or known
 
     def add_blocks(self, entry: Mapping[str, Any], at: int, *, saved: bool) -> None:

@@ -16,11 +16,11 @@ from otel_claude_agent.integrations.agent_sdk.internals import Launch
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagent
 from otel_claude_agent.integrations.agent_sdk.tools import TurnState
-from otel_claude_agent.integrations.agent_sdk.totals import CliTotals, as_requested
 from otel_claude_agent.integrations.agent_sdk.turns import Turn, Turns, UserPrompt
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import ToolCall
 from otel_claude_agent.tracing.origin import traced_origin
+from otel_claude_agent.wire.cli_totals import CliTotals, as_requested
 from otel_claude_agent.wire.transcripts import (
     BRIEF_WAIT_NS,
     FULL_WAIT_NS,

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_claude_agent.core.records import Endpoint, Failure, ToolRequest
-from otel_claude_agent.integrations.agent_sdk.totals import CliTotals
 from otel_claude_agent.tracing.operations import AgentRun, ToolCall
+from otel_claude_agent.wire.cli_totals import CliTotals
 
 
 @dataclass(slots=True)

@@ -14,7 +14,7 @@ from otel_claude_agent.integrations.agent_sdk.calls import ObservedCall
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagents
 from otel_claude_agent.integrations.agent_sdk.tools import TurnState
-from otel_claude_agent.integrations.agent_sdk.totals import UnseenCalls
+from otel_claude_agent.integrations.agent_sdk.unseen_calls import UnseenCalls
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun
 from otel_claude_agent.tracing.origin import Origin

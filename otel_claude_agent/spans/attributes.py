@@ -20,9 +20,8 @@ from otel_claude_agent.core.records import (
     Verdict,
     previous_turn_of,
 )
-from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.content import as_attribute
+from otel_claude_agent.spans.usage import describe_usage
 
 if TYPE_CHECKING:
     pass
@@ -104,7 +103,7 @@ def describe_end(record: Record, attributes: dict[str, Any]) -> None:
     if isinstance(record, CallRecord):
         _describe_response(record, attributes)
         if record.response.usage is not None:
-            _describe_usage(record.response.usage, attributes)
+            describe_usage(record.response.usage, attributes)
             _describe_bill(record.response, attributes)
     elif isinstance(record, AgentRecord):
         # It carries no token counts, so that a sum over all spans is right.
@@ -180,57 +179,6 @@ def _describe_response(call: CallRecord, attributes: dict[str, Any]) -> None:
         attributes[names.FINISH_REASONS] = (finish_reason,)
     if response.stop_reason and response.stop_reason != INTERRUPTED:
         attributes[names.STOP_REASON] = response.stop_reason
-
-
-def _describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
-    attributes[names.INPUT_TOKENS] = usage.input_tokens
-    if usage.output_tokens is None:
-        attributes[names.USAGE_PARTIAL] = True
-    else:
-        attributes[names.OUTPUT_TOKENS] = usage.output_tokens
-        attributes.pop(names.USAGE_PARTIAL, None)
-    if usage.cache_read_tokens:
-        attributes[names.CACHE_READ_TOKENS] = usage.cache_read_tokens
-    if usage.cache_write_tokens:
-        attributes[names.CACHE_WRITE_TOKENS] = usage.cache_write_tokens
-        attributes[names.OLDER_CACHE_WRITE_TOKENS] = usage.cache_write_tokens
-        # Langfuse would add the name that it does not know to the input. It reads this in place of both.
-        buckets = {
-            "input": usage.fresh_tokens,
-            "input_cached_tokens": usage.cache_read_tokens,
-            "input_cache_creation": usage.cache_write_tokens,
-            "output": usage.output_tokens or 0,
-        }
-        attributes[names.LANGFUSE_USAGE] = as_attribute(buckets)
-        if usage.cache_write_1h_tokens:
-            attributes[names.CACHE_WRITE_1H_TOKENS] = usage.cache_write_1h_tokens
-        if short_lived := usage.cache_write_tokens - usage.cache_write_1h_tokens:
-            attributes[names.CACHE_WRITE_5M_TOKENS] = short_lived
-    if usage.thinking_tokens:
-        attributes[names.REASONING_TOKENS] = usage.thinking_tokens
-    if usage.web_searches:
-        attributes[names.WEB_SEARCHES] = usage.web_searches
-    if usage.web_fetches:
-        attributes[names.WEB_FETCHES] = usage.web_fetches
-    if usage.service_tier:
-        attributes[names.SERVICE_TIER] = usage.service_tier
-    if usage.speed:
-        attributes[names.SPEED] = usage.speed
-    if usage.inference_geo:
-        attributes[names.INFERENCE_GEO] = usage.inference_geo
-    if usage.iterations:
-        passes = tuple(
-            {
-                "type": iteration.kind,
-                **({"model": iteration.model} if iteration.model else {}),
-                "input_tokens": iteration.usage.input_tokens,
-                "output_tokens": iteration.usage.output_tokens or 0,
-            }
-            for iteration in usage.iterations
-        )
-        attributes[names.ITERATIONS] = as_attribute(passes)
-        if any(iteration.kind == "compaction" for iteration in usage.iterations):
-            attributes[names.COMPACTED] = True
 
 
 def _describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:

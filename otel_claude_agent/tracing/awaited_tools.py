@@ -31,6 +31,8 @@ MAX_AWAITED = 5000
 SAME_CALL = 3
 """The `likeness` of a call with the same name and the same arguments."""
 _MAX_ARGUMENT_BYTES = 16 * 2**20
+_MADE_UP_MESSAGES = 6
+"""A framework may add turns of its own making after the results."""
 _SEARCHED_FROM_OTHER_THREADS = 256
 
 
@@ -80,8 +82,10 @@ def expect(call: ModelCall, block: Any) -> AwaitedTool | None:
 def settle(messages: Any, origin: Origin) -> Origin:
     """Give a span to each awaited tool that a request answers, and return the origin for that request."""
     awaited = owner.current().memory(_Awaited)
-    new = since_the_model_spoke(messages) if awaited else ()
-    for block in (fields_of(block) for message in new for block in list_of(message.get("content"))):
+    new = list_of(messages)[-len(since_the_model_spoke(messages)) - _MADE_UP_MESSAGES :] if awaited else ()
+    for block in (
+        fields_of(block) for message in map(fields_of, new) for block in list_of(message.get("content"))
+    ):
         is_result = block.get("type") == "tool_result"
         if not is_result or not (tool := awaited.take(text_of(block.get("tool_use_id")) or "")):
             continue

@@ -222,14 +222,7 @@ class ModelCall(Operation[CallRecord]):
 
     @guarded
     def _price(self) -> Tariff | None:
-        request, response = self.record.request, self.record.response
-        if response.usage is None:
-            return None
-        provider, host, _ = request.endpoint
-        tariff = self._prices.tariff_of_call(provider, host, request.model, response.model)
-        cost = tariff.cost(response.usage) if tariff else None
-        response.cost_usd = response.reported_cost_usd if cost is None else cost
-        return tariff
+        return self._prices.price(self.record)
 
     @guarded
     def _judge_cache(self, tariff: Tariff | None) -> None:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from opentelemetry.context import Context
 
+from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Consumer
+from otel_claude_agent.pricing.price_list import load_price_list
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.spans.content import Content
 from otel_claude_agent.spans.signals import Signals
@@ -54,6 +56,8 @@ class Tracing:
     """
 
     def __init__(self, options: Options, memories: dict[type, Any] | None = None) -> None:
+        # Now, since the first call may come while a test has replaced the file system.
+        guarded(load_price_list)()
         self.on_close = contextlib.ExitStack()
         self.is_of_run = False
         """Whether `otel-claude run` opened it, and not the program."""

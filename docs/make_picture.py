@@ -1,4 +1,7 @@
-"""Draw docs/trace.svg from a real run of `otel-claude demo` on a terminal."""
+"""Draw the pictures in docs/ from real runs against the scripted API: python -m docs.make_picture
+
+The pictures of the page need Chromium on PATH.
+"""
 
 import contextlib
 import io
@@ -14,6 +17,10 @@ from rich.console import Console
 from rich.text import Text
 
 from otel_claude_agent.testing import clean_environment
+from tests.page.browser import chromium
+from tests.page.long_agent import otel_claude, save_runs
+
+DOCS = Path(__file__).parent
 
 
 def run_demo() -> str:
@@ -30,15 +37,30 @@ def run_demo() -> str:
     return shown.decode().replace("\r\n", "\n").rstrip()
 
 
-def main() -> None:
+def draw_trace() -> None:
     console = Console(record=True, width=116, file=io.StringIO())
     console.print(Text.from_ansi(run_demo()))
     picture = console.export_svg(title="otel-claude demo", unique_id="trace")
     # The picture must not fetch a font.
-    Path(__file__).with_name("trace.svg").write_text(
-        re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL)
-    )
+    (DOCS / "trace.svg").write_text(re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL))
+
+
+def draw_page() -> None:
+    # Text without coloured edges makes a smaller file.
+    with tempfile.TemporaryDirectory() as scratch, chromium("--disable-lcd-text") as browser:
+        saved, page = Path(scratch, "agent.jsonl"), Path(scratch, "report.html")
+        save_runs(saved, turns=250, pace=0.02)
+        otel_claude(page.parent, "report", saved, "--html", page, "--include-content")
+        tab = browser.new_page(viewport={"width": 1280, "height": 918})
+        tab.goto(page.as_uri())
+        tab.screenshot(path=DOCS / "page.png")
+        tab.click("#findings li:has(.miss) a")
+        tab.emulate_media(color_scheme="dark")
+        tab.set_viewport_size({"width": 1400, "height": 900})
+        tab.reload()
+        tab.screenshot(path=DOCS / "page-step.png")
 
 
 if __name__ == "__main__":
-    main()
+    draw_trace()
+    draw_page()

@@ -58,7 +58,7 @@ def report(
         from otel_claude_agent.render.page import page
 
         names = [os.path.basename(os.path.normpath(file)) for file in files]
-        _write_page(html, page(result, names, run.warnings, top))
+        _write_page(html, page(result, names, run.warnings, top, include_content=include_content))
     else:
         from otel_claude_agent.render.terminal import report_parts
 

@@ -1,12 +1,9 @@
 import json
-import stat
-from html.parser import HTMLParser
 
 import pytest
 
-from otel_claude_agent.render import page
 from otel_claude_agent.spans import names
-from tests.runs.saved import HOSTILE, SONNET, Saved, agent_run, miss
+from tests.runs.saved import SONNET, Saved, agent_run, miss
 
 
 def by_name(rows, key):
@@ -123,49 +120,3 @@ def test_tables_show_markup_as_text(cli, file):
     printed = cli("report", agent_run("[red]\x1b[2J:smile:").write(file)).out
     assert printed.count(r"[red]\x1b[2J:smile:") == 4
     assert max(map(len, printed.splitlines())) <= 80
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.attributes, self.text = [], set(), ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.attributes.update(name for name, _ in attributes)
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def test_the_page_is_private_self_contained_and_keeps_text_as_text(cli, tmp_path):
-    pages = []
-    for name, text in (("plain", "plain"), ("<b>", HOSTILE)):
-        out = tmp_path / "page.html"
-        assert cli("report", agent_run(text).write(tmp_path / name), "--html", out).status == 0
-        pages.append(Page(out))
-    plain, hostile = pages
-    assert (hostile.tags, hostile.attributes) == (plain.tags, plain.attributes)
-    assert "<script>alert(1)</script>" in hostile.text
-    assert not {"src", "href"} & plain.attributes
-    assert (plain.tags.count("figure"), plain.tags.count("details")) == (2, 1)
-    assert stat.S_IMODE(out.stat().st_mode) == 0o600
-
-
-def test_the_page_says_what_its_waterfall_leaves_out(cli, file, tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "MAX_TRACES", 1)
-    monkeypatch.setattr(page, "MAX_STEPS_OF_A_TRACE", 3)
-    saved = agent_run()
-    saved.chat(0, 1, cost=0.0001)
-    cli("report", saved.write(file), "--html", tmp_path / "page.html")
-    text = Page(tmp_path / "page.html").text
-    assert "The 1 costliest of 2 traces" in text
-    assert "5 more steps" in text
-
-
-def test_the_page_is_never_written_over_a_saved_run(cli, file, tmp_path):
-    before = agent_run().write(file).read_text()
-    done = cli("report", "--html", file, agent_run().write(tmp_path / "second.jsonl"))
-    assert (done.status, file.read_text()) == (2, before)
-    assert "cannot write" in cli("report", file, "--html", tmp_path / "absent" / "page.html").err

@@ -1,0 +1,90 @@
+"""How long the page of 10,000 steps takes to write, open and use: python -m benchmarks.page
+
+Needs Chromium on PATH.
+"""
+
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import Browser
+
+from otel_claude_agent.cache.history import RequestHistory
+from otel_claude_agent.core.records import SentRequest
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.spans import names
+from tests.page.browser import chromium
+from tests.page.long_agent import otel_claude, prose, save_runs
+from tests.runs.saved import SONNET, Saved, at
+
+CALLS = 5000
+PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+
+
+def save_one_conversation(path: Path) -> None:
+    """Made-up spans with real descriptions of their prompts. Sending requests this long is too slow."""
+    saved, history, messages, cached = Saved(), RequestHistory(), [], 0
+    agent = saved.agent("long", 0, CALLS * 1000)
+    messages.append({"role": "user", "content": prose(0, 2000)})
+    for turn in range(CALLS):
+        start, total = turn * 1000, 3000 + 60 * turn
+        params = {"model": SONNET, "cache_control": {"type": "ephemeral"}, "messages": messages}
+        body = json.dumps(params, separators=(",", ":")).encode()
+        request = SentRequest(body, params, SONNET, "scope", None, at(start), at(start + 100))
+        verdict = history.judge(request, Usage(0, 30, cached, total - cached), None)
+        usage = {names.CACHE_READ_TOKENS: cached, names.CACHE_WRITE_TOKENS: total - cached}
+        saved.chat(
+            start, start + 700, agent, usage | {names.PROMPT: verdict.prompt}, tokens=(total, 30), cost=None
+        )
+        saved.tool("search", start + 700, start + 990, agent)
+        call = {"type": "tool_use", "id": f"toolu_{turn}", "name": "search", "input": {"page": turn}}
+        result = {"type": "tool_result", "tool_use_id": call["id"], "content": prose(turn, 10)}
+        messages += ({"role": "assistant", "content": [call]}, {"role": "user", "content": [result]})
+        cached = total
+    saved.write(path)
+
+
+def seconds_in(browser: Browser, page: Path) -> list[float]:
+    """Until each is painted: the overview, the list, the last model call, and a search."""
+    tab = browser.new_page(viewport={"width": 1400, "height": 900})
+    actions = (
+        (lambda: tab.goto(page.as_uri()), "#overview-chart svg .read"),
+        (lambda: tab.keyboard.press("s"), "#rows .row"),
+        (lambda: tab.locator("#steps-chart svg").press("End+Enter"), ".blocks"),
+        (lambda: tab.fill("#find", "search"), "#clear:visible"),
+    )
+    seconds = []
+    for action, sign in actions:
+        start = time.perf_counter()
+        action()
+        tab.wait_for_selector(sign)
+        tab.evaluate(PAINTED)
+        seconds.append(time.perf_counter() - start)
+    tab.close()
+    return seconds
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+        many, one, page = (Path(scratch, name) for name in ("many.jsonl", "one.jsonl", "page.html"))
+        save_runs(many, turns=50, conversations=CALLS // 50)
+        save_one_conversation(one)
+        print("| Run | Saved file | Page | Write | Open | List | A step | Search |\n|---|" + "--:|" * 7)
+        for label, saved, flags in (
+            ("100 conversations", many, ()),
+            ("100 conversations, with content", many, ("--include-content",)),
+            ("One conversation", one, ()),
+        ):
+            start = time.perf_counter()
+            otel_claude(scratch, "report", saved, "--html", page, *flags)
+            writing = time.perf_counter() - start
+            medians = map(statistics.median, zip(*(seconds_in(browser, page) for _ in range(5)), strict=True))
+            sizes = (f"{file.stat().st_size / 1e6:,.1f} MB" for file in (saved, page))
+            times = (f"{seconds:.2f} s" for seconds in (writing, *medians))
+            print(f"| {' | '.join((label, *sizes, *times))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""Captured content, cut into pieces that each have a label and a text. scripts/messages.js shows them."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from typing import Any
+
+from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.render.page.stores import START, Store, Texts
+from otel_claude_agent.runs.attributes import Attributes, count_of
+from otel_claude_agent.runs.wording import visible
+from otel_claude_agent.spans import names
+
+_LONGEST_LINE = 100
+_json = partial(json.dumps, ensure_ascii=False, default=str)
+
+
+def text_form(value: Any) -> str:
+    """A structure is JSON: on one line, if that is short."""
+    if isinstance(value, str):
+        return value
+    line = _json(value)
+    return line if len(line) <= _LONGEST_LINE else _json(value, indent=2)
+
+
+class Content:
+    def __init__(self, texts: Texts) -> None:
+        self._texts = texts
+        self._pieces, self._messages, self._histories = Store(), Store(), Store()
+        self._known_messages: dict[str, int] = {}
+        self._tools_by_call: dict[str | None, str] = {}
+
+    def of_tool(self, attributes: Attributes) -> dict[str, Any]:
+        labels = {names.TOOL_ARGUMENTS: "arguments", names.TOOL_RESULT: "result"}
+        given = {label: attributes[name] for name, label in labels.items() if name in attributes}
+        arguments = given.get("arguments")
+        return {
+            "pieces": [self._piece(label, value) for label, value in given.items()],
+            "preview": self._preview(_json(arguments) if arguments else ""),
+        }
+
+    def of_call(self, attributes: Attributes) -> dict[str, Any]:
+        """A model call's request and reply, or what an agent was asked and answered."""
+        replies = _listed(attributes.get(names.OUTPUT_MESSAGES))
+        parts = (fields_of(part) for reply in replies for part in list_of(fields_of(reply).get("parts")))
+        said = [text_of(part.get("content")) for part in parts if part.get("type") == "text"]
+        return {
+            "request": self._request(attributes),
+            "pieces": [piece for reply in replies for piece in self._pieces_of(reply)],
+            "preview": self._preview(" ".join(filter(None, said))),
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        stores = {"pieces": self._pieces, "messages": self._messages, "histories": self._histories}
+        return {name: store.as_json() for name, store in stores.items()}
+
+    def _request(self, attributes: Attributes) -> dict[str, Any] | None:
+        system = _listed(attributes.get(names.SYSTEM_INSTRUCTIONS))
+        messages = _listed(attributes.get(names.INPUT_MESSAGES))
+        if not system and not messages:
+            return None
+        preamble = [self._part("system", part) for part in system]
+        if tools := _listed(attributes.get(names.TOOL_DEFINITIONS)):
+            listed = ", ".join(text_form(fields_of(tool).get("name", tool)) for tool in tools)
+            preamble.insert(0, self._piece("tools", listed))
+        history = START
+        for message in messages:
+            key = repr(message)
+            if key not in self._known_messages:
+                self._known_messages[key] = self._messages.add(self._pieces_of(message))
+            history = self._histories.add((history, self._known_messages[key]))
+        count = count_of(attributes, names.MESSAGE_COUNT)
+        has_reply = any(fields_of(message).get("role") == "assistant" for message in messages)
+        return {
+            "preamble": preamble,
+            "history": history,
+            "skipped": max((count or 0) - len(messages), 0),
+            # The span of a call that the Claude CLI made has only the messages that are new in it.
+            "onlyNew": count is None and not has_reply,
+        }
+
+    def _pieces_of(self, message: Any) -> tuple[int, ...]:
+        fields = fields_of(message)
+        role = visible(text_of(fields.get("role")) or "message")
+        return tuple(self._part(role, part) for part in _listed(fields.get("parts", message)))
+
+    def _part(self, role: str, part: Any) -> int:
+        fields = fields_of(part)
+        kind, call_id = text_of(fields.get("type")), text_of(fields.get("id"))
+        match kind:
+            case "text":
+                return self._piece(role, fields.get("content", part))
+            case "reasoning":
+                return self._piece("thinking", fields.get("content", part))
+            case "tool_call":
+                tool = self._tools_by_call[call_id] = visible(text_of(fields.get("name")) or "a tool")
+                return self._piece(f"call of {tool}", fields.get("arguments", ""))
+            case "tool_call_response":
+                tool = self._tools_by_call.get(call_id, "a tool")
+                return self._piece(f"result of {tool}", fields.get("response", part))
+        return self._piece(f"{role}: {visible(kind)}" if kind else role, part)
+
+    def _piece(self, label: str, value: Any) -> int:
+        return self._pieces.add((self._texts.add(label), self._texts.add_content(text_form(value))))
+
+    def _preview(self, text: str) -> int | None:
+        return self._texts.add_content(visible(" ".join(text[:400].split()), 120)) if text else None
+
+
+def _listed(value: Any) -> list[Any]:
+    """Another tracer may give one value where the conventions have a list."""
+    return list(list_of(value)) or ([value] if value else [])

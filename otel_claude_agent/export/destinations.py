@@ -167,6 +167,8 @@ class Destinations:
         from otel_claude_agent.export.outbox import Outbox
 
         route = _Route(address, Outbox(deliver, lambda: self._report_meanwhile(route)), carries_spans=True)
+        # Now, since Python 3.12 starts no thread for a span that ends at the exit.
+        route.outbox.start()
         self._routes.append(route)
         return route
 

@@ -47,6 +47,8 @@ class Measurements:
             "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", ("cumulative", "delta", "lowmemory")
         )
         self._temporality = AggregationTemporality["CUMULATIVE" if preference == "cumulative" else "DELTA"]
+        if "metrics" in self._routes:
+            self._routes["metrics"][1].on_wake = self._collect_if_due
 
     def add(self, step: Step) -> None:
         if "metrics" in self._routes:
@@ -80,9 +82,6 @@ class Measurements:
             resource = Resource({**service, SERVICE_INSTANCE_ID: str(uuid.uuid4())})
             provider = MeterProvider([reader], resource, shutdown_on_exit=False)
             known = Meters(provider.get_meter(step.scope, step.scope_version, names.SCHEMA_URL)), reader
-            _, outbox = self._routes["metrics"]
-            outbox.on_wake = self._collect_if_due
-            outbox.start()
         self._by_resource.put(key, known)
         return known[0]
 

@@ -40,7 +40,6 @@ class Outbox:
         self._taken = self._bytes_in = self._bytes_out = 0
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._is_closed = False
-        self._thread: threading.Thread | None = None
 
     @property
     def undelivered(self) -> int:
@@ -53,16 +52,12 @@ class Outbox:
         self._taken += 1
         self._bytes_in += len(item)
         self._items.append(item)
-        self.start()
         is_batch = len(self._items) >= self._batch_items or self._bytes_in - self._bytes_out > REQUEST_BYTES
         if is_batch:
             self.hurry()
 
     def start(self) -> None:
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._work, name="otel-claude-export", daemon=True)
-            with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread once it is exiting.
-                self._thread.start()
+        threading.Thread(target=self._work, name="otel-claude-export", daemon=True).start()
 
     def hurry(self) -> None:
         if self._wake.empty():

@@ -39,8 +39,13 @@ class RequestHistory:
         self._diagnosis = Diagnosis(MAX_BODY_BYTES)
         self._threads: Generations[Prompt] = Generations(MAX_BODY_BYTES // 2)
 
-    def judge(self, request: SentRequest, usage: Usage, tariff: Tariff | None) -> Verdict:
-        """Call this once for each request, when its usage is known."""
+    def judge(
+        self, request: SentRequest, usage: Usage, tariff: Tariff | None, messages: list[bytes] | None = None
+    ) -> Verdict:
+        """Call this once for each request, when its usage is known.
+
+        `messages` is the JSON of each message, for a body that leaves them out.
+        """
         first = first_pass(usage)
         total, read = first.input_tokens, first.cache_read_tokens
         cached = read + first.cache_write_tokens
@@ -52,7 +57,9 @@ class RequestHistory:
             held = self._threads.get(previous_id)
             if held is None:
                 return outcome_of(first)
-        if (result := self._reader.read(request.body, request.betas, held)) is None or not result[0].weight:
+        if (result := self._reader.read(request.body, request.betas, held, messages)) is None or not result[
+            0
+        ].weight:
             return outcome_of(first)
         prompt, new_bytes = result
         if is_thread and request.response_id:

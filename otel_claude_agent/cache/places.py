@@ -10,7 +10,7 @@ from otel_claude_agent.cache.prompt import MESSAGES, SECTION_NAMES, SYSTEM, Mark
 from otel_claude_agent.cache.rules import MAX_MARKERS, ONE_HOUR_NS
 
 FIXED = "at an index"
-FROM_END = "a count of blocks from the end"
+FROM_END = "counted from the end"
 LAST_REQUEST = "where the request before ended"
 LAST_REPLY = "where the model's latest reply ends"
 SPLIT = "on the shared part of a block that is split in two"

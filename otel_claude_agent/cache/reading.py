@@ -88,20 +88,29 @@ class PromptReader:
         self._frames: tuple[_Frame, ...] = ()
         self._sections: Generations[_Row] = Generations(MAX_BODY_BYTES // 4)
         self._conversations: Generations[tuple[_Conversation, ...]] = Generations(MAX_BODY_BYTES // 2)
+        self._lists: Generations[tuple[list[bytes], list[_Row]]] = Generations(MAX_BODY_BYTES // 2)
         self._settings: Generations[Settings] = Generations(256)
 
     def read(
-        self, body: bytes, betas: str | None = None, thread: Prompt | None = None
+        self,
+        body: bytes,
+        betas: str | None = None,
+        thread: Prompt | None = None,
+        listed: list[bytes] | None = None,
     ) -> tuple[Prompt, int] | None:
         """The prompt, and about how many bytes of memory are new in it.
 
-        `thread` is what the server already holds, for a request that only adds to it. The result is None
-        for a body that is not a request, or is past the limits.
+        `thread` is what the server already holds, for a request that only adds to it. `listed` is the JSON of
+        each message, for a body that leaves them out. The result is None for a body that is not a request, or
+        is past the limits.
         """
         if len(body) > MAX_BODY_BYTES:
             return None
         try:
             frame, messages, new_bytes = self._read_parts(body)
+            if listed:
+                messages, listed_bytes = self._read_listed(listed)
+                new_bytes += listed_bytes
         except (ValueError, RecursionError):
             return None
         tools, system = frame.tools.prefix, frame.system.prefix
@@ -173,6 +182,8 @@ class PromptReader:
         return row, new_bytes
 
     def _read_messages(self, body: bytes, start: int, end: int) -> tuple[_Row, int]:
+        if end == start:
+            return _NO_ROW, 0
         if end < start:
             raise msgspec.DecodeError("The head and the tail overlap.")
         opening = body[start : min(end, start + _OPENING_BYTES)]
@@ -194,6 +205,21 @@ class PromptReader:
         latest = _Conversation(view[start:end], ends, rows)
         self._conversations[opening] = (latest, *alike[: _CONVERSATIONS_TRIED - 1])
         return row, new_bytes
+
+    def _read_listed(self, messages: list[bytes]) -> tuple[_Row, int]:
+        earlier, rows = self._lists.get(messages[0]) or ([], [_NO_ROW])
+        kept = min(len(earlier), len(messages))
+        step = 1
+        while earlier[:kept] != messages[:kept]:
+            kept, step = max(kept - step, 0), step * 2
+        rows = rows[: kept + 1]
+        for text in messages[kept:]:
+            rows.append(_add_message(rows[-1], _decode(text), len(rows) - 1))
+        new_blocks = rows[-1].prefix.count - rows[kept].prefix.count
+        new_bytes = sum(map(len, messages[kept:])) + new_blocks * BLOCK_MEMORY_BYTES
+        self._lists.spend(new_bytes)
+        self._lists[messages[0]] = messages, rows
+        return rows[-1], new_bytes
 
     def _settings_of(self, frame: _Frame, features: frozenset[str], betas: str | None) -> Settings:
         key = (*frame.settings.items(), features, betas)

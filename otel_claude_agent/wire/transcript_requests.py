@@ -31,40 +31,70 @@ _encode = msgspec.json.encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
+@dataclass(slots=True)
+class _Shape:
+    """A system prompt and tools."""
+
+    fields: Mapping[str, Any]
+    latest: tuple[object, bytes] = (None, b"")
+    """The settings and markers that it was last sent with, and that body, which has no messages."""
+
+    def body(self, params: Mapping[str, Any], markers: list[tuple[list[Any], Any]]) -> bytes:
+        if self.latest[0] != (params, markers):
+            fields = {name: value for name, value in {**params, **self.fields}.items() if name != "betas"}
+            for path, marker in markers:
+                fields = _marked(fields, path, marker)
+            self.latest = (params, markers), _encode(fields)[:-1] + b',"messages":[]}'
+        return self.latest[1]
+
+
 @dataclass(slots=True, eq=False)
 class SavedRequest:
     started_ns: int
     params: Mapping[str, Any]
-    shape: Mapping[str, Any] | None
-    messages: list[bytes | None]
-    """The JSON of each. None for one that the file does not have."""
+    shape: _Shape | None
+    """None if a part of the request is not in the file."""
+    messages: list[bytes]
+    """The JSON of each. It is empty for one that is not in the file."""
     markers: list[Any]
 
     def as_sent(self, answered_ns: int, scope: Hashable = (), credential: str = "") -> SentRequest | None:
         """None if a part of it is missing."""
+        if (parts := self.in_parts(answered_ns, scope, credential)) is None:
+            return None
+        sent, messages = parts
+        sent.body = b"".join((sent.body[:-2], b",".join(messages), b"]}"))
+        return sent
+
+    def in_parts(
+        self, answered_ns: int, scope: Hashable = (), credential: str = ""
+    ) -> tuple[SentRequest, list[bytes]] | None:
+        """The request with no messages in its body, and the JSON of each. A long history is not copied."""
         if self.shape is None or not all(self.messages):
             return None
-        fields = {**self.params, **self.shape, "messages": list(self.messages)}
+        messages, other_markers = list(self.messages), []
         try:
             for marker in map(fields_of, self.markers):
-                fields = _marked(fields, list(list_of(marker.get("path"))), marker.get("value"))
-            messages = [each if type(each) is bytes else _encode(each) for each in fields.pop("messages")]
-            betas = ",".join(map(str, list_of(fields.pop("betas", None)))) or None
-            body = b"".join((_encode(fields)[:-1], b',"messages":[', b",".join(messages), b"]}"))
+                path, value = list(list_of(marker.get("path"))), marker.get("value")
+                if path[:1] == ["messages"]:
+                    messages[path[1]] = _encode(
+                        _marked(msgspec.json.decode(messages[path[1]]), path[2:], value)
+                    )
+                else:
+                    other_markers.append((path, value))
+            body = self.shape.body(self.params, other_markers)
         except (LookupError, TypeError, ValueError):
             return None
-        model = text_of(self.params.get("model")) or ""
-        answered_ns = max(answered_ns, self.started_ns)
-        return SentRequest(
-            body, {}, model, scope, betas, self.started_ns, answered_ns, None, credential, by_agent=True
-        )
+        betas = ",".join(map(str, list_of(self.params.get("betas")))) or None
+        model, started_ns = text_of(self.params.get("model")) or "", self.started_ns
+        sent = SentRequest(body, {}, model, scope, betas, started_ns, max(answered_ns, started_ns))
+        sent.credential, sent.by_agent = credential, True
+        return sent, messages
 
 
 def _marked(value: Any, path: list[Any], marker: Any) -> Any:
     """A copy with `cache_control` at the path. It shares all that the path does not pass through."""
-    if type(value) is bytes:
-        value = msgspec.json.decode(value)
-    elif type(value) is str:
+    if type(value) is str:
         value = [{"type": "text", "text": value}]
     if not path:
         return {**value, "cache_control": marker}
@@ -80,7 +110,7 @@ class SavedRequests:
         self.unanswered: SavedRequest | None = None
         """The latest request, until a row of its answer comes."""
         self._requests: Recent[str, SavedRequest] = Recent(_REQUESTS_KEPT)
-        self._shapes: Recent[str, Mapping[str, Any]] = Recent(_REQUESTS_KEPT)
+        self._shapes: Recent[str, _Shape] = Recent(_REQUESTS_KEPT)
         self._messages: Recent[str, bytes] = Recent(_MESSAGES_KEPT, _BYTES_KEPT)
         self._said: list[dict[str, Any]] = []
         """The messages that ordinary rows have given since the latest request."""
@@ -104,7 +134,7 @@ class SavedRequests:
         elif kind == "api-request-blob":
             self._keep(message, str(row.get("hash")))
         elif kind == "api-request-shape":
-            self._shapes.put(str(row.get("shapeHash")), fields_of(row.get("shape")))
+            self._shapes.put(str(row.get("shapeHash")), _Shape(fields_of(row.get("shape"))))
         elif kind == "api-request":
             self._add_request(row)
         return None
@@ -136,10 +166,10 @@ class SavedRequests:
             self._keep(message)
         self._said, self._question = [], None
         base, keep = self._requests.get(str(row.get("base"))), row.get("keep")
-        messages: list[bytes | None] = []
+        messages: list[bytes] = []
         if type(keep) is int and keep > 0:
-            messages = base.messages[:keep] if base and keep <= len(base.messages) else [None]
-        messages += [self._messages.get(str(digest)) for digest in list_of(row.get("tail"))]
+            messages = base.messages[:keep] if base and keep <= len(base.messages) else [b""]
+        messages += [self._messages.get(str(digest)) or b"" for digest in list_of(row.get("tail"))]
         # On a thread that the server holds, the messages may be only the new ones.
         is_whole = fields_of(row.get("thread")).get("type") in (None, "none")
         self.unanswered = SavedRequest(

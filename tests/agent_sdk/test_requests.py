@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from otel_claude_agent import TraceContext
+from otel_claude_agent.cache.reading import PromptReader
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, thinking
 from otel_claude_agent.wire.transcript_requests import SavedRequests
@@ -32,6 +33,10 @@ def prompt_of(body):
     return body["tools"], system, [(each["role"], as_blocks(each["content"])) for each in body["messages"]]
 
 
+def marked_prefixes(prompt):
+    return [(prompt.text_key(section), prefix.id) for section, prefix, _ in prompt.markers]
+
+
 def test_whole_files_give_the_requests_that_were_sent(api, home):
     script_by_prompt(
         api,
@@ -42,10 +47,16 @@ def test_whole_files_give_the_requests_that_were_sent(api, home):
     run_query("Once more", options(resume=session))
     rebuilt = {}
     for path in Path(home, ".claude", "projects").rglob("*.jsonl"):
-        saved = SavedRequests()
+        saved, reader = SavedRequests(), PromptReader()
         for row in map(json.loads, path.read_text().splitlines()):
             if request := saved.add(row):
                 rebuilt[row["message"]["id"]] = prompt_of(json.loads(request.as_sent(0).body))
+                sent, messages = request.in_parts(0)
+                whole, listed = (
+                    PromptReader().read(request.as_sent(0).body),
+                    reader.read(sent.body, listed=messages),
+                )
+                assert marked_prefixes(whole[0]) == marked_prefixes(listed[0])
     assert len(rebuilt) == 7
     assert rebuilt == {request.message["id"]: prompt_of(request.body) for request in api.requests}
 

@@ -11,6 +11,8 @@ from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.runs import fixes
 from otel_claude_agent.runs.bill import Bill
 from otel_claude_agent.runs.fixes import BestFix, find_fixes
+from otel_claude_agent.testing import Reply
+from tests.agent_sdk.support import delegate, options, run_client, script_by_prompt
 from tests.bills import apps
 from tests.bills.apps import APPS, POLICY, document, marked, user
 from tests.bills.books import Books
@@ -184,3 +186,14 @@ def test_a_long_run_is_sampled_and_says_so(monkeypatch):
     for fix in (sampled, best.find()):
         assert (fix.advice, fix.is_extrapolated, whole.is_extrapolated) == (whole.advice, True, False)
         assert fix.saves_usd == pytest.approx(whole.saves_usd, rel=0.05)
+
+
+def test_an_agent_with_subagents_side_by_side_has_nothing_to_fix():
+    def agent(world):
+        siblings = [delegate(f"SUB {number}") for number in range(3)]
+        script_by_prompt(world.api, SUB=[Reply("Rested.", delay=0.2)], MAIN=[Reply(*siblings), "Done."])
+        run_client("MAIN", "Again", settings=options(env={"ANTHROPIC_BASE_URL": world.api.url}))
+
+    bill = bill_of(agent)
+    assert "unknown" not in {part.kind for part in bill.parts}
+    assert (len(bill.calls), find_fixes(bill)) == (6, [])

@@ -24,7 +24,7 @@ def frames_of(message: Json, events: Iterable[Json]) -> Iterator[bytes]:
             case {"content_block": {"type": "tool_use", "id": call_id, "name": name}}:
                 start = {"toolUse": {"toolUseId": call_id, "name": name}}
                 yield aws_frame("contentBlockStart", {**place, "start": start})
-            case {"type": "content_block_delta", "delta": delta}:
+            case {"type": "content_block_delta", "delta": delta} if "citation" not in delta:
                 yield aws_frame("contentBlockDelta", {**place, "delta": _delta(delta)})
             case {"type": "content_block_stop"}:
                 yield aws_frame("contentBlockStop", place)

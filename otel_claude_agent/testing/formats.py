@@ -1,11 +1,12 @@
 """A message as the HTTP response that a route would give for it."""
 
 import json
+import secrets
 from collections.abc import Iterable, Iterator
 
 from otel_claude_agent.testing import chat_completions, converse, wire
 from otel_claude_agent.testing.http import Response
-from otel_claude_agent.testing.script import Json
+from otel_claude_agent.testing.script import Json, Rejection
 from otel_claude_agent.wire.routes import CHAT_COMPLETIONS, CONVERSE, Route
 
 _AWS_STREAM = "application/vnd.amazon.eventstream"
@@ -36,6 +37,23 @@ def response_of(route: Route, request: Json, message: Json, events: Iterable[Jso
         body = message
         headers |= _token_headers(message["usage"]) if route.is_bedrock else {}
     return Response(json.dumps(body).encode(), headers=headers)
+
+
+def refusal_of(rejection: Rejection, route: Route | None = None) -> Response:
+    body, headers = (
+        error_of(rejection.type, rejection.message),
+        {"request-id": f"req_{secrets.token_hex(12)}"},
+    )
+    if route and route.is_bedrock:
+        body["message"] = rejection.message
+        headers = {"x-amzn-requestid": headers["request-id"], "x-amzn-errortype": rejection.type}
+    return Response(
+        json.dumps(body).encode(), status=rejection.status, headers={**headers, **rejection.headers}
+    )
+
+
+def error_of(kind: str, message: str) -> Json:
+    return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 def _token_headers(usage: Json) -> dict[str, str]:

@@ -18,7 +18,7 @@ from otel_claude_agent.testing.prompt_cache import InvalidMarkersError, PromptCa
 from otel_claude_agent.testing.script import Json, Rejection, Reply, Request
 from otel_claude_agent.wire.formats import request_of
 from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER
-from otel_claude_agent.wire.routes import MESSAGES, Route, route_of
+from otel_claude_agent.wire.routes import MESSAGES, route_of
 
 if TYPE_CHECKING:
     import anthropic
@@ -95,7 +95,7 @@ class ScriptedAPI:
         path = unquote(urlsplit(request.path).path)
         route = route_of(path)
         if route is None:
-            return self._pages.get(path) or _refuse(
+            return self._pages.get(path) or formats.refusal_of(
                 Rejection(404, "not_found_error", f"Nothing is at {path}.")
             )
         if route.format == MESSAGES:
@@ -104,11 +104,11 @@ class ScriptedAPI:
         self.requests.append(request)
         answer = self._next_answer(request)
         if isinstance(answer, Rejection):
-            return _refuse(answer, route)
+            return formats.refusal_of(answer, route)
         try:
             message = request.message = self._bill(request, answer)
         except InvalidMarkersError as error:
-            return _refuse(Rejection(message=str(error)), route)
+            return formats.refusal_of(Rejection(message=str(error)), route)
         time.sleep(answer.delay)
         response = formats.response_of(route, request.body, message, _paced_events(message, answer))
         if self.cache.clock_offset:
@@ -150,7 +150,7 @@ def _paced_events(message: Json, reply: Reply) -> Iterator[Json]:
         if reply.event_delay:
             time.sleep(reply.event_delay)
     if reply.break_with:
-        yield _error(reply.break_with, "The scripted stream failed.")
+        yield formats.error_of(reply.break_with, "The scripted stream failed.")
 
 
 def _account_of(headers: Mapping[str, str]) -> str:
@@ -159,20 +159,6 @@ def _account_of(headers: Mapping[str, str]) -> str:
     # The rest of a signature differs with each request.
     key = headers.get("x-api-key") or (token.partition("/")[0] if token.startswith("AWS4-") else token)
     return f"{key} {headers.get('anthropic-workspace-id', '')}"
-
-
-def _refuse(rejection: Rejection, route: Route | None = None) -> Response:
-    body, headers = _error(rejection.type, rejection.message), {"request-id": f"req_{secrets.token_hex(12)}"}
-    if route and route.is_bedrock:
-        body["message"] = rejection.message
-        headers = {"x-amzn-requestid": headers["request-id"], "x-amzn-errortype": rejection.type}
-    return Response(
-        json.dumps(body).encode(), status=rejection.status, headers={**headers, **rejection.headers}
-    )
-
-
-def _error(kind: str, message: str) -> Json:
-    return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 class Threads:

@@ -10,6 +10,7 @@ from otel_claude_agent.testing.script import Json
 
 DELTA_CHARACTERS = 16
 _KNOWN_ONLY_AT_THE_END = ("output_tokens", "output_tokens_details", "server_tool_use", "iterations")
+_ENDING = ("stop_reason", "stop_sequence", "stop_details")
 
 
 def stream_events(message: Json) -> Iterator[Json]:
@@ -18,7 +19,7 @@ def stream_events(message: Json) -> Iterator[Json]:
     opening: Json = {
         **message,
         "content": [],
-        "stop_reason": None,
+        **{name: None for name in _ENDING if name in message},
         "usage": {**early_usage, "output_tokens": 1},
     }
     yield {"type": "message_start", "message": opening}
@@ -30,7 +31,7 @@ def stream_events(message: Json) -> Iterator[Json]:
         yield {"type": "content_block_stop", "index": index}
     yield {
         "type": "message_delta",
-        "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
+        "delta": {"stop_sequence": None, **{name: message[name] for name in _ENDING if name in message}},
         "usage": {key: usage[key] for key in _KNOWN_ONLY_AT_THE_END if key in usage},
     }
     yield {"type": "message_stop"}
@@ -39,7 +40,9 @@ def stream_events(message: Json) -> Iterator[Json]:
 def _split(block: Json) -> tuple[Json, list[Json]]:
     match block["type"]:
         case "text":
-            return {**block, "text": ""}, _deltas("text_delta", "text", block["text"])
+            cited = [{"type": "citations_delta", "citation": each} for each in block.get("citations") or ()]
+            empty = {**block, "text": "", **({"citations": []} if cited else {})}
+            return empty, [*cited, *_deltas("text_delta", "text", block["text"])]
         case "thinking":
             signature = {"type": "signature_delta", "signature": block["signature"]}
             deltas = [*_deltas("thinking_delta", "thinking", block["thinking"]), signature]

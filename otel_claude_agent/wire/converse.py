@@ -80,11 +80,15 @@ class ConverseStream:
             yield events.block_delta(index, "input_json_delta", fields_of(delta["toolUse"]).get("input"))
             return
         kind = "thinking" if "reasoningContent" in delta else "text"
-        if piece := fields_of(delta.get("reasoningContent", delta)).get("text"):
-            if index not in self._started:
-                self._started.add(index)
-                yield events.block_start(index, {"type": kind, kind: ""})
+        fields = fields_of(delta.get("reasoningContent", delta))
+        piece, signature = fields.get("text"), fields.get("signature")
+        if (piece or signature) and index not in self._started:
+            self._started.add(index)
+            yield events.block_start(index, {"type": kind, kind: ""})
+        if piece:
             yield events.block_delta(index, f"{kind}_delta", piece)
+        if signature:
+            yield events.signature_delta(index, signature)
 
 
 def _stop_reason(holder: Mapping[str, Any]) -> str | None:

@@ -27,6 +27,11 @@ def block_delta(index: Any, kind: str, piece: Any) -> Json:
     return {"type": "content_block_delta", "index": index, "delta": {"type": kind, DELTA_FIELDS[kind]: piece}}
 
 
+def signature_delta(index: Any, signature: Any) -> Json:
+    delta = {"type": "signature_delta", "signature": signature}
+    return {"type": "content_block_delta", "index": index, "delta": delta}
+
+
 def block_stop(index: Any) -> Json:
     return {"type": "content_block_stop", "index": index}
 

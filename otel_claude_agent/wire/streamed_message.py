@@ -97,7 +97,7 @@ class StreamedMessage:
                 self._revise(fields.get("usage"))
             elif kind == "message_delta":
                 delta = fields_of(fields.get("delta"))
-                for name in ("stop_reason", "stop_details"):
+                for name in ("stop_reason", "stop_details", "stop_sequence", "container"):
                     self._message[name] = delta.get(name) or self._message.get(name)
                 self._revise(delta.get("usage"))
                 self._revise(fields.get("usage"))
@@ -186,6 +186,8 @@ class StreamedMessage:
         if field is None or not (piece := delta.get(field)):
             # Once output has begun, a signature or a citation is a chunk too, as in the reader's loop.
             self.chunks += self.first_chunk_ns is not None
+            if type(index) is int and index in self._pieces:
+                _annotate(self._blocks[index], delta)
             return
         self.chunks += 1
         self.first_chunk_ns = self.first_chunk_ns or time_ns()
@@ -221,13 +223,21 @@ class StreamedMessage:
                 joined = "".join(filter(None, map(text_of, pieces)))
             block[field] = (text_of(block.get(field)) or "") + joined
         if index in self._built_by_helper:
-            block["text"] = self._built_by_helper.pop(index).text
+            built = self._built_by_helper.pop(index)
+            block["text"], block["citations"] = built.text, getattr(built, "citations", None)
         if arguments := block.pop("partial_json", None):
             try:
                 block["input"] = json.loads(arguments)
             except (TypeError, ValueError, RecursionError):
                 block["input"] = arguments
         return block
+
+
+def _annotate(block: dict[str, Any], delta: Mapping[str, Any]) -> None:
+    if signature := delta.get("signature"):
+        block["signature"] = signature
+    elif citation := delta.get("citation"):
+        block["citations"] = [*list_of(block.get("citations")), citation]
 
 
 def _revised(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:

@@ -60,6 +60,7 @@ def test_everything_about_a_call(api, spans, stream):
     assert (attributes.pop("gen_ai.response.time_to_first_chunk", 0) > 0) is stream
     assert attributes.pop("claude_agent.prompt")
     assert attributes.pop("langfuse.observation.usage_details")
+    assert bool(attributes.pop("claude_agent.usage.first_pass", None)) is stream
     dollars = (5 * 3 + 128_955 * 0.3 + 253 * 3.75 + 1000 * 6 + 159 * 15) / 1e6 + 2 * 0.01
     assert attributes == {
         "gen_ai.operation.name": "chat",
@@ -95,6 +96,7 @@ def test_everything_about_a_call(api, spans, stream):
         "anthropic.diagnostics.cache_missed_input_tokens": 9,
         "claude_agent.cost.usd": pytest.approx(dollars),
         "claude_agent.cost.over_1_cent": True,
+        "claude_agent.usage.passes": 4,
         "claude_agent.cache.outcome": "hit",
         "gen_ai.usage.cache_creation.input_tokens": 1253,
         "gen_ai.usage.cost": pytest.approx(dollars),

@@ -21,6 +21,7 @@ from tests.anthropic_sdk.calls import (
     only,
     without_site,
 )
+from tests.names import plain
 
 CHAT = f"chat {MODEL}"
 
@@ -155,7 +156,7 @@ def add(spans):
 
 
 def assert_runner_traced(spans):
-    assert spans.tree() == RUNNER_TREE
+    assert plain(spans.tree()) == RUNNER_TREE
     assert (ids(spans), [error_of(span) for span in spans.tools]) == (["t1", "t2"], [None, "tool_error"])
     total = sum(span.attributes["claude_agent.cost.usd"] for span in spans.chats)
     assert without_site(only(spans.agents)) == {
@@ -217,7 +218,7 @@ def test_the_sdks_runner_spans_are_replaced(api, spans, add):
 def test_a_tool_that_the_runner_does_not_have(api, spans, add):
     api.script(Reply(tool_use("missing")), "Done")
     api.client().beta.messages.tool_runner(**QUESTION, tools=[anthropic.beta_tool(add)]).until_done()
-    assert spans.tree() == f"invoke_agent\n  {CHAT}\n  execute_tool missing\n  {CHAT}"
+    assert plain(spans.tree()) == f"invoke_agent\n  {CHAT}\n  execute_tool missing\n  {CHAT}"
     assert error_of(only(spans.tools)) == "tool_error"
 
 

@@ -9,6 +9,8 @@ from otel_claude_agent.testing import clean_environment
 from tests.conftest import Shell
 from tests.run.conftest import collector  # noqa: F401
 
+pytest.register_assert_rewrite("tests.stacks.checks")
+
 ENVIRONMENTS = Path(__file__).parents[2] / ".venv" / "stacks"
 CHOSEN = os.environ.get("STACKS", "").split()
 LITELLM_DOWNLOADS = (

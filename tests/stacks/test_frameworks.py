@@ -15,6 +15,7 @@ aws, aioboto3, litellm, agents, crewai = map(
     [
         pytest.param("bedrock_loops.py boto3", 4, marks=aws),
         pytest.param("bedrock_loops.py aioboto3", 4, marks=aioboto3),
+        pytest.param("bedrock_loops.py aiobotocore", 4, marks=agents),
         pytest.param("langchain_on_bedrock.py", 3, marks=aws),
         pytest.param("strands_models.py", 2, marks=aws),
         pytest.param("with_own_export.py strands_models.py", 2, marks=aws),

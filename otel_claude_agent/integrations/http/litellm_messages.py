@@ -1,14 +1,14 @@
 """LiteLLM's Messages route, whose requests its Rust extension sends. Its other routes go through httpx.
 
-The extension shows LiteLLM's logger each request and each whole answer, as they are on the wire. An answer
-from LiteLLM's own cache is not shown, and so has no span. A callback of ours would be public, but the
-program would see it in its list, and it is told of a stream only after the end.
+The extension shows LiteLLM's logger each request as it goes on the wire. An answer from LiteLLM's own cache
+has no request, and so no span. A callback of ours would be public, but the program would see it in its
+list, and it is told of a stream only after the end.
 
 | Private part | Without it |
 |---|---|
 | `messages.dispatch.native_acall_hook` | Older versions have no extension, and need none of this |
 | `Logging.pre_call` | A warning, and no span |
-| `Logging.post_call`, `rust_bridge.execution.AsyncStream` | A warning, and a span with no usage |
+| `rust_bridge.execution.AsyncStream` | A warning, and a stream has no usage |
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ import json
 import weakref
 from typing import Any
 
+from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import Arguments, Keywords, Patches
 from otel_claude_agent.integrations.http.native_call import NativeCall, current_call, waiting_call
@@ -33,9 +34,8 @@ _bodies: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 def apply(patches: Patches) -> None:
     if not patches.wrap(patches.library, "native_acall_hook", _call_extension):
         return
-    no_usage = "calls on its Messages route have no usage"
+    no_usage = "streams on its Messages route have no usage"
     patches.wrap(_LOGGING, "Logging.pre_call", _note_request, without_it="its Messages route is not traced")
-    patches.wrap(_LOGGING, "Logging.post_call", _note_answer, without_it=no_usage)
     patches.wrap(_EXECUTION, "AsyncStream.__init__", _note_stream, without_it=no_usage)
     patches.wrap(_EXECUTION, "AsyncStream.__anext__", _read_chunk, without_it=no_usage)
     patches.wrap(_EXECUTION, "AsyncStream.aclose", _note_closed)
@@ -45,14 +45,16 @@ async def _call_extension(wrapped: Any, _: Any, args: Arguments, kwargs: Keyword
     call, outer = NativeCall(), current_call.get()
     current_call.set(call)
     try:
-        return await wrapped(*args, **kwargs)
+        answer = await wrapped(*args, **kwargs)
     except BaseException as error:
         if call.exchange:
             guarded(call.exchange.fail)(error)
         raise
-    finally:
+    else:
         if call.exchange:
-            guarded(call.exchange.finish)({})
+            _finish(call.exchange, answer)
+        return answer
+    finally:
         call.exchange, call.is_running = None, False
         if current_call.get() is call:
             current_call.set(outer)
@@ -81,18 +83,10 @@ def _begin(call: NativeCall, request: dict[str, Any]) -> None:
         )
 
 
-def _note_answer(wrapped: Any, logger: Any, args: Arguments, kwargs: Keywords) -> Any:
-    answer = kwargs.get("original_response")
-    if (call := waiting_call()) and isinstance(answer, str) and not call.exchange.call.request.stream:
-        _read_answer(call, answer)
-    return wrapped(*args, **kwargs)
-
-
 @guarded
-def _read_answer(call: NativeCall, answer: str) -> None:
-    body, call.exchange = call.exchange.body_of(200, lambda name: None), None
-    body.feed(answer)
-    body.exhausted()
+def _finish(exchange: Any, answer: Any) -> None:
+    exchange.received(200, lambda name: None)
+    exchange.finish(fields_of(answer))
 
 
 def _note_stream(wrapped: Any, stream: Any, args: Arguments, kwargs: Keywords) -> None:

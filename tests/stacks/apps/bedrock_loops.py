@@ -1,4 +1,4 @@
-"""Bedrock's four operations, through the library that the argument names: boto3 or aioboto3."""
+"""Bedrock's four operations, through the library that the argument names: boto3, aioboto3 or aiobotocore."""
 
 import asyncio
 import importlib
@@ -54,7 +54,10 @@ async def run_all(client):
 
 
 async def main(library):
-    client = importlib.import_module(library).Session().client("bedrock-runtime")
+    if library == "aiobotocore":
+        client = importlib.import_module("aiobotocore.session").get_session().create_client("bedrock-runtime")
+    else:
+        client = importlib.import_module(library).Session().client("bedrock-runtime")
     if library == "boto3":
         await run_all(client)
         return

@@ -37,7 +37,7 @@ def compare(
         from otel_claude_agent.render.terminal import drawn
 
         print_rich([part for table in comparison_tables(comparison) for part in ("", drawn(table))][1:])
-    for message in (*comparison.caveats(), *regressions):
+    for message in (*comparison.caveats(), *regressions, *(comparison.new_misses() if regressions else ())):
         warn(message)
     if regressions:
         sys.exit(1)

@@ -49,8 +49,15 @@ def report(
         raise click.UsageError("give either --json or --html")
     if include_content and html is None:
         raise click.UsageError("--include-content goes with --html")
-    left_out = () if include_content else CONTENT
-    run = load(files, with_bill=True, by=by, keep_steps=html is not None, left_out=left_out)
+    content = CONTENT if include_content else frozenset()
+    run = load(
+        files,
+        with_bill=True,
+        by=by,
+        keep_steps=html is not None,
+        left_out=CONTENT - content,
+        asked_for=content,
+    )
     result = Report(run)
     if as_json:
         print_json({**result.as_json(), "warnings": run.warnings})

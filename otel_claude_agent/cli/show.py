@@ -56,17 +56,21 @@ def show(
     from otel_claude_agent.render import replay
     from otel_claude_agent.render.text import TextTrace, summary_line, wants_colour
     from otel_claude_agent.render.tree import Tree, chosen_steps
+    from otel_claude_agent.runs.attributes import CONTENT
     from otel_claude_agent.runs.events import Shown
 
     colour = wants_colour(1)
     if step is not None:
         if errors or misses or trace_format:
             raise click.UsageError("--step goes with none of --errors, --misses and --trace-format")
-        _show_step(load(files, left_out=(), keep_steps=True, with_bill=True), step, colour)
+        _show_step(load(files, left_out=(), asked_for=CONTENT, keep_steps=True, with_bill=True), step, colour)
         return
     args, results = _switch("include_args", include_args), _switch("include_results", include_results)
     shown = Shown(args, results, include_content)
-    run = load(files, left_out=() if trace_format == "spans" else replay.not_shown(shown), keep_steps=True)
+    asks_for_args = args and bool(include_args or read_variable("include_args") or results or include_content)
+    asked_for = CONTENT - replay.not_shown(shown._replace(args=asks_for_args))
+    left_out = () if trace_format == "spans" else replay.not_shown(shown)
+    run = load(files, left_out=left_out, asked_for=asked_for, keep_steps=True)
     summary, wanted = run.summary.as_json(), chosen_steps(errors=errors, misses=misses)
     nodes = list(filter(wanted, run.nodes()) if wanted else run.nodes())
     if trace_format == "spans":

@@ -6,9 +6,10 @@ from otel_claude_agent.render.text import BOLD, paint
 from otel_claude_agent.runs.attributes import has_usage, site_of
 from otel_claude_agent.runs.bill import BilledCall
 from otel_claude_agent.runs.fixes import BestFix
-from otel_claude_agent.runs.repricing import tariff_of, usage_of
+from otel_claude_agent.runs.repricing import tariff_of
 from otel_claude_agent.runs.wording import before_and_after, counted, joined, part_name, percent, visible
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.usage import usage_of
 
 
 class BestFixLine:

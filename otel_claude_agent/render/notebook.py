@@ -20,6 +20,8 @@ from otel_claude_agent.runs.wording import counted, joined
 from otel_claude_agent.spans import names
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from otel_claude_agent.runs.report import Report
     from otel_claude_agent.runs.run import Run
     from otel_claude_agent.runs.traces import Node
@@ -104,16 +106,26 @@ class SavedRun:
     def __repr__(self) -> str:
         return f"<SavedRun: {joined(summary_parts(self.summary))}>"
 
-    def _repr_html_(self) -> str:
+    def __str__(self) -> str:
+        """The totals, the fixes and the parts, as plain text."""
+        return self._overview().export_text()
+
+    def _overview(self) -> Console:
         from rich.console import Console
-        from rich.text import Text
 
         from otel_claude_agent.render.terminal import overview_parts
-        from otel_claude_agent.render.tree import Tree
 
         console = Console(file=io.StringIO(), record=True, width=_WIDTH, highlight=False, force_jupyter=False)
         for part in overview_parts(self._report, _ROWS):
             console.print(part)
+        return console
+
+    def _repr_html_(self) -> str:
+        from rich.text import Text
+
+        from otel_claude_agent.render.tree import Tree
+
+        console = self._overview()
         lines = list(Tree(self._run, Shown(), _WIDTH, colour=True).lines())
         if rest := lines[_TREE_LINES:]:
             lines[_TREE_LINES:] = [f"{counted(len(rest), 'more line')}: otel-claude show has them"]

@@ -92,7 +92,7 @@ class StepView:
 
     def _prompt(self) -> Iterator[str]:
         call, before = self._node.call, requests_before(self._run.chats()).get(self._node)
-        if call and before and before.call:
+        if call and before and before.call and self._run.bill.prompt_of(call):
             call = msgspec.structs.replace(call, previous=before.call)
         if before:
             is_other = before.conversation != self._node.conversation
@@ -190,9 +190,7 @@ def _block_rows(blocks: list[PromptBlock]) -> Iterator[tuple[str, ...]]:
         alike = list(group)
         first, tokens = alike[0], sum(block.tokens for block in alike)
         if len(alike) >= _SHORTEST_FOLD:
-            section, _, start = first.location.partition("[")
-            end = alike[-1].location.partition("[")[2]
-            place = f"{section}[{start.partition(']')[0]} to {end.partition(']')[0]}]"
+            place = _range_of(first.location, alike[-1].location)
             yield place, counted(len(alike), "block"), f"{tokens:,}", first.billed_as, first.status, ""
             continue
         for block in alike:
@@ -205,6 +203,16 @@ def _block_rows(blocks: list[PromptBlock]) -> Iterator[tuple[str, ...]]:
                 block.status,
                 block.marker or "",
             )
+
+
+def _range_of(first: str, last: str) -> str:
+    """Up to the first index that differs, as in `messages[3 to 9]`."""
+    shared: list[str] = []
+    for one, other in zip(first.split("]"), last.split("]"), strict=False):
+        if one != other:
+            return "]".join((*shared, f"{one} to {other.rpartition('[')[2]}]"))
+        shared.append(one)
+    return first
 
 
 def _changed_text(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:

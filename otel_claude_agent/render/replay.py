@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from otel_claude_agent.render.json_text import dump_step
-from otel_claude_agent.runs.attributes import CONTENT, MESSAGES, RESULTS
+from otel_claude_agent.runs.attributes import CONTENT, MESSAGES, RESULTS, TRANSCRIPT_SCOPE
 from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
@@ -23,10 +23,10 @@ def not_captured(nodes: list[Node], shown: Shown) -> list[str]:
         (shown.results, "tool results", names.EXECUTE_TOOL, names.TOOL_RESULT),
         (shown.content, "prompts and replies", names.CHAT, names.OUTPUT_MESSAGES),
     )
-    absent = []
+    absent, saved = [], [node for node in nodes if node.tracer != TRANSCRIPT_SCOPE]
     for is_shown, label, operation, attribute in kinds:
         # A step that failed has its arguments, but no result or reply.
-        whole = (node for node in nodes if not node.error or attribute == names.TOOL_ARGUMENTS)
+        whole = (node for node in saved if not node.error or attribute == names.TOOL_ARGUMENTS)
         steps = [node.step for node in whole if node.operation == operation]
         if is_shown and steps and not any(step and attribute in step.attributes for step in steps):
             absent.append(label)

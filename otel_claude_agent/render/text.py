@@ -172,6 +172,7 @@ def summary_parts(summary: Mapping[str, Any]) -> list[str]:
         and f"{percent(summary['cacheHitRate'] or 0)} cached",
         total_cost(summary),
         partial and f"output unknown for {counted(partial, 'call')}",
+        summary["simulatedCalls"] and f"usage simulated for {counted(summary['simulatedCalls'], 'call')}",
     )
     return [part for part in parts if part]
 

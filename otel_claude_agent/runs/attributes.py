@@ -91,6 +91,15 @@ _COMPACTION = {
 }
 
 
+# Ours alone writes these.
+_OWN_MARKS = (names.COST, names.MESSAGE_COUNT, names.CACHE_OUTCOME, names.USAGE_SOURCE, names.TOOL_INFERRED)
+
+
+def tracer_of(step: Step) -> str:
+    """A console dump, and some backends' downloads, do not name the tracer."""
+    return step.scope or (names.SCOPE if any(name in step.attributes for name in _OWN_MARKS) else "")
+
+
 def translate(step: Step) -> None:
     """Give another tracer's attributes the names and meanings of ours."""
     attributes = step.attributes

@@ -9,9 +9,10 @@ from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.runs.attributes import RECONCILED
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import DOLLAR_DIGITS
-from otel_claude_agent.runs.wording import NOTHING, at_least, counted, dollars, duration, file_name
+from otel_claude_agent.runs.wording import NOTHING, at_least, counted, dollars, duration, file_name, visible
 from otel_claude_agent.spans import names
 
+_NAMED_MISSES = 5
 _GUARDED = {"cost": "costUsd", "tokens": "tokens", "duration": "totalDurationMs"}
 _LIMIT = re.compile(rf"\s*({'|'.join(_GUARDED)})\s*=\s*\+?(\d{{1,9}}(?:\.\d*)?|\.\d+)\s*%\s*", re.ASCII)
 
@@ -47,6 +48,8 @@ class Totals(NamedTuple):
     summary: dict[str, Any]
     tools: Counter[str]
     parts: dict[tuple[str, str | None], float]
+    misses: Counter[tuple[str, str | None]]
+    """By cause and block."""
     runs: int
     gaps: list[Gap]
 
@@ -56,7 +59,8 @@ class Totals(NamedTuple):
         summary["tokens"] = summary["tokensIn"] + summary["tokensOut"]
         tools = Counter(node.name for node in run.nodes() if node.operation == names.EXECUTE_TOOL)
         parts = {(part.kind, part.name): round(part.cost_usd, DOLLAR_DIGITS) for part in run.bill.parts}
-        return cls(file_name(name), summary, tools, parts, len(run.run_ids), list(_gaps(run)))
+        misses = Counter(chat.cache_fault[:2] for chat in run.chats() if chat.cache_fault)
+        return cls(file_name(name), summary, tools, parts, misses, len(run.run_ids), list(_gaps(run)))
 
     def gap_in(self, measure: str) -> Gap | None:
         return next((gap for gap in self.gaps if measure in gap.measures), None)
@@ -172,7 +176,19 @@ class Comparison:
 
     def caveats(self) -> list[str]:
         runs = self.base, self.new
-        return [f"the totals of {run.name} leave out {gap.what}" for run in runs for gap in run.gaps]
+        return [f"the totals of {run.name} leave out {gap.what}" for run in runs for gap in run.gaps] + [
+            f"the usage of {counted(simulated, 'call')} in {run.name} is simulated"
+            for run in runs
+            if (simulated := run.summary["simulatedCalls"])
+        ]
+
+    def new_misses(self) -> list[str]:
+        """The causes of cache misses that the new run has more of, the commonest first."""
+        return [
+            f"{counted(count, 'new cache miss', 'new cache misses')}: {visible(cause)}"
+            + (f" at {visible(location)}" if location else "")
+            for (cause, location), count in (self.new.misses - self.base.misses).most_common(_NAMED_MISSES)
+        ]
 
     def ranked_parts(self) -> list[tuple[tuple[str, str | None], Change]]:
         """The cost of each part of the bill, the greatest change first."""

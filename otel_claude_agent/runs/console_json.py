@@ -10,11 +10,8 @@ from msgspec import Struct
 
 from otel_claude_agent.core.steps import Step, StepEvent, StepLink
 from otel_claude_agent.runs.json_values import Id, plain_attributes
-from otel_claude_agent.spans import names
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-# The format does not name the tracer. Ours alone writes these.
-_OURS_ALONE = (names.COST, names.MESSAGE_COUNT, names.CACHE_OUTCOME, names.USAGE_SOURCE, names.TOOL_INFERRED)
 _decode_first = json.JSONDecoder().raw_decode
 
 
@@ -73,7 +70,6 @@ def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[
         [StepEvent(event.name, _time_ns(event.timestamp), event.plain()) for event in span.events],
         kind=span.kind.removeprefix("SpanKind."),
         marked_ok=status.status_code == "OK",
-        scope=names.SCOPE if any(name in attributes for name in _OURS_ALONE) else "",
         resource=span.resource.plain() if span.resource else {},
         links=[StepLink(*_ids(link.context), link.plain()) for link in span.links],
     )

@@ -71,7 +71,7 @@ def _links(chats: list[Node]) -> Iterator[tuple[Node, Node]]:
     short_prompts: dict[Hashable, list[Node]] = defaultdict(list)
     for chat in chats:
         call = chat.call
-        has_prompt = call is not None and call.sent is not None
+        has_prompt = call is not None and call.has_prompt
         if call and call.previous:
             yield chat, by_call[call.previous]
         elif previous := _only_call_that_fits(chat, short_prompts):

@@ -1,8 +1,9 @@
-"""What the readers of the span formats share: how a value from a file becomes an attribute."""
+"""What the readers of all formats share: their limits, and how a value from a file becomes an attribute."""
 
+import json
 import math
-from collections.abc import Container, Mapping
-from typing import Annotated, Any
+from collections.abc import Callable, Container, Mapping
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -10,6 +11,7 @@ from msgspec import Meta
 from otel_claude_agent.runs.attributes import CONTENT
 from otel_claude_agent.spans import names
 
+MAX_DOCUMENT_BYTES = 1024 * 2**20
 MAX_NESTING = 64
 """Levels of a structured attribute. What lies deeper is shown as `CUT`."""
 CUT = "…"
@@ -18,11 +20,22 @@ DAMAGE = (msgspec.DecodeError, ValueError, RecursionError)
 STRUCTURED = frozenset((*CONTENT, names.FINISH_REASONS, names.ITERATIONS))
 """The attributes that a file may hold as JSON text."""
 
+T = TypeVar("T")
 Id = Annotated[str, Meta(min_length=1, max_length=64)]
 
 
 class TooLargeError(Exception):
     """A file holds more in one piece than is read into memory."""
+
+
+def decode_leniently(decode: Callable[[bytes | bytearray], T], document: bytes | bytearray) -> T:
+    try:
+        return decode(document)
+    except msgspec.DecodeError:
+        if b"\\ud" not in document:
+            raise
+        # The encoders of Python and JavaScript let half of a surrogate pair through.
+        return decode(json.dumps(json.loads(document), ensure_ascii=False).encode(errors="replace"))
 
 
 def plain_attributes(values: Mapping[str, Any], left_out: Container[str]) -> dict[str, Any]:

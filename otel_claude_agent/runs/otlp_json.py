@@ -2,7 +2,6 @@
 
 import base64
 import functools
-import json
 import math
 from collections.abc import Container, Iterator
 from typing import Annotated, Any
@@ -11,7 +10,15 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from otel_claude_agent.core.steps import Step, StepEvent, StepLink
-from otel_claude_agent.runs.json_values import CUT, DAMAGE, MAX_NESTING, STRUCTURED, Id, parsed
+from otel_claude_agent.runs.json_values import (
+    CUT,
+    DAMAGE,
+    MAX_NESTING,
+    STRUCTURED,
+    Id,
+    decode_leniently,
+    parsed,
+)
 
 _KINDS = ("INTERNAL", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 _KIND_NAMES = {key: name for code, name in enumerate(_KINDS) for key in (code, f"SPAN_KIND_{name}")}
@@ -115,13 +122,7 @@ _document, _span, _array, _pairs, _resource = map(_decoder, (_Document, _Span, _
 
 def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[Step | None]:
     """None stands for a damaged span. A damaged document raises one of `DAMAGE` at once."""
-    try:
-        decoded = _document(document)
-    except msgspec.DecodeError:
-        if b"\\ud" not in document:
-            raise
-        # Python's own encoder, which the file exporter uses, lets half of a surrogate pair through.
-        decoded = _document(json.dumps(json.loads(document), ensure_ascii=False).encode(errors="replace"))
+    decoded = decode_leniently(_document, document)
     decoded = decoded.result or decoded.trace or decoded
     resources = decoded.batches if decoded.resource_spans is None else decoded.resource_spans
     if resources is None and not decoded.resource_metrics and not decoded.resource_logs:

@@ -28,12 +28,14 @@ _start = attrgetter("start_ns")
 
 
 def mark_repeats(nodes: Iterable[Node]) -> None:
-    chats, tools = [], []
+    chats, tools, transcript_agents = [], [], []
     for node in nodes:
         if node.operation == names.CHAT:
             chats.append(node)
         elif node.operation == names.EXECUTE_TOOL:
             tools.append(node)
+        elif node.operation and node.tracer == TRANSCRIPT_SCOPE:
+            transcript_agents.append(node)
     repeats = dict(_seen_twice_by_one_tracer(chats))
     repeats.update(_seen_by_several(chats, repeats, _rank_of_chat, _is_same_chat))
     repeats.update(_nested_tools(tools))
@@ -49,6 +51,11 @@ def mark_repeats(nodes: Iterable[Node]) -> None:
                     kept.step.attributes.setdefault(name, repeat.step.attributes[name])
     for repeat in repeats:
         repeat.mark_as_repeat()
+    if repeats and transcript_agents:
+        with_calls = {agent for chat in chats if chat.operation for agent in (chat.agent, chat.main_agent)}
+        for agent in transcript_agents:
+            if agent not in with_calls:
+                agent.mark_as_repeat()
 
 
 def _rank_of_chat(node: Node) -> tuple[int, str]:
@@ -148,6 +155,12 @@ def _pairs(spans: list[Node], kept: list[Node], is_same: Callable[[Node, Node], 
             if same := [other for other in candidates(node) if other in free and is_same(node, other)]:
                 pairs[node] = min(same, key=lambda other: _distance(node, other))
                 free.remove(pairs[node])
+    # Some tracers give a stream two spans: one for the request, with no usage, and one for the response.
+    for node in spans:
+        if node not in pairs and node.operation == names.CHAT and not any(_counts(node)):
+            near = (other for other in _neighbours(kept, node) if _has_same_name(node, other))
+            if other := next((other for other in near if _overlap_ns(node, other) > 0), None):
+                pairs[node] = other
     return pairs
 
 
@@ -164,6 +177,8 @@ def _neighbours(in_time: list[Node], node: Node) -> list[Node]:
 def _is_same_chat(one: Node, other: Node) -> bool:
     (input_one, output_one), (input_other, output_other) = _counts(one), _counts(other)
     has_same_id = _identity(one) is not None and _identity(one) == _identity(other)
+    if has_same_id and one.usage_source == other.usage_source == RECONCILED:
+        return True
     if has_same_id and (_overlap_ns(one, other) > 0 or _counts(one) == _counts(other)):
         is_timed = not (one.usage_source or other.usage_source)
         return not is_timed or _overlap_ns(one, other) > -_CLOCK_SKEW_NS

@@ -98,7 +98,7 @@ class Report:
         self.summary = run.summary.as_json()
         self.parts = run.bill.parts
         self.fixes = find_fixes(run.bill)
-        self.has_prompts = any(call.sent for call in run.bill.calls)
+        self.has_prompts = any(call.has_prompt for call in run.bill.calls)
         """Whether any span describes its prompt, without which no fix can be tried."""
         self.chats = list(run.chats())
         self.models = _grouped(self.chats, attrgetter("name"))

@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.pricing.prices import Prices
-from otel_claude_agent.runs.attributes import has_usage, mask_secrets, translate
+from otel_claude_agent.runs.attributes import TRANSCRIPT_SCOPE, has_usage, mask_secrets, tracer_of, translate
 from otel_claude_agent.runs.conversations import name_conversations
 from otel_claude_agent.runs.grouping import NO_VALUE, Grouping, group_of
 from otel_claude_agent.runs.repeats import mark_repeats
-from otel_claude_agent.runs.repricing import price, savings_of, tariff_of, usage_of
+from otel_claude_agent.runs.repricing import price, savings_of, tariff_of
 from otel_claude_agent.runs.selection import EVERYTHING, Selection, find_conversation
 from otel_claude_agent.runs.summary import Summary
 from otel_claude_agent.runs.traces import Node, Trace, arrange
 from otel_claude_agent.runs.wording import counted, file_name, local_time, visible
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.usage import usage_of
 
 if TYPE_CHECKING:
     from otel_claude_agent.runs.bill import Bill
@@ -103,7 +104,8 @@ class Run:
 
     def _node_of(self, step: Step) -> Node:
         attributes = step.attributes
-        if step.scope != names.SCOPE:
+        step.scope = tracer_of(step)
+        if step.scope not in (names.SCOPE, TRANSCRIPT_SCOPE):
             translate(step)
             if self._keep_steps:
                 mask_secrets(step)
@@ -116,7 +118,7 @@ class Run:
         if self.grouping.keys:
             node.tags = self.grouping.tags_of(step)
         if is_chat and self._with_bill:
-            from otel_claude_agent.runs.bill import BilledCall
+            from otel_claude_agent.runs.billed_call import BilledCall
 
             usage, tariff = usage_of(attributes), tariff_of(attributes, self._prices)
             node.savings = savings_of(attributes, usage, tariff)

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.runs import console_json, jaeger_json, otlp_json
-from otel_claude_agent.runs.json_values import DAMAGE, TooLargeError
+from otel_claude_agent.runs.json_values import DAMAGE, MAX_DOCUMENT_BYTES, TooLargeError
 
-MAX_DOCUMENT_BYTES = 1024 * 2**20
 MAX_PREAMBLE_BYTES = 16 * 2**20
 """A file with no document in this much of its start is not a trace."""
 

@@ -29,6 +29,8 @@ class Spend:
     partial_calls: int = 0
     cache_faults: int = 0
     lost_usd: float = 0.0
+    simulated_calls: int = 0
+    """Their usage was worked out in a replay."""
 
     @classmethod
     def of(cls, chat: Step) -> Spend:
@@ -51,6 +53,7 @@ class Spend:
             int(is_partial(chat)),
             int(names.CACHE_CAUSE in attributes),
             amount_of(attributes, names.CACHE_LOST) or 0.0,
+            int(attributes.get(names.USAGE_SIMULATED) is True),
         )
 
     @classmethod
@@ -79,8 +82,10 @@ class Spend:
         self.partial_calls += other.partial_calls
         self.cache_faults += other.cache_faults
         self.lost_usd += other.lost_usd
+        self.simulated_calls += other.simulated_calls
 
     def as_json(self) -> dict[str, Any]:
+        is_unknown = self.is_incomplete and not self.priced_calls
         return {
             "modelCalls": self.calls,
             "modelErrors": self.errors,
@@ -90,9 +95,10 @@ class Spend:
             "cacheWriteTokens": self.cache_write_tokens,
             "thinkingTokens": self.thinking_tokens,
             "cacheHitRate": round(self.cache_read_tokens / self.tokens_in, 6) if self.tokens_in else None,
-            "costUsd": round(self.cost_usd, DOLLAR_DIGITS) if self.priced_calls else None,
+            "costUsd": None if is_unknown else round(self.cost_usd, DOLLAR_DIGITS),
             "unpricedCalls": self.unpriced_calls,
             "partialCalls": self.partial_calls,
+            "simulatedCalls": self.simulated_calls,
             "cacheFaults": self.cache_faults,
             "cacheLostUsd": round(self.lost_usd, DOLLAR_DIGITS),
         }

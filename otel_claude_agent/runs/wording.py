@@ -127,6 +127,8 @@ def total_cost(totals: Mapping[str, Any], *, brief: bool = False) -> str | None:
     cost, unpriced, partial = totals["costUsd"], totals["unpricedCalls"], totals.get("partialCalls")
     if cost is None:
         return "unpriced" if unpriced else "?" if partial and brief else None
+    if not cost and not totals.get("tokensIn", True):
+        return None
     if brief:
         return at_least(dollars(cost), unpriced or partial)
     known = f"at least {dollars(cost)}" if partial else dollars(cost)

@@ -9,10 +9,10 @@ from otel_claude_agent.cli.main import main
 
 @pytest.fixture
 def cli(capsys, monkeypatch):
-    """Runs `otel-claude` in this process, 80 columns wide."""
-    monkeypatch.setenv("COLUMNS", "80")
+    """Runs `otel-claude` in this process."""
 
-    def run(*arguments):
+    def run(*arguments, columns=80):
+        monkeypatch.setenv("COLUMNS", str(columns))
         monkeypatch.setattr(sys, "argv", ["otel-claude", *map(str, arguments)])
         capsys.readouterr()
         with pytest.raises(SystemExit) as ending:

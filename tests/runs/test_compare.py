@@ -1,8 +1,10 @@
 import json
+import re
 
 import pytest
 
-from tests.runs.saved import Saved
+from otel_claude_agent.spans import names
+from tests.runs.saved import Saved, miss
 
 
 @pytest.fixture
@@ -63,3 +65,54 @@ def test_a_run_without_model_calls_does_not_pass_the_guard(cli, run, file):
     done = cli("compare", run("base"), saved.write(file), "--fail-over=cost=10%")
     assert done.status == 2
     assert f"{file} holds no billed model call" in done.err
+
+
+@pytest.mark.parametrize(
+    "counts", [{names.INPUT_TOKENS: 900, names.COST: 0.001}, {}], ids=["input", "nothing"]
+)
+def test_streams_that_were_left_early_do_not_pass_for_a_saving(counts, cli, run, file):
+    saved = Saved()
+    saved.chat(0, 1, cost=0.001, tokens=(1, 1))
+    saved.span("chat", 0, 1000, attributes={names.OPERATION: names.CHAT, names.USAGE_PARTIAL: True} | counts)
+    files = run("base"), saved.write(file)
+    for measure in ("cost", "tokens"):
+        done = cli("compare", *files, f"--fail-over={measure}=10%")
+        assert done.status == 2
+        assert f"to {measure}: {file} has 1 call whose output is not known" in done.err
+    assert re.search(r"^Cost +\$0.1000 +\$0.00\d0\+ +\? +\?$", done.out, re.M)
+    assert cli("compare", *files, "--fail-over=duration=10%").status == 0
+    assert json.loads(cli("compare", *files, "--json").out)["changes"]["costUsd"]["percent"] is None
+    assert "at least $0.00" in cli("show", file).out
+    assert re.search(r"^trace:\w+ .* (\$0.0010\+|\?)$", cli("report", file).out, re.M)
+
+
+def test_a_refused_call_leaves_nothing_out(cli, run, file):
+    saved = Saved()
+    saved.chat(0, 1000, cost=0.1)
+    saved.span("chat", 0, 1, attributes={names.OPERATION: names.CHAT}, error="overloaded")
+    assert cli("compare", run("base"), saved.write(file), "--fail-over=cost=0%").status == 0
+
+
+def test_an_agents_own_totals_make_up_for_a_call_without_its_output(cli, run, file):
+    saved = Saved()
+    agent = saved.agent(None, 0, 1000)
+    saved.chat(0, 500, agent, {names.USAGE_PARTIAL: True}, cost=0.05, tokens=(900, 0))
+    saved.chat(999, 999, agent, {names.USAGE_SOURCE: "reconciled"}, cost=0.05, tokens=(0, 100))
+    assert cli("compare", run("base"), saved.write(file), "--fail-over=cost=0%").status == 0
+
+
+def test_a_damaged_line_may_have_been_a_call(cli, run):
+    new = run("new")
+    new.write_text(new.read_text() + new.read_text()[:200])
+    done = cli("compare", run("base"), new, "--fail-over=cost=10%")
+    assert done.status == 2
+    assert f"{new} has 1 damaged line" in done.err
+
+
+def test_a_failure_names_the_new_misses_and_simulated_usage(cli, run, file):
+    saved = Saved()
+    saved.chat(0, 1, None, miss("system_changed", 0.1, "system[0]") | {names.USAGE_SIMULATED: True}, cost=0.2)
+    done = cli("compare", run("base"), saved.write(file), "--fail-over=cost=10%")
+    assert "1 new cache miss: system_changed at system[0]" in done.err
+    assert f"the usage of 1 call in {file} is simulated" in done.err
+    assert "usage simulated for 1 call" in cli("report", file, columns=160).out

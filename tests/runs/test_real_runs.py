@@ -86,21 +86,23 @@ def test_the_anthropic_sdks_own_spans_add_up_as_ours_do(shell, api, cli, report)
 
 
 def test_a_trace_from_jaeger_reads_as_the_saved_one(shell, cli, report, tmp_path):
-    saved, fetched = tmp_path / "run.jsonl", tmp_path / "jaeger.json"
+    saved, fetched, downloaded = (tmp_path / name for name in ("run.jsonl", "v3.json", "download.json"))
     with one_machine_jaeger(tmp_path) as jaeger:
         shell.otel_claude("demo", "--capture-content", "--save", saved, "--otlp", f"http://{jaeger.http}")
         lines = saved.read_text().splitlines()
         trace_id = json.loads(lines[0])["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["traceId"]
         eventually(lambda: len(jaeger.trace(trace_id)) == len(lines))
         fetched.write_bytes(fetch(f"http://{jaeger.query}/api/v3/traces/{trace_id}"))
+        downloaded.write_bytes(fetch(f"http://{jaeger.query}/api/traces/{trace_id}"))
 
     def events(file):
         shown = cli("show", file, "--trace-format=json", "--include-results", "--include-content")
         return [event | {"durationMs": 0} for event in json.loads(shown.out)["trace"]["events"]]
 
-    assert events(fetched) == events(saved)
-    assert report(fetched)["cache"] == report(saved)["cache"]
-    assert report(fetched, saved)["summary"]["modelCalls"] == 3
+    assert events(fetched) == events(downloaded) == events(saved)
+    assert report(fetched)["parts"] == report(downloaded)["parts"] == report(saved)["parts"]
+    assert report(fetched)["cache"] == report(downloaded)["cache"] == report(saved)["cache"]
+    assert report(fetched, downloaded, saved)["summary"]["modelCalls"] == 3
 
 
 MCP_SERVER = """

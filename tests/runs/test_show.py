@@ -1,4 +1,5 @@
 import json
+import os
 import re
 
 import pytest
@@ -108,3 +109,53 @@ def test_standard_input_and_a_terminal_without_unicode(shell):
     done = shell.otel_claude("show", "-", input=agent_run().text, env={"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stderr) == (0, "")
     assert "3 model calls" in done.stdout
+
+
+def test_spans_with_no_claude_call_below_them_are_left_out(cli, file):
+    saved = Saved()
+    saved.span("GET /health", 0, 1)
+    request = saved.span("POST /ask", 10, 100)
+    saved.span("http send", 90, 91, request)
+    saved.span("POST api", 21, 79, saved.chat(20, 80, request))
+    spans = "GET /health|POST /ask|chat|http send|POST api"
+    shown = cli("show", saved.write(file)).out
+    assert re.findall(spans, shown) == ["POST /ask", "chat"]
+    assert "--all also shows 3 other spans." in shown
+    assert len(re.findall(spans, cli("show", "--all", file).out)) == 5
+
+
+def test_only_the_errors_and_what_is_above_them(cli, file):
+    shown = cli("show", "--errors", agent_run().write(file)).out
+    assert re.findall(r"^(\d) ", shown, re.M) == ["1", "3", "4", "7"]
+
+
+def test_many_traces_of_one_kind_are_folded_with_their_totals(cli, file):
+    saved = Saved()
+    for number in range(100):
+        saved.chat(number * 10, number * 10 + 5, cost=0.01, error="refused" if number == 50 else None)
+    rows = [row.split() for row in cli("show", saved.write(file)).out.splitlines() if "$" in row]
+    assert [(" ".join(row[:5] if row[0] == "⋮" else row[:1]), row[-1]) for row in rows[:-1]] == [
+        *((number, "$0.0100") for number in "123"),
+        ("⋮ steps 4 to 50", "$0.4700"),
+        ("51", "$0.0100"),
+        ("⋮ steps 52 to 100", "$0.4900"),
+    ]
+
+
+def test_one_step_keeps_text_as_text(cli, file):
+    agent_run(HOSTILE).write(file)
+    for number in range(1, 9):
+        shown = cli("show", file, "--step", number).out
+        assert shown.startswith(f"Step {number} · ")
+        assert shown.replace("\n", "").isprintable()
+    assert cli("show", file, "--step=9").err == "otel-claude: there is no step 9: the steps are 1 to 8\n"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("command", [["show"], ["report"], ["report", "--json"], ["compare", "run.jsonl"]])
+def test_a_failed_write_gives_one_line(command, shell):
+    agent_run().write(shell.folder / "run.jsonl")
+    with open("/dev/full", "w") as full:
+        done = shell.otel_claude(*command, "run.jsonl", stdout=full)
+    expected = "otel-claude: cannot write to standard output: No space left on device\n"
+    assert (done.returncode, done.stderr) == (2, expected)

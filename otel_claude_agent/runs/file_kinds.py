@@ -1,4 +1,4 @@
-"""Says what a file seems to be, when it is not one that can be read."""
+"""Tells by its start what kind of file it is: a transcript, or something that cannot be read."""
 
 import re
 
@@ -20,6 +20,7 @@ _SIGNS = (
     (rb"\A\s*<(?i:!doctype html|html)", "an HTML page"),
     (rb"\A\s*<", "XML or HTML"),
     (rb'\{\s*"trace"\s*:\s*\{\s*"events"', "the output of --trace-format json" + _SAVE),
+    (rb'\A\{"tape":', "a tape; otel-claude run --replay TAPE --save FILE makes a run of it"),
     (rb"LLM request|Trace summary:", "the text of a live trace" + _SAVE),
     (rb'\A\s*\{\s*"(summary|base)"\s*:\s*\{\s*"toolCalls"', "the output of report or compare"),
     (rb'"(resourceSpans|batches|data)"\s*:\s*(\[\s*\]|null)', "an export in which no trace was found"),
@@ -35,11 +36,18 @@ _SIGNS = (
 )
 _FIRST_KEY = re.compile(rb'\s*(?:\[\s*)?\{\s*"([^"]{1,40})"')
 _TABLE = re.compile(rb"[^\n,;\t]{0,40}([,;\t][^\n,;\t]{0,40})+\r?\n")
-_LOOKED_AT = 2**16
+_TRANSCRIPT_KEY = re.compile(rb'"(?:sessionId|parentUuid|leafUuid|messageId)"\s*:')
+_TRANSCRIPT_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{ ?"(?!resource|result"|batches|data"|trace|name")')
+START_BYTES = 2**16
+
+
+def is_transcript(start: bytes) -> bool:
+    start = start[:START_BYTES]
+    return bool(_TRANSCRIPT_START.match(start) and _TRANSCRIPT_KEY.search(start) and b'"type"' in start)
 
 
 def seems_to_be(start: bytes) -> str:
-    start = start[:_LOOKED_AT].removeprefix(b"\xef\xbb\xbf")
+    start = start[:START_BYTES].removeprefix(b"\xef\xbb\xbf")
     for sign, description in _SIGNS:
         if re.search(sign, start, re.DOTALL):
             return description

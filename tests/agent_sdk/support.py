@@ -17,6 +17,7 @@ from claude_agent_sdk._internal.transport.subprocess_cli import SubprocessCLITra
 
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import tool_use
+from tests.names import plain
 
 MODEL = "claude-sonnet-4-6"
 CHAT = f"chat {MODEL}"
@@ -144,12 +145,12 @@ def assert_same_sums(spans, billed):
 
 
 def assert_tree(spans, expected):
-    assert spans.tree() == textwrap.dedent(expected).strip()
+    assert plain(spans.tree()) == textwrap.dedent(expected).strip()
 
 
 def errors(spans):
     failed = [span for span in spans.all if not span.status.is_ok]
-    return sorted((span.name, span.attributes[names.ERROR_TYPE]) for span in failed)
+    return sorted((plain(span.name), span.attributes[names.ERROR_TYPE]) for span in failed)
 
 
 def seconds(span):
@@ -157,5 +158,5 @@ def seconds(span):
 
 
 def named(spans, name):
-    [span] = [span for span in spans.all if span.name == name]
+    [span] = [span for span in spans.all if plain(span.name) == name]
     return span

@@ -18,6 +18,7 @@ from tests.agent_sdk.support import (
     Relay,
     ask,
     assert_exact,
+    assert_tree,
     options,
     run_query,
     tokens_of_bill,
@@ -79,7 +80,7 @@ def test_a_suppressed_turn_has_no_spans(api, spans):
 
     api.script(Reply(use_nap()), "Unseen.", "Seen.")
     anyio.run(main)
-    assert spans.tree() == f"invoke_agent\n  {CHAT}"
+    assert_tree(spans, f"invoke_agent\n  {CHAT}")
     assert_exact(spans, api.billed[2:])
 
 

@@ -10,6 +10,7 @@ import claude_agent_sdk
 
 from otel_claude_agent.testing import Reply, tool_use
 from tests.agent_sdk.support import script_by_prompt, tokens_of_bill
+from tests.names import plain
 from tests.run.programs import saved_spans, write_app
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "agent_with_subagent.py"
@@ -116,4 +117,4 @@ def test_sigterm_ends_the_spans_with_the_usage_so_far(api, shell):
     summary = json.loads(shell.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
     assert (summary["toolCalls"], summary["tokensOut"]) == (1, api.billed[0]["usage"]["output_tokens"])
     failed = {span["name"] for span in saved_spans(shell) if span["status"].get("code")}
-    assert failed == {"invoke_agent", "execute_tool Bash"}
+    assert set(map(plain, failed)) == {"invoke_agent", "execute_tool Bash"}

@@ -28,6 +28,7 @@ from tests.agent_sdk.support import (
     seconds,
     use_nap,
 )
+from tests.names import plain
 
 
 def test_each_turn_hangs_under_the_span_in_which_it_was_asked(api, spans):
@@ -67,7 +68,7 @@ def test_the_apps_work_in_a_tool_nests_under_it(api, spans, backend):
 
     api.script("One.", Reply(use_nap()), "From inside.", "Two.")
     run_client("first", "second", settings=options(nap), backend=backend)
-    assert spans.tree().splitlines()[2:] == [
+    assert plain(spans.tree()).splitlines()[2:] == [
         "invoke_agent",
         f"  {CHAT}",
         f"  execute_tool {NAP}",
@@ -238,8 +239,8 @@ def test_content_only_when_it_is_captured(api):
         return "".join(span.to_json() for span in spans.all)
 
     words = ("MAIN-PROMPT", "MAIN-ANSWER", "CHILD-PROMPT", "CHILD-ANSWER", "SYSTEM-TEXT", "echo OUT", "OUT2")
-    plain, captured = texts(), texts(capture_content=True)
-    assert [word for word in (*words, "No such tool") if word in plain or word not in captured] == []
+    bare, captured = texts(), texts(capture_content=True)
+    assert [word for word in (*words, "No such tool") if word in bare or word not in captured] == []
 
 
 def test_a_response_under_another_name_is_not_counted_again(api, spans):

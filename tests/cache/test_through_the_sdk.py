@@ -1,9 +1,7 @@
 """The real SDK against the scripted API: the diagnosis and the cost as they stand on the span."""
 
 import random
-import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -11,6 +9,7 @@ import pytest
 
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply
+from otel_claude_agent.testing.prompt_cache import PromptCache
 from tests.cache.conversations import HANDBOOK, MARK, MARK_1H, MODEL, prose, story, text, tool, turns
 
 SYSTEM = [text(HANDBOOK, MARK)]
@@ -33,15 +32,6 @@ def send(client, request):
             return stream.get_final_message()
 
     return send
-
-
-@pytest.fixture
-def wait(api, client, monkeypatch):
-    """Moves the API's clock and the tracer's."""
-    for name, module in list(sys.modules.items()):
-        if name.startswith("otel_claude_agent.") and vars(module).get("time_ns") is time.time_ns:
-            monkeypatch.setattr(module, "time_ns", lambda: time.time_ns() + int(api.cache.clock_offset * 1e9))
-    return api.advance
 
 
 def diagnosis(span):
@@ -96,16 +86,16 @@ def test_the_sdk_s_own_blocks_in_the_history(send, spans):
 
 
 @pytest.mark.parametrize(("mark", "expected"), [(MARK, ("miss", "expired")), (MARK_1H, ("hit",))])
-def test_ten_minutes_later(send, spans, wait, mark, expected):
+def test_ten_minutes_later(api, send, spans, mark, expected):
     send(turns("Hi"), system=[text(HANDBOOK, mark)])
-    wait(600)
+    api.advance(600)
     send(turns("Hi"), system=[text(HANDBOOK, mark)])
     assert diagnosis(spans.chats[1]) == expected
 
 
 def test_an_entry_that_vanished(api, send, spans):
     send(turns("Hi"), system=SYSTEM)
-    api.advance(600)
+    api.cache = PromptCache(1024)
     send(turns("Hi"), system=SYSTEM)
     assert diagnosis(spans.chats[1]) == ("miss", "unknown")
 

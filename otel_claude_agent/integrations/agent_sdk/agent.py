@@ -65,14 +65,15 @@ class Agent:
 
     @property
     def has_tool_ahead_of_call(self) -> bool:
-        """A live trace would show a tool before the response that asks for it, which is not yet saved."""
+        """Whether to wait for the transcript, so that a call ends before the tool that it asks for starts."""
         calls = self.calls
-        return (
-            calls.latest is None
-            and bool(calls.open or calls.awaiting_request)
-            and any(tool.span is None for tool in self.tools.unfinished.values())
-            and any(consumer.wants_order for consumer in self.run.consumers)
-        )
+        if calls.latest is not None or not (calls.open or calls.awaiting_request):
+            return False
+        waiting = [tool.request.name for tool in self.tools.unfinished.values() if tool.span is None]
+        # No frame may come for as long as a tool runs. A wait does not hold up one that the CLI runs itself.
+        if calls.awaiting_request and any(not name.startswith("mcp__") for name in waiting):
+            return True
+        return bool(waiting) and any(consumer.wants_order for consumer in self.run.consumers)
 
     def report_progress(self, *, may_wait: bool = True) -> None:
         """End and start the spans that are due. A call is reported before its tools."""

@@ -184,6 +184,8 @@ class AgentCalls:
         call.failure, call.end_ns, call.finished_ns = failure, call.end_ns or at or time_ns(), time_ns()
         self.awaiting_request.append(call)
         self._end_spans()
+        if self.awaiting_request:
+            call.span.progress(response)
 
     def _end_spans(self, *, may_wait: bool = True) -> None:
         """In order, each with its request if that can be had, and otherwise to be judged by the counters."""

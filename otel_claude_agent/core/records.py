@@ -202,6 +202,8 @@ class CallRecord(Record):
     """None where the request cannot be seen, or no attempt was answered."""
     chunks: int = 0
     """How many deltas a stream brought, from its first output on."""
+    is_shown_live: bool = False
+    """Whether a live trace will show the text around a cache miss, which is dear to mask."""
 
 
 @dataclass(slots=True, eq=False)

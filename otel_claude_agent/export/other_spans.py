@@ -30,7 +30,7 @@ _SAFE_TEXT = frozenset(
             names.ERROR_TYPE,
             names.EXCEPTION_TYPE,
             names.SERVER_ADDRESS,
-            names.CODE_FUNCTION,
+            "code.function.name",
             *names.FROM_BAGGAGE,
         ),
         *("gen_ai.system", "gen_ai.agent.id", "gen_ai.tool.status", "gen_ai.request.reasoning.level"),

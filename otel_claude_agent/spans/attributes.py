@@ -77,7 +77,7 @@ def _name_of_site(site: CallSite) -> str:
 def describe_start(record: Record, attributes: dict[str, Any]) -> None:
     attributes.update(record.labels)
     if site := record.site:
-        attributes[names.CODE_FILE], attributes[names.CODE_LINE], attributes[names.CODE_FUNCTION] = site
+        attributes[names.CODE_FILE], attributes[names.CODE_LINE] = site.path, site.line
     if isinstance(record, CallRecord):
         _describe_request(record.request, attributes)
     elif isinstance(record, ToolRecord):
@@ -185,11 +185,14 @@ def _describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:
     if response.cost_usd is not None:
         _describe_cost(names.COST, response.cost_usd, attributes)
         attributes[names.LANGFUSE_COST] = attributes[names.COST]
-    details: dict[str, Any] = {names.REPORTED_COST: response.reported_cost_usd}
+    if response.reported_cost_usd is not None:
+        attributes[names.REPORTED_COST] = response.reported_cost_usd
     if verdict := response.cache:
-        details |= {names.CACHE_OUTCOME: verdict.outcome, names.PROMPT: verdict.prompt}
-        details |= cache_fault_of(verdict)
-    attributes.update({name: value for name, value in details.items() if value is not None})
+        attributes[names.CACHE_OUTCOME] = verdict.outcome
+        if verdict.prompt is not None:
+            attributes[names.PROMPT] = verdict.prompt
+        if verdict.cause:
+            attributes.update(cache_fault_of(verdict))
 
 
 def cache_fault_of(verdict: Verdict) -> dict[str, Any]:

@@ -20,7 +20,6 @@ AGENT_LABEL = LABEL_PREFIX + "agent"
 FROM_BAGGAGE = (CONVERSATION_ID, "session.id", "user.id")
 CODE_FILE = "code.file.path"
 CODE_LINE = "code.line.number"
-CODE_FUNCTION = "code.function.name"
 RUN_ID = "claude_agent.run.id"
 AGENT_INFERRED = "claude_agent.agent.inferred"
 

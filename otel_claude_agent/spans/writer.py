@@ -155,7 +155,7 @@ class SpanWriter(Consumer):
             local.chunks, response = record.chunks, record.response
             if content.is_captured and response.content:
                 self._add_messages(record, content.of_response(response.content, finish_reason_of(record)))
-            if content.on_spans and response.cache and response.cache.cause:
+            if content.on_spans and record.is_shown_live and response.cache and response.cache.cause:
                 local.changed_text = excerpt_of_change(response.cache, content)
 
     def _add_messages(self, record: Record, attributes: dict[str, Any]) -> None:

@@ -61,6 +61,7 @@ _latest: ContextVar[tuple[int, tuple[str, ...]]] = ContextVar("otel_claude_lates
 """The last model call of this task or thread that asked for tools, by its start, and their ids."""
 
 
+@guarded
 def expect(call: ModelCall, block: Any) -> AwaitedTool | None:
     """Note a block of a response, if it is a `tool_use`."""
     fields = fields_of(block)

@@ -116,11 +116,8 @@ def call_site() -> CallSite | None:
     """The innermost frame in the program's own code, as opposed to ours or a library's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        code = frame.f_code
-        if path := _own_path(code.co_filename):
-            return CallSite(path, frame.f_lineno, code.co_qualname)
-        if path is None:
-            return None
+        if (path := _own_path(frame.f_code.co_filename)) != "":
+            return None if path is None else CallSite(path, frame.f_lineno, frame.f_code.co_qualname)
         frame = frame.f_back
     return None
 

@@ -115,7 +115,7 @@ class Operation(Generic[R]):
         """Note something that happened meanwhile. The attributes must hold no content."""
         if self.is_open:
             event = StepEvent(name, time or time_ns(), dict(attributes))
-            self._tell(lambda consumer: consumer.noted(self.record, event))
+            self._tell("noted", event)
 
     def abandon(self, failure: Failure | None) -> None:
         if self.on_abandon:
@@ -141,7 +141,7 @@ class Operation(Generic[R]):
         if self.observed:
             _open[self] = True
             _end_at_exit()
-            self._tell(lambda consumer: consumer.started(self.record))
+            self._tell("started")
 
     def _claim_end(self) -> bool:
         """True for the first caller alone, in whichever thread."""
@@ -156,12 +156,12 @@ class Operation(Generic[R]):
         self.on_abandon = self.place.running = None
         if self.agent:
             self.agent.last_child_end_ns = max(self.agent.last_child_end_ns, record.end_ns)
-        self._tell(lambda consumer: consumer.ended(record))
+        self._tell("ended")
 
-    def _tell(self, tell: Callable[[Consumer], None]) -> None:
+    def _tell(self, method: str, *more: object) -> None:
         for consumer in self.consumers:
             try:
-                tell(consumer)
+                getattr(consumer, method)(self.record, *more)
             except Exception:
                 record_fault()
 
@@ -201,7 +201,7 @@ class ModelCall(Operation[CallRecord]):
         if self.is_open and any(consumer.wants_progress for consumer in self.consumers):
             self.record.response = response
             self._price()
-            self._tell(lambda consumer: consumer.progressed(self.record))
+            self._tell("progressed")
 
     def finish(
         self, response: ModelResponse, failure: Failure | None = None, end_ns: int | None = None
@@ -212,6 +212,8 @@ class ModelCall(Operation[CallRecord]):
         end_ns = end_ns or time_ns()
         self.record.response, self.record.failure = response, failure
         self._judge_cache(self._price())
+        if response.cache and response.cache.cause:
+            self.record.is_shown_live = any(consumer.wants_order for consumer in self.consumers)
         if self.agent:
             self.agent.add_call(self.record)
         self._end(failure, end_ns)

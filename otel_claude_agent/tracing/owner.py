@@ -116,8 +116,10 @@ def is_instrumented() -> bool:
 
 
 def current() -> Tracing:
-    with contextlib.suppress(IndexError):
+    try:
         return _open[-1]
+    except IndexError:
+        pass
     if not _standby:
         _standby.append(Tracing(Options()))
     return _standby[0]

@@ -324,6 +324,9 @@ def _lost_to_change(call: JudgedCall, old: JudgedCall, is_next_turn: bool) -> Fi
         return None
     if call.by_agent and section == MESSAGES and (not is_next_turn or call.total * 2 < old.total):
         return None  # Another task for the same agent, or a compaction.
+    is_new_text = section == MESSAGES and was.messages.count == new.messages.count == 1
+    if is_new_text and share_kept(was.messages.block, new.messages.block) < MOSTLY:
+        return None  # The commonest case, told at once: another question or document under the same prompt.
     if _read_past(call, old, place):
         return None
     unread = _unread_blocks(call, old, section, shared)

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from hashlib import blake2s, shake_128
+from itertools import repeat
+from operator import and_
 from sys import intern
 from typing import Annotated, Any
 
@@ -108,8 +110,7 @@ class FingerprintKey:
         if block.kind == "tool_use":
             fields.append(self.of_bytes(block.sketch[0].to_bytes(8)).to_bytes(6))
         elif block.sketch:
-            table = self._table
-            fields.append(bytes([table[piece & 0xFFFF] for piece in block.sketch]))
+            fields.append(bytes(map(self._table.__getitem__, map(and_, block.sketch, repeat(0xFFFF)))))
         return fields
 
 

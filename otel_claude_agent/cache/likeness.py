@@ -19,6 +19,7 @@ _TEXT_PIECES = 16
 _SMALLEST_TEXT_PIECE = 8
 _PROBE = 48
 _DRIFT = 256
+_OPENING = 32
 
 
 def piece_bytes(weight: int) -> int:
@@ -89,6 +90,8 @@ def common_prefix(old: bytes | memoryview, new: bytes, start: int = 0) -> int:
     if new.startswith(old, start):
         return len(old)
     view, low, high = memoryview(old), 0, len(old) - 1
+    if not new.startswith(view[:_OPENING], start):
+        high = min(high, _OPENING - 1)  # Most texts that differ do so at once.
     while low < high:
         middle = (low + high + 1) // 2
         if new.startswith(view[low:middle], start + low):

@@ -132,7 +132,7 @@ class SavedRequests:
                 self._question = self._begin_message("user")
             self._question += _blocks(message)
         elif kind == "api-request-blob":
-            self._keep(message, str(row.get("hash")))
+            self._keep(dict(message), str(row.get("hash")))
         elif kind == "api-request-shape":
             self._shapes.put(str(row.get("shapeHash")), _Shape(fields_of(row.get("shape"))))
         elif kind == "api-request":

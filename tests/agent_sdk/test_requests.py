@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from otel_claude_agent import TraceContext
 from otel_claude_agent.cache.reading import PromptReader
@@ -102,3 +104,42 @@ def test_a_live_trace_has_each_response_before_the_tool_that_it_asks_for(api, sp
         run_query()
     kinds = [event["type"] for event in trace.events if event["type"] in ("llm_response", "tool_call")]
     assert kinds == ["llm_response", "tool_call"] * 2 + ["llm_response"] * 2
+
+
+fields = st.sampled_from(
+    [
+        "id",
+        "base",
+        "keep",
+        "tail",
+        "hash",
+        "shapeHash",
+        "shape",
+        "params",
+        "message",
+        "cacheControl",
+        "requestRef",
+    ]
+)
+values = st.recursive(
+    st.sampled_from([None, 0, 1, -1, "a", "messages", "system", "content"]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["path", "value", "content", "id"]), inner, max_size=3)
+    ),
+    max_leaves=6,
+)
+SOUND_ROWS = [
+    {"type": "api-request-shape", "shapeHash": "a", "shape": {"system": "Rules"}},
+    {"type": "api-request-blob", "hash": "a", "message": {"role": "user", "content": "Hi"}},
+    {"type": "api-request", "id": "a", "shapeHash": "a", "params": {"model": "m"}, "tail": ["a"]},
+    {"type": "assistant", "requestRef": "a", "message": {"id": "a", "content": []}},
+]
+
+
+@given(st.lists(st.dictionaries(fields, values, max_size=2), min_size=4, max_size=4))
+def test_damaged_rows_give_a_whole_request_or_none(damages):
+    saved = SavedRequests()
+    *_, request = [saved.add(row | damage) for row, damage in zip(SOUND_ROWS, damages, strict=True)]
+    sent = request and request.as_sent(0)
+    assert isinstance(json.loads(sent.body)["messages"], list) if sent else any(damages)

@@ -371,3 +371,10 @@ def test_a_conversation_that_moves_to_another_account(bench):
     verdict = bench.send(turns(*story(1, 5, 1000), mark=MARK), system=SYSTEM, scope="second")
     assert named(verdict) == ("miss", "account_changed", None)
     assert verdict.lost_usd == pytest.approx(3000 * WRITE_OVER_READ)
+
+
+def test_betas_that_a_cloud_takes_in_the_body(bench):
+    bench.send(turns("Hi"), system=SYSTEM)
+    bench.cache = type(bench.cache)(1024)
+    verdict = bench.send(turns("Hi"), system=SYSTEM, anthropic_beta=["some-beta"])
+    assert named(verdict) == ("miss", "parameters_changed", "betas")

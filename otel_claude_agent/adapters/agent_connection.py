@@ -8,18 +8,19 @@ import dataclasses
 import os
 import tempfile
 import uuid
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Self
 
 from otel_claude_agent import integrations
 from otel_claude_agent.adapters import errors
-from otel_claude_agent.adapters.agent_setup import AgentSetup
-from otel_claude_agent.adapters.call import Call
+from otel_claude_agent.adapters.agent_setup import AgentSetup, sdk
+from otel_claude_agent.adapters.call import ChatCall
 from otel_claude_agent.adapters.errors import AgentProcessError, UnsupportedFeatureError
-from otel_claude_agent.adapters.lazy_sdk import sdk
 from otel_claude_agent.adapters.messages import Json
-from otel_claude_agent.adapters.reply import ChatReply, add_blocks, charge_for
+from otel_claude_agent.adapters.reply import Charge, ChatReply, UsageReader, add_blocks, charge_for, total
+from otel_claude_agent.core.records import ModelRequest, ModelResponse
+from otel_claude_agent.integrations.agent_sdk.totals import CliTotals, as_requested
 from otel_claude_agent.tracing.origin import here
 
 _INTERRUPT_SECONDS = 3
@@ -40,21 +41,26 @@ def check_sendable(messages: list[Json]) -> None:
 class AgentConnection:
     def __init__(self, client: sdk.ClaudeSDKClient) -> None:
         self._client = client
-        self._call: Call | None = None
+        self._call: ChatCall | None = None
+        self._totals: CliTotals | None = None
+        """Only for a process of our own: those of the caller's client may hold the caller's turns too."""
         self._reading: asyncio.Task[sdk.ResultMessage] | None = None
-        self._last_words: deque[str] = deque(maxlen=1)
+        self._last_stderr: deque[str] = deque(maxlen=1)
 
     @classmethod
     async def open(cls, setup: AgentSetup) -> Self:
         tools = await setup.toolbox.open()
         connection = cls(sdk.ClaudeSDKClient())
+        connection._totals = CliTotals(
+            starts_at_zero=not {"resume", "continue_conversation"} & {*setup.overrides}
+        )
         # The CLI reads the file as it starts, so the prompt is on disk for no longer than that.
         with tempfile.TemporaryDirectory(prefix="otel-claude-") as folder:
             path = os.path.join(folder, "system.txt")
             with open(path, "w", encoding="utf-8", errors="replace", newline="") as file:
                 file.write(setup.system_prompt())
             options = setup.options(path, tools, lambda: connection._call)
-            stderr = options.stderr or connection._last_words.append
+            stderr = options.stderr or connection._last_stderr.append
             connection._client.options = dataclasses.replace(options, stderr=stderr)
             return await connection.connect()
 
@@ -77,7 +83,7 @@ class AgentConnection:
             return False
         return True
 
-    async def ask(self, messages: list[Json], call: Call) -> ChatReply:
+    async def ask(self, messages: list[Json], call: ChatCall) -> ChatReply:
         """The earlier messages become turns of the session. Once cancelled, it has stopped the agent."""
         while not await self._withdraw():
             pass
@@ -91,7 +97,7 @@ class AgentConnection:
                     await self._write({"type": "assistant", "message": message})
         turn = AgentTurn(call)
         self._call = call
-        return turn.reply(await self._exchange(question, turn))
+        return turn.reply(await self._exchange(question, turn), self._client.options.model)
 
     async def close(self) -> None:
         try:
@@ -121,6 +127,8 @@ class AgentConnection:
             async with contextlib.aclosing(received):
                 async for message in received:
                     if turn.read(message) and isinstance(message, sdk.ResultMessage):
+                        if self._totals:
+                            turn.billed = self._totals.read_result({"modelUsage": message.model_usage})
                         return message
             raise sdk.CLIConnectionError("its output ended before the answer")
 
@@ -148,7 +156,7 @@ class AgentConnection:
             yield
         except Exception as error:
             cause = str(error).partition("\n")[0] or type(error).__name__
-            quote = "".join(f" (its last line: {line[:_QUOTED_CHARACTERS]})" for line in self._last_words)
+            quote = "".join(f" (its last line: {line[:_QUOTED_CHARACTERS]})" for line in self._last_stderr)
             raise AgentProcessError(f"the Claude CLI {what}: {cause}{quote}") from error
 
 
@@ -162,7 +170,7 @@ _ERRORS_WITHOUT_STATUS = {"rate_limit": errors.RateLimitError, "invalid_request"
 
 
 class AgentTurn:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: ChatCall) -> None:
         self.prompt_id = str(uuid.uuid4())
         self._call = call
         self._messages: list[Any] = []
@@ -170,6 +178,9 @@ class AgentTurn:
         self._error: str | None = None
         self._streamed_id: str | None = None
         self._has_begun = False
+        self._streams: list[UsageReader] = []
+        self.billed: dict[str, Counter[str]] | None = None
+        """The CLI's totals for the turn, by model. Only they include subagents and compaction."""
 
     def read(self, message: sdk.Message) -> bool:
         """True for the result that ends the turn."""
@@ -188,21 +199,39 @@ class AgentTurn:
             self._read_results(message)
         return False
 
-    def reply(self, result: sdk.ResultMessage) -> ChatReply:
+    def reply(self, result: sdk.ResultMessage, requested: str | None) -> ChatReply:
         if result.is_error:
             raise self._error_of(result)
         if self._model is None:
             raise errors.ChatModelError(
                 f"the agent ended its turn without an answer: {result.result or 'no cause given'}"
             )
-        usage, cost = self._call.bill(lambda: [charge_for(result.usage, self._model)])
+        usage, cost = total(self._charges(result, self._model, requested and as_requested(requested)))
         return ChatReply(self._messages, self._model, result.stop_reason, usage, cost)
+
+    def _charges(self, result: sdk.ResultMessage, served: str, requested: str | None) -> list[Charge]:
+        """One for each call that was streamed, and one for each model that the totals have more of."""
+        totals, charges = CliTotals(starts_at_zero=True), []
+        if self.billed:
+            totals.add_billed(self.billed)
+        else:
+            totals.add_billed_to_main_agent(served, {"usage": result.usage})
+        for response in map(UsageReader.response, self._streams):
+            if response.usage:
+                totals.add_traced(response.model or served, response.usage, failed=False)
+                charges.append(charge_for(ModelRequest(requested, {}), response))
+        for model, usage in totals.settle():
+            charges.append(charge_for(ModelRequest(model, {}), ModelResponse(usage=usage)))
+        return charges
 
     def _read_event(self, event: Json) -> None:
         if event["type"] == "message_start":
+            self._streams.append(UsageReader())
             self._streamed_id = event["message"].get("id")
         elif event["type"] == "content_block_delta" and event["delta"]["type"] == "text_delta":
             self._call.emit(event["delta"]["text"])
+        if self._streams:
+            self._streams[-1].read(event)
 
     def _read_answer(self, message: sdk.AssistantMessage) -> None:
         if message.error or message.model == "<synthetic>":

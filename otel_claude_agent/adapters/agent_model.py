@@ -9,15 +9,15 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from otel_claude_agent.adapters import background, defaults
+from otel_claude_agent.adapters import background, models
 from otel_claude_agent.adapters.agent_connection import AgentConnection, check_sendable
 from otel_claude_agent.adapters.agent_setup import PARAMETERS, AgentSetup
-from otel_claude_agent.adapters.call import Call, Work
+from otel_claude_agent.adapters.call import CallWork, ChatCall
 from otel_claude_agent.adapters.chat_model import Capability, ChatModel
 from otel_claude_agent.adapters.mcp_config import McpConfig
 from otel_claude_agent.adapters.messages import Json
 from otel_claude_agent.adapters.reply import ChatReply
-from otel_claude_agent.adapters.toolbox import Toolbox
+from otel_claude_agent.adapters.tools import Toolbox
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.tracing.listeners import ChatModelListener
 
@@ -35,15 +35,15 @@ class ClaudeAgentChatModel(ChatModel):
 
     def __init__(
         self,
-        model: str = defaults.MODEL,
+        model: str = models.DEFAULT_MODEL,
         *,
         system: str | Iterable[Any] | None = None,
         tools: Iterable[Any] = (),
         mcp_servers: McpConfig | None = None,
         cache_ttl: str = "5m",
         warm: int = 0,
-        timeout: float | None = defaults.TIMEOUT_SECONDS,
-        max_retries: int = defaults.MAX_RETRIES,
+        timeout: float | None = models.DEFAULT_TIMEOUT_SECONDS,
+        max_retries: int = models.DEFAULT_MAX_RETRIES,
         options: Mapping[str, Any] | None = None,
         listeners: Iterable[ChatModelListener] = (),
         **parameters: Any,
@@ -65,7 +65,7 @@ class ClaudeAgentChatModel(ChatModel):
         """Block until all the warm sessions are connected. Raises what kept one from it."""
         background.Job(self._pool.wait_until_full).result()
 
-    def _plan(self, messages: list[Json], parameters: Json, call: Call) -> Work:
+    def _plan(self, messages: list[Json], parameters: Json, call: ChatCall) -> CallWork:
         self._refuse_all_but((*PARAMETERS, "tools"), parameters)
         check_sendable(messages)
         pool, usual = self._pool, self._setup
@@ -74,9 +74,9 @@ class ClaudeAgentChatModel(ChatModel):
             pool = WarmPool(
                 dataclasses.replace(usual, parameters={**usual.parameters, **parameters}, toolbox=toolbox), 0
             )
-        return functools.partial(self._ask_once, pool, messages)
+        return functools.partial(self._ask_once, pool, pool.setup.with_history_marked(messages))
 
-    async def _ask_once(self, pool: WarmPool, messages: list[Json], call: Call) -> ChatReply:
+    async def _ask_once(self, pool: WarmPool, messages: list[Json], call: ChatCall) -> ChatReply:
         # Starting the next process any sooner would take the CPU from this answer.
         call.on_first_text = pool.fill
         try:
@@ -102,7 +102,7 @@ class WarmPool:
     """Every method runs on the background loop."""
 
     def __init__(self, setup: AgentSetup, size: int) -> None:
-        self._setup = setup
+        self.setup = setup
         self._size = size
         self._spares: list[asyncio.Task[AgentConnection]] = []
 
@@ -110,7 +110,7 @@ class WarmPool:
         self._forget_the_parents()
         while len(self._spares) < self._size:
             # A spare belongs to no call yet, and so to no trace.
-            spare = asyncio.create_task(AgentConnection.open(self._setup), context=contextvars.Context())
+            spare = asyncio.create_task(AgentConnection.open(self.setup), context=contextvars.Context())
             spare.add_done_callback(lambda task: task.cancelled() or task.exception())
             self._spares.append(spare)
 
@@ -134,7 +134,7 @@ class WarmPool:
                 self._spares.insert(0, spare)
                 raise
             await connection.close()
-        return await AgentConnection.open(self._setup)
+        return await AgentConnection.open(self.setup)
 
     async def close(self) -> None:
         self._forget_the_parents()

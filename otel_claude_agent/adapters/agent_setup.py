@@ -3,20 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from otel_claude_agent.adapters import background, defaults
-from otel_claude_agent.adapters.call import Call
+from otel_claude_agent.adapters import background, models
+from otel_claude_agent.adapters.breakpoints import cache_marker, can_be_marked
+from otel_claude_agent.adapters.call import ChatCall
 from otel_claude_agent.adapters.errors import McpServerError, UnsupportedFeatureError
-from otel_claude_agent.adapters.lazy_sdk import sdk
-from otel_claude_agent.adapters.messages import Json, blocks_of
-from otel_claude_agent.adapters.toolbox import Toolbox
-from otel_claude_agent.adapters.tools import Tool, safe_name
+from otel_claude_agent.adapters.messages import Json, blocks_of, error_content
+from otel_claude_agent.adapters.tools import RunnableTool, Toolbox, safe_name
 from otel_claude_agent.core.errors import InputError, require_extra
 
-_SENT_IN_THE_BODY = ("temperature", "top_p", "top_k", "stop_sequences")
+if TYPE_CHECKING:
+    import claude_agent_sdk as sdk
+else:
+
+    class _ImportedOnFirstUse:
+        """So that the adapters can be named without the `agent` extra."""
+
+        def __getattr__(self, name):
+            return getattr(importlib.import_module("claude_agent_sdk"), name)
+
+    sdk = _ImportedOnFirstUse()
+
+__all__ = ["PARAMETERS", "AgentSetup", "sdk"]
+
+_SENT_IN_THE_BODY = (*models.SAMPLING_PARAMETERS, "stop_sequences")
 PARAMETERS = ("model", "system", "cache_ttl", "max_turns", "effort", *_SENT_IN_THE_BODY)
 """The CLI goes on past `max_tokens`, and overrules `thinking` for some models."""
 
@@ -52,6 +66,7 @@ class AgentSetup:
             field.name for field in dataclasses.fields(sdk.ClaudeAgentOptions)
         }:
             raise InputError(f"ClaudeAgentOptions has no {', '.join(sorted(unknown))}")
+        models.check_sampling(self.parameters)
         self.system_prompt()
 
     def system_prompt(self) -> str:
@@ -63,7 +78,7 @@ class AgentSetup:
         return first + _SECOND_SYSTEM_BLOCK + "\n\n".join(others) if others else first
 
     def options(
-        self, system_file: str, tools: list[Tool], current_call: Callable[[], Call | None]
+        self, system_file: str, tools: list[RunnableTool], current_call: Callable[[], ChatCall | None]
     ) -> sdk.ClaudeAgentOptions:
         servers = _tool_servers(tools, current_call)
         fields: Json = {
@@ -76,18 +91,41 @@ class AgentSetup:
             "verbatim_prompts": True,
             "include_partial_messages": True,
             "mcp_servers": servers,
-            "max_turns": self.parameters.get("max_turns", defaults.MAX_TURNS),
+            "max_turns": self.parameters.get("max_turns", models.DEFAULT_MAX_TURNS),
             "effort": self.parameters.get("effort"),
             "max_buffer_size": _MAX_LINE_BYTES,
             "env": self._environment(),
             "extra_args": {"no-session-persistence": None},
         }
-        if self.parameters.keys() & {"temperature", "top_p", "top_k"}:
+        if self.parameters.keys() & set(models.SAMPLING_PARAMETERS) and models.takes_sampling(
+            fields["model"]
+        ):
             fields["thinking"] = {"type": "disabled"}  # The API takes none of them with thinking on.
         for name, value in self.overrides.items():
             fields[name] = {**fields[name], **value} if name in _MERGED_OPTIONS else value
         fields["allowed_tools"] = [*(f"mcp__{name}" for name in servers), *fields.get("allowed_tools", ())]
         return sdk.ClaudeAgentOptions(**fields)
+
+    def with_history_marked(self, messages: list[Json]) -> list[Json]:
+        """With a cache breakpoint at the end of what the next call of this conversation will send again.
+
+        The CLI's own is behind its notes on the environment, which move to each new question, so nothing
+        ever reads it. It puts those notes after the question where the model takes system messages, and
+        else before. It leaves one of the four breakpoints free.
+        """
+        environment = {**self._environment(), **self.overrides.get("env", {})}
+        if environment.get("DISABLE_PROMPT_CACHING"):
+            return messages
+        model = self.overrides.get("model") or self.parameters.get("model", "")
+        end = len(messages) if models.takes_system_messages(model) else len(messages) - 1
+        marked = [{**message, "content": list(message["content"])} for message in messages]
+        places = [(each["content"], index) for each in marked[:end] for index in range(len(each["content"]))]
+        for blocks, index in reversed(places):
+            if can_be_marked(blocks[index]):
+                marker = cache_marker(environment["CLAUDE_CODE_PROMPT_CACHE_TTL"])
+                blocks[index] = {**blocks[index], "cache_control": marker}
+                break
+        return marked
 
     def _environment(self) -> dict[str, str]:
         environment = {
@@ -106,7 +144,7 @@ class AgentSetup:
         return environment
 
 
-def _tool_servers(tools: list[Tool], current_call: Callable[[], Call | None]) -> Json:
+def _tool_servers(tools: list[RunnableTool], current_call: Callable[[], ChatCall | None]) -> Json:
     """MCP servers too are reached through this process: they then outlive a session, their secrets stay off
     the command line, and each call carries its own trace context."""
     by_source: dict[str, list[sdk.SdkMcpTool[Any]]] = {}
@@ -115,7 +153,7 @@ def _tool_servers(tools: list[Tool], current_call: Callable[[], Call | None]) ->
     return {name: sdk.create_sdk_mcp_server(name, tools=served) for name, served in by_source.items()}
 
 
-def _served(tool: Tool, current_call: Callable[[], Call | None]) -> sdk.SdkMcpTool[Any]:
+def _served(tool: RunnableTool, current_call: Callable[[], ChatCall | None]) -> sdk.SdkMcpTool[Any]:
     async def handle(arguments: Json) -> Json:
         call = current_call()
         if call is None:
@@ -127,7 +165,8 @@ def _served(tool: Tool, current_call: Callable[[], Call | None]) -> sdk.SdkMcpTo
             call.stop(error)
             await background.finished(call.outcome)
             return _WITHDRAWN
-        return {"content": list(map(_mcp_content, blocks_of(output.content))), "is_error": output.failed}
+        content = error_content(output.content) if output.failed else output.content
+        return {"content": list(map(_mcp_content, blocks_of(content))), "is_error": output.failed}
 
     schema = {"properties": {}, **tool.definition["input_schema"]}
     annotations = sdk.ToolAnnotations(maxResultSizeChars=_MAX_RESULT_CHARACTERS)

@@ -1,29 +1,47 @@
-"""The adapter for the Messages API."""
+"""The adapter for the Messages API: its parameters, its tool loop, and how it sends one request."""
 
 from __future__ import annotations
 
+import asyncio
+import contextvars
+import functools
+import inspect
 import json
+import os
+import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import anthropic
 import pydantic
 
-from otel_claude_agent.adapters import defaults
-from otel_claude_agent.adapters.api_client import ApiClient, sdk_parameters
-from otel_claude_agent.adapters.call import Call, Work
+from otel_claude_agent.adapters import background, errors, models
+from otel_claude_agent.adapters.breakpoints import Breakpoints
+from otel_claude_agent.adapters.call import CallWork, ChatCall
 from otel_claude_agent.adapters.chat_model import Capability, ChatModel
-from otel_claude_agent.adapters.errors import UnsupportedFeatureError
+from otel_claude_agent.adapters.errors import TurnLimitError, UnsupportedFeatureError
 from otel_claude_agent.adapters.mcp_config import McpConfig
-from otel_claude_agent.adapters.messages import Json, blocks_of
-from otel_claude_agent.adapters.tool_loop import ToolLoop
-from otel_claude_agent.adapters.toolbox import Toolbox
+from otel_claude_agent.adapters.messages import Json, ToolOutput, blocks_of
+from otel_claude_agent.adapters.reply import Charge, ChatReply, UsageReader, add_blocks, charge_for, total
+from otel_claude_agent.adapters.tools import FUNCTIONS, RunnableTool, Toolbox, safe_name
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.records import ModelRequest, ToolRequest
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
+from otel_claude_agent.tracing import awaited_tools
 from otel_claude_agent.tracing.listeners import ChatModelListener
+from otel_claude_agent.tracing.operations import AgentRun
+from otel_claude_agent.tracing.origin import traced_origin
+from otel_claude_agent.tracing.traced_tool import RunningTool
 
 _OWN = {"cache_ttl", "max_turns", "response_format"}
-_NOT_IN_EVERY_SDK = {"temperature", "top_p", "top_k", "cache_control", "diagnostics", "speed"}
+_NOT_IN_EVERY_SDK = {*models.SAMPLING_PARAMETERS, "cache_control", "diagnostics", "speed"}
+_MAX_NAME_LENGTH = 64
+_STREAM_ERROR_STATUS = {"rate_limit_error": 429, "invalid_request_error": 400, "overloaded_error": 529}
+_NO_CREDENTIALS = "Could not resolve authentication method"
 
 
 class AnthropicChatModel(ChatModel):
@@ -38,15 +56,15 @@ class AnthropicChatModel(ChatModel):
 
     def __init__(
         self,
-        model: str = defaults.MODEL,
+        model: str = models.DEFAULT_MODEL,
         *,
         system: str | Iterable[Any] | None = None,
         tools: Iterable[Any] = (),
         mcp_servers: McpConfig | None = None,
         cache_ttl: str = "5m",
-        max_tokens: int = defaults.MAX_TOKENS,
-        max_turns: int = defaults.MAX_TURNS,
-        timeout: float | None = defaults.TIMEOUT_SECONDS,
+        max_tokens: int = models.DEFAULT_MAX_TOKENS,
+        max_turns: int = models.DEFAULT_MAX_TURNS,
+        timeout: float | None = models.DEFAULT_TIMEOUT_SECONDS,
         max_retries: int | None = None,
         client: Any = None,
         listeners: Iterable[ChatModelListener] = (),
@@ -58,13 +76,15 @@ class AnthropicChatModel(ChatModel):
         self._toolbox = Toolbox(tools, mcp_servers)
         self._client = ApiClient(client, max_retries)
         self._hold(self._toolbox.close, self._client.close)
-        self.provider = profile_of(self._client.client).endpoint.provider
+        self._breakpoints = Breakpoints()
+        self.provider = self._client.endpoint.provider
 
     def _check(self, parameters: Any) -> None:
         accepted = (sdk_parameters() | _OWN | _NOT_IN_EVERY_SDK) - {"messages", "output_format"}
         self._refuse_all_but(accepted, parameters)
+        models.check_sampling({**self.default_request_parameters, **parameters})
 
-    def _plan(self, messages: list[Json], parameters: Json, call: Call) -> Work:
+    def _plan(self, messages: list[Json], parameters: Json, call: ChatCall) -> CallWork:
         self._check(parameters)
         request = {**self.default_request_parameters, **parameters, "messages": messages}
         if system := blocks_of(request.pop("system", None)):
@@ -78,8 +98,11 @@ class AnthropicChatModel(ChatModel):
         if "response_format" in request:
             output_format, parse = json_output(request.pop("response_format"))
             request["output_config"] = {**request.get("output_config", {}), "format": output_format}
-        cache_ttl, max_turns = request.pop("cache_ttl", "5m"), request.pop("max_turns", defaults.MAX_TURNS)
-        return ToolLoop(self._client, self.provider, request, toolbox, cache_ttl, max_turns, parse).run
+        cache_ttl, max_turns = (
+            request.pop("cache_ttl", "5m"),
+            request.pop("max_turns", models.DEFAULT_MAX_TURNS),
+        )
+        return ToolLoop(self._client, self._breakpoints, request, toolbox, cache_ttl, max_turns, parse).run
 
 
 class JsonOutput(NamedTuple):
@@ -102,3 +125,221 @@ def json_output(response_format: Any) -> JsonOutput:
         return JsonOutput({"type": "json_schema", "schema": anthropic.transform_schema(dict(schema))}, parse)
     except (KeyError, ValueError, AssertionError, pydantic.PydanticUserError) as error:
         raise InputError(f"response_format is neither a type nor a usable JSON schema: {error}") from error
+
+
+@dataclass
+class ToolLoop:
+    """Asks the model, runs the tools that it wants, and asks again until there is an answer."""
+
+    client: ApiClient
+    breakpoints: Breakpoints
+    request: Json
+    toolbox: Toolbox
+    cache_ttl: str
+    max_turns: int
+    parse: Callable[[str], Any] | None
+
+    async def run(self, call: ChatCall) -> ChatReply:
+        origin = traced_origin() if self.toolbox.runs_tools else None
+        prompt = self.request["messages"][-1]["content"]
+        agent = guarded(AgentRun)(origin, model=self.request["model"], prompt=prompt) if origin else None
+        if agent is None:
+            return await self._converse(call)
+        try:
+            with agent.as_parent().entered():
+                reply = await self._converse(call)
+        except BaseException as error:
+            agent.finish(call.failure_of(error))
+            raise
+        agent.finish(answer=reply.content)
+        return reply
+
+    async def _converse(self, call: ChatCall) -> ChatReply:
+        tools = _by_offered_name(await self.toolbox.open())
+        offered = [
+            *({**tool.definition, "name": name} for name, tool in tools.items()),
+            *self.toolbox.definitions,
+        ]
+        request = {**self.request, "tools": offered} if offered else dict(self.request)
+        added: list[Any] = []
+        charges: list[Charge] = []
+        while True:
+            turn = {**request, "messages": [*request["messages"], *added]}
+            marked = self.breakpoints.place(turn, self.cache_ttl)
+            answer, charge = await self.client.send(marked.request, call)
+            marked.note_usage(charge.usage)
+            charges.append(charge)
+            blocks = blocks_of(answer.content)
+            add_blocks(added, "assistant", blocks)
+            wanted = [block for block in blocks if block["type"] == "tool_use"]
+            runs_tools = bool(tools and wanted and answer.stop_reason == "tool_use")
+            if not runs_tools and answer.stop_reason != "pause_turn":
+                break
+            if len(charges) >= self.max_turns:
+                raise TurnLimitError(
+                    f"no answer after {self.max_turns} model calls; max_turns sets the limit"
+                )
+            if runs_tools:
+                call.end_paragraph()
+                results = [await _run_tool(block, tools, call) for block in wanted]
+                add_blocks(added, "user", blocks_of(results))
+                _stop_forcing(request)
+        usage, cost = total(charges)
+        return ChatReply(added, answer.model, answer.stop_reason, usage, cost, self.parse)
+
+
+def _by_offered_name(tools: list[RunnableTool]) -> dict[str, RunnableTool]:
+    """A server's tool gets the server's name in front only where two would otherwise have the same."""
+    counts = Counter(safe_name(tool.name) for tool in tools)
+    offered: dict[str, RunnableTool] = {}
+    for tool in tools:
+        clashes = counts[safe_name(tool.name)] > 1 and tool.source != FUNCTIONS
+        name = safe_name(f"{tool.source}__{tool.name}" if clashes else tool.name)[:_MAX_NAME_LENGTH]
+        if name in offered:
+            name = f"{name[: _MAX_NAME_LENGTH - 6]}_{len(offered)}"
+        offered[name] = tool
+    return offered
+
+
+def _stop_forcing(request: Json) -> None:
+    """A tool that is forced on every turn would never let the model answer."""
+    choice = request.get("tool_choice", {})
+    if choice.get("type") in ("any", "tool"):
+        request["tool_choice"] = {key: value for key, value in choice.items() if key != "name"} | {
+            "type": "auto"
+        }
+
+
+async def _run_tool(block: Json, tools: dict[str, RunnableTool], call: ChatCall) -> Json:
+    tool = tools.get(block["name"])
+    request = ToolRequest(
+        block["name"], block["id"], block["input"], tool and tool.definition.get("description")
+    )
+    origin = traced_origin()
+    with RunningTool(guarded(awaited_tools.start_tool)(request, origin) if origin else None) as running:
+        unknown = ToolOutput(f"There is no tool named {block['name']}.", failed=True)
+        output = await tool.run(block["input"], call) if tool else unknown
+        running.result, running.failed = output.content, output.failed
+    result = {"type": "tool_result", "tool_use_id": block["id"], "content": output.content}
+    return {**result, "is_error": True} if output.failed else result
+
+
+_clients_of_parent_processes: list[Any] = []
+"""Never closed or dropped, which would disturb the connections that the parent is still using."""
+
+
+class ApiClient:
+    """Streams one request through an `anthropic` client, sync or async, and names what went wrong."""
+
+    def __init__(self, client: Any, max_retries: int | None) -> None:
+        self._is_own = client is None
+        if client is None:
+            client = anthropic.AsyncAnthropic(
+                max_retries=models.DEFAULT_MAX_RETRIES if max_retries is None else max_retries
+            )
+        elif max_retries is not None:
+            raise errors.UnsupportedFeatureError("a client brings its own max_retries: set it there")
+        self.client: Any = client
+        self.endpoint = profile_of(client).endpoint
+        self._pid = os.getpid()
+
+    async def send(self, request: Json, call: ChatCall) -> tuple[Any, Charge]:
+        """The whole message and its cost. Its text goes to the caller as it arrives."""
+        self._leave_the_parents_connections()
+        answer = _Answer(call)
+        try:
+            await self._dispatch(_as_keywords(request), answer, call.caller_loop)
+        except Exception as error:
+            raise self._typed(error) from error
+        if answer.message is None or answer.message.stop_reason is None:
+            raise errors.ChatModelError("the API's stream ended before the answer did")
+        asked = ModelRequest(request["model"], request, self.endpoint)
+        return answer.message, charge_for(asked, answer.usage.response())
+
+    async def close(self) -> None:
+        if self._is_own:
+            self._leave_the_parents_connections()
+            await self.client.close()
+
+    def _leave_the_parents_connections(self) -> None:
+        """After a fork, two processes on one connection would read each other's answers."""
+        if self._is_own and self._pid != os.getpid():
+            _clients_of_parent_processes.append(self.client)
+            self.client = self.client.copy(http_client=anthropic.DefaultAsyncHttpxClient())
+            self._pid = os.getpid()
+
+    async def _dispatch(
+        self, keywords: Json, answer: _Answer, caller_loop: asyncio.AbstractEventLoop | None
+    ) -> None:
+        if not inspect.iscoroutinefunction(self.client.close):
+            await self._read_on_thread(keywords, answer)
+        elif self._is_own or caller_loop is None:
+            await self._read(keywords, answer)
+        else:
+            # The caller may use its client too, and connections are tied to the loop that opened them.
+            await background.Job(lambda: self._read(keywords, answer), caller_loop).outcome()
+
+    async def _read(self, keywords: Json, answer: _Answer) -> None:
+        async with self.client.messages.stream(**keywords) as stream:
+            async for event in stream:
+                answer.read(event)
+
+    async def _read_on_thread(self, keywords: Json, answer: _Answer) -> None:
+        stopped = threading.Event()
+
+        def read() -> None:
+            with self.client.messages.stream(**keywords) as stream:
+                for event in stream:
+                    if stopped.is_set():
+                        break
+                    answer.read(event)
+
+        try:
+            await background.run_blocking(read, contextvars.copy_context())
+        except asyncio.CancelledError:
+            stopped.set()
+            raise
+
+    def _typed(self, error: Exception) -> errors.ChatModelError:
+        if isinstance(error, anthropic.APIStatusError):
+            reported = fields_of(fields_of(error.body).get("error"))
+            status = error.status_code
+            if status < 400:
+                status = _STREAM_ERROR_STATUS.get(str(reported.get("type")), 500)
+            said = text_of(reported.get("message")) or error.message
+            return errors.error_for_status(status, f"the API answered {status}: {said}")
+        if isinstance(error, anthropic.APITimeoutError):
+            return errors.ChatTimeoutError("the API did not answer in time")
+        if isinstance(error, anthropic.APIConnectionError):
+            return errors.ChatModelError(f"cannot reach the API at {self.client.base_url.netloc.decode()}")
+        if _NO_CREDENTIALS in str(error):
+            return errors.AuthenticationError("there is no API key; set ANTHROPIC_API_KEY")
+        return errors.ChatModelError(f"the request failed: {type(error).__name__}: {error}")
+
+
+class _Answer:
+    def __init__(self, call: ChatCall) -> None:
+        self._call = call
+        self.usage = UsageReader()
+        self.message: Any = None
+
+    def read(self, event: Any) -> None:
+        if event.type == "text":
+            self._call.emit(event.text)
+        elif event.type == "message_stop":
+            self.message = event.message
+        else:
+            self.usage.read(event)
+
+
+@functools.cache
+def sdk_parameters() -> frozenset[str]:
+    return frozenset(inspect.signature(anthropic.resources.Messages.stream).parameters) - {"self"}
+
+
+def _as_keywords(request: Json) -> Json:
+    """What the installed SDK has no keyword for goes into the body as it is."""
+    keywords = {name: value for name, value in request.items() if name in sdk_parameters()}
+    if extra := {name: value for name, value in request.items() if name not in keywords}:
+        keywords["extra_body"] = {**extra, **keywords.get("extra_body", {})}
+    return keywords

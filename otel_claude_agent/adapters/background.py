@@ -8,10 +8,11 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -21,18 +22,54 @@ _UNWIND_SECONDS = 15
 _loops: dict[str, asyncio.AbstractEventLoop] = {}
 _running: set[asyncio.Task[None]] = set()
 
+
+def _leave_the_parents_loops() -> None:
+    """A thread does not survive a fork, but a greenlet does, and would read the parent's connections."""
+    while _loops:
+        _loops.popitem()[1].call_soon_threadsafe(sys.exit)
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loops.clear)
+    os.register_at_fork(after_in_child=_leave_the_parents_loops)
 
 
 def background_loop(name: str = "adapters") -> asyncio.AbstractEventLoop:
     if name not in _loops:
         loop = asyncio.new_event_loop()
         if _loops.setdefault(name, loop) is loop:
-            threading.Thread(target=loop.run_forever, name=f"otel-claude-{name}", daemon=True).start()
+            threading.Thread(target=_serve, args=[loop], name=f"otel-claude-{name}", daemon=True).start()
         else:
             loop.close()
     return _loops[name]
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    greenlet = sys.modules.get("greenlet")
+    if greenlet and greenlet.getcurrent().parent:
+        _hide_from_other_greenlets(greenlet)
+    with contextlib.suppress(SystemExit):
+        loop.run_forever()
+
+
+def _hide_from_other_greenlets(greenlet: Any) -> None:
+    """Under gevent or eventlet, our thread is a greenlet in the program's own thread.
+
+    asyncio keeps one running loop for each real thread. Unless that is swapped at each switch, all of the
+    program seems to run in our loop: `asyncio.run` fails, and Django refuses to query.
+    """
+    ours, waiting = greenlet.getcurrent(), running_loop()
+    asyncio._set_running_loop(None)
+
+    def on_switch(event: str, greenlets: tuple[Any, Any]) -> None:
+        nonlocal waiting
+        if ours in greenlets:
+            running = running_loop()
+            asyncio._set_running_loop(waiting)
+            waiting = running
+        if earlier:
+            earlier(event, greenlets)
+
+    earlier = greenlet.settrace(on_switch)
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

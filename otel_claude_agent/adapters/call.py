@@ -1,18 +1,20 @@
-"""One call of a chat model, from its start to its reply, whichever adapter and whichever form."""
+"""One call of a chat model, from its start to its reply, and the streams that the caller reads."""
 
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import contextvars
 import queue
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import weakref
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from otel_claude_agent import integrations
 from otel_claude_agent.adapters import background
 from otel_claude_agent.adapters.errors import ChatModelError, ChatTimeoutError
-from otel_claude_agent.adapters.reply import Charge, ChatReply, total
+from otel_claude_agent.adapters.reply import ChatReply
 from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse, ToolRequest, ToolResult
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.listeners import ChatModelListener, notify
@@ -20,12 +22,12 @@ from otel_claude_agent.tracing.origin import Origin, here
 
 T = TypeVar("T")
 
-Work = Callable[["Call"], Awaitable[ChatReply]]
+CallWork = Callable[["ChatCall"], Awaitable[ChatReply]]
 Delivery = str | Callable[[], None] | None
 """A piece of text, a function for the caller's thread to run, or the end."""
 
 
-class Call:
+class ChatCall:
     """Made in the caller's thread. The work runs in the background and reaches the caller through `inbox`."""
 
     def __init__(self, listeners: Iterable[ChatModelListener], timeout: float | None, blocking: bool) -> None:
@@ -40,13 +42,13 @@ class Call:
         self.outcome: Future[ChatReply] = Future()
         self.blocking = blocking
         self._context = contextvars.copy_context()
-        self._relay = Relay(listeners)
-        self._origin = here().with_listeners([self._relay])
+        self._forwarder = ErrorOnceListener(listeners)
+        self._origin = here().with_listeners([self._forwarder])
         self._job: background.Job[None] | None = None
         self._stopped_by: BaseException | None = None
         self._has_text = self._new_paragraph = False
 
-    def start(self, work: Work) -> None:
+    def start(self, work: CallWork) -> None:
         self._job = background.Job(lambda: self._run(work))
         self._job.done.add_done_callback(self._end_if_never_begun)
         if self._stopped_by:  # A short timeout can pass before this thread has got here.
@@ -77,10 +79,6 @@ class Call:
     def end_paragraph(self) -> None:
         """Keep what the model said before a tool call apart from what it says after."""
         self._new_paragraph = self._has_text
-
-    def bill(self, reported: Callable[[], Sequence[Charge]]) -> Charge:
-        """What the spans say. Where there are none, as under suppression, what the SDK `reported`."""
-        return total(self._relay.charges or reported())
 
     def failure_of(self, error: BaseException) -> Failure:
         error = self._cause_of(error)
@@ -114,7 +112,7 @@ class Call:
         """Under the tool's span. A model call that the tool makes is traced, but is no part of this reply."""
         return Origin(here().context, self._origin.scope).with_listeners(())
 
-    async def _run(self, work: Work) -> None:
+    async def _run(self, work: CallWork) -> None:
         timer = None
         if self.timeout is not None:
             late = ChatTimeoutError(f"no complete answer within {self.timeout:g} seconds")
@@ -134,10 +132,10 @@ class Call:
 
     def _end(self, outcome: ChatReply | BaseException) -> None:
         if isinstance(outcome, ChatReply):
-            self._relay.end(None)
+            self._forwarder.end(None)
             self.outcome.set_result(outcome)
         else:
-            self._relay.end(self.failure_of(outcome))
+            self._forwarder.end(self.failure_of(outcome))
             self.outcome.set_exception(self._cause_of(outcome))
         self._deliver(None)
 
@@ -150,15 +148,14 @@ class Call:
             on_delivery()
 
 
-class Relay(ChatModelListener):
-    """Notes what was billed, and sees to it that the failure of the call is reported exactly once.
+class ErrorOnceListener(ChatModelListener):
+    """Forwards to the adapter's listeners, and sees to it that the call's failure is reported exactly once.
 
     An error is held back until it is known whether the call goes on. If it does not, the listeners get the
     exception that the caller gets: a timeout, say, where the integration saw only a cancellation.
     """
 
     def __init__(self, listeners: Iterable[ChatModelListener]) -> None:
-        self.charges: list[Charge] = []
         self._listeners = [
             listener for listener in listeners if listener not in owner.current().options.listeners
         ]
@@ -169,8 +166,6 @@ class Relay(ChatModelListener):
         notify(self._listeners, "on_request", request)
 
     def on_response(self, response: ModelResponse) -> None:
-        if response.usage is not None:
-            self.charges.append(Charge(response.usage, response.cost_usd))
         notify(self._listeners, "on_response", response)
 
     def on_error(self, error: Failure) -> None:
@@ -196,3 +191,90 @@ class Relay(ChatModelListener):
         held, self._held = self._held, None
         if held is not None:
             notify(self._listeners, "on_error", held)
+
+
+class _Stream:
+    def __init__(self, call: ChatCall) -> None:
+        self._call = call
+        # Dropping the stream, as a `break` does, stops the call.
+        self._release = weakref.finalize(self, call.release)
+
+    @property
+    def reply(self) -> ChatReply:
+        outcome = self._call.outcome
+        if not outcome.done() or isinstance(outcome.exception(), asyncio.CancelledError):
+            raise RuntimeError("the stream has no reply until it has been read to its end")
+        return outcome.result()
+
+    def _finish(self) -> None:
+        self._release()
+        self._call.outcome.result()
+
+
+class ChatStream(_Stream):
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        if self._release.alive:
+            try:
+                while callable(delivery := self._call.inbox.get()):
+                    delivery()
+            except BaseException:
+                self.close()
+                raise
+            if delivery is not None:
+                return delivery
+            self._finish()
+        raise StopIteration
+
+    def close(self) -> None:
+        """Stop the call if it is still under way, and wait until it has been cleared up."""
+        self._release()
+        concurrent.futures.wait([self._call.outcome])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class AsyncChatStream(_Stream):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> str:
+        while self._release.alive:
+            try:
+                delivery = self._call.inbox.get_nowait()
+            except queue.Empty:
+                await self._wait_for_delivery()
+                continue
+            if isinstance(delivery, str):
+                return delivery
+            self._finish()
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        """Stop the call if it is still under way, and wait until it has been cleared up."""
+        self._release()
+        await background.finished(self._call.outcome)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    async def _wait_for_delivery(self) -> None:
+        loop, arrived = asyncio.get_running_loop(), asyncio.Event()
+        self._call.on_delivery = lambda: background.wake(loop, arrived)
+        try:
+            if self._call.inbox.empty():
+                await arrived.wait()
+        except asyncio.CancelledError:
+            await self.aclose()
+            raise
+        finally:
+            self._call.on_delivery = None

@@ -12,11 +12,10 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from otel_claude_agent.adapters import background
-from otel_claude_agent.adapters.call import Call, Work
+from otel_claude_agent.adapters.call import AsyncChatStream, CallWork, ChatCall, ChatStream
 from otel_claude_agent.adapters.errors import ChatModelError, SessionStateError, UnsupportedFeatureError
 from otel_claude_agent.adapters.messages import Json, messages_of
 from otel_claude_agent.adapters.reply import ChatReply
-from otel_claude_agent.adapters.streams import AsyncChatStream, ChatStream
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.records import ANTHROPIC
 from otel_claude_agent.tracing.listeners import ChatModelListener
@@ -24,7 +23,7 @@ from otel_claude_agent.tracing.listeners import ChatModelListener
 if TYPE_CHECKING:
     from anthropic.types import Message, MessageParam
 
-    Prompt = str | Iterable[MessageParam | Message]
+    TextOrMessages = str | Iterable[MessageParam | Message]
 
 Closer = Callable[[], Awaitable[None]]
 
@@ -56,27 +55,27 @@ class ChatModel(abc.ABC):
         self.listeners = list(listeners)
         self.timeout = _checked_timeout(timeout)
         self.default_request_parameters: Mapping[str, Any] = MappingProxyType(_given(parameters))
-        self._calls: set[Call] = set()
+        self._calls: set[ChatCall] = set()
         self._closers: tuple[Closer, ...] = ()
         self._closed = False
 
-    def chat(self, prompt: Prompt, **parameters: Any) -> ChatReply:
+    def chat(self, prompt: TextOrMessages, **parameters: Any) -> ChatReply:
         with self.stream(prompt, **parameters) as stream:
             for _ in stream:
                 pass
         return stream.reply
 
-    async def achat(self, prompt: Prompt, **parameters: Any) -> ChatReply:
+    async def achat(self, prompt: TextOrMessages, **parameters: Any) -> ChatReply:
         async with self.astream(prompt, **parameters) as stream:
             async for _ in stream:
                 pass
         return stream.reply
 
-    def stream(self, prompt: Prompt, **parameters: Any) -> ChatStream:
+    def stream(self, prompt: TextOrMessages, **parameters: Any) -> ChatStream:
         background.refuse_to_block(background.background_loop())
         return ChatStream(self._start(prompt, parameters, blocking=True))
 
-    def astream(self, prompt: Prompt, **parameters: Any) -> AsyncChatStream:
+    def astream(self, prompt: TextOrMessages, **parameters: Any) -> AsyncChatStream:
         return AsyncChatStream(self._start(prompt, parameters, blocking=False))
 
     def close(self) -> None:
@@ -99,7 +98,7 @@ class ChatModel(abc.ABC):
         await self.aclose()
 
     @abc.abstractmethod
-    def _plan(self, messages: list[Json], parameters: Json, call: Call) -> Work:
+    def _plan(self, messages: list[Json], parameters: Json, call: ChatCall) -> CallWork:
         """Check a call and return its work, in the caller's thread. What this raises is a refusal."""
 
     def _audience(self) -> list[ChatModelListener]:
@@ -124,22 +123,22 @@ class ChatModel(abc.ABC):
             hint = "" if Capability.JSON_OUTPUT in self.supported_capabilities else ": see AnthropicChatModel"
             raise UnsupportedFeatureError(f"{adapter} cannot honour {', '.join(refused)}{hint}")
 
-    def _start(self, prompt: Prompt, parameters: Json, *, blocking: bool) -> Call:
-        call = Call(self._audience(), _checked_timeout(parameters.pop("timeout", self.timeout)), blocking)
+    def _start(self, prompt: TextOrMessages, parameters: Json, *, blocking: bool) -> ChatCall:
+        call = ChatCall(self._audience(), _checked_timeout(parameters.pop("timeout", self.timeout)), blocking)
         call.on_text = parameters.pop("on_text", None)
         self._refuse_if_closed()
         call.start(self._plan(messages_of(prompt), _given(parameters), call))
         self._watch(call)
         return call
 
-    def _watch(self, call: Call) -> None:
+    def _watch(self, call: ChatCall) -> None:
         self._calls.add(call)
         # This also keeps an adapter that the caller has dropped alive until the call ends.
         call.outcome.add_done_callback(lambda _: self._calls.discard(call))
         if self._closed:
             self._fail(call)
 
-    def _fail(self, call: Call) -> None:
+    def _fail(self, call: ChatCall) -> None:
         call.stop(ChatModelError(f"the {type(self).__name__} was closed during the call"))
 
     def _close(self) -> background.Job[None]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import json
 import os
 import secrets
@@ -18,11 +17,9 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
 from opentelemetry import propagate, trace
 
-from otel_claude_agent.adapters.call import Call
 from otel_claude_agent.adapters.errors import McpServerError
 from otel_claude_agent.adapters.mcp_config import ServerConfig
-from otel_claude_agent.adapters.messages import Json
-from otel_claude_agent.adapters.tools import Tool, ToolOutput
+from otel_claude_agent.adapters.messages import Json, ToolOutput
 
 START_SECONDS = 60
 _PROBE_SECONDS = 5
@@ -34,15 +31,15 @@ class McpServer:
     """It starts when first needed, and again after it has died."""
 
     def __init__(self, config: ServerConfig) -> None:
+        self.name = config.name
         self._config = config
         self._connection: _Connection | None = None
 
-    async def tools(self) -> list[Tool]:
-        connection = await self._connected()
-        return [
-            Tool(self._config.name, definition, functools.partial(self._run, definition["name"]))
-            for definition in connection.definitions
-        ]
+    async def definitions(self) -> list[Json]:
+        return (await self._connected()).definitions
+
+    async def run(self, name: str, arguments: Json) -> ToolOutput:
+        return await (await self._connected()).call_tool(name, arguments)
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -59,9 +56,6 @@ class McpServer:
             raise connection.error("did not start")
         return connection
 
-    async def _run(self, name: str, arguments: Json, call: Call) -> ToolOutput:
-        return await (await self._connected()).call_tool(name, arguments)
-
 
 class _Connection:
     """The library's context managers must be left by the task that entered them, so one task holds them."""
@@ -70,7 +64,7 @@ class _Connection:
         self._config = config
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + START_SECONDS)
         self._cause: BaseException | None = None
-        self._last_words = ""
+        self._last_stderr = ""
         self.definitions: list[Json] = []
         self.ready: asyncio.Future[mcp.ClientSession] = asyncio.get_running_loop().create_future()
         self.task = asyncio.create_task(self._hold())
@@ -114,7 +108,7 @@ class _Connection:
             said = "Connection closed"  # What mcp says when a read, not a write, finds the server gone.
         if response := getattr(cause, "response", None):
             said = f"HTTP {response.status_code}"  # The message has the URL, which may hold a key.
-        quote = f" (its last line: {self._last_words})" if self._last_words else ""
+        quote = f" (its last line: {self._last_stderr})" if self._last_stderr else ""
         error = McpServerError(f"the MCP server {self._config.name!r} {what}: {said}{quote}")
         error.__cause__ = cause
         return error
@@ -142,13 +136,13 @@ class _Connection:
                     await self._serve(stack, log)
             except Exception as error:
                 self._cause = self._cause or error
-            self._last_words = _last_line(log)
+            self._last_stderr = _last_line(log)
 
     async def _serve(self, stack: contextlib.AsyncExitStack, log: IO[bytes]) -> None:
         read, write, *_ = await self._open_transport(stack, log)
         session = await stack.enter_async_context(mcp.ClientSession(read, write))
         with self._scope:
-            await session.initialize()
+            await _shake_hands(session)
             self.definitions = await _list_tools(session)
             self._scope.deadline = float("inf")
             self.ready.set_result(session)
@@ -165,6 +159,21 @@ class _Connection:
             command=config.target, args=config.args, env=config.env, cwd=config.cwd
         )
         return await stack.enter_async_context(mcp.stdio_client(process, cast(TextIO, log)))
+
+
+async def _shake_hands(session: mcp.ClientSession) -> None:
+    """From revision 2026-07-28, `server/discover` replaces `initialize`.
+
+    The older request goes first, since some older servers exit if it does not.
+    """
+    try:
+        await session.initialize()
+    except Exception as refusal:
+        try:
+            await session.discover()
+        except Exception:
+            # This includes mcp 1, which has no `discover`.
+            raise refusal from None
 
 
 async def _list_tools(session: mcp.ClientSession) -> list[Json]:
@@ -190,7 +199,7 @@ def _wire_form(result: Any) -> Json:
 
 
 def _output_of(result: Json) -> ToolOutput:
-    blocks = [_block_of(item) for item in result["content"] if item.get("text") != ""]
+    blocks = [_block_of(item) for item in result["content"] if item.get("text", "-").strip()]
     structured = result.get("structuredContent")
     content = blocks or ("" if structured is None else json.dumps(structured))
     return ToolOutput(content, result.get("isError", False))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.fields import fields_of
@@ -11,6 +11,12 @@ from otel_claude_agent.core.fields import fields_of
 Json = dict[str, Any]
 
 _ROLES = ("user", "assistant", "system")
+
+
+class ToolOutput(NamedTuple):
+    content: str | list[Json]
+    """In the Messages API's form."""
+    failed: bool = False
 
 
 def messages_of(prompt: str | Iterable[Any]) -> list[Json]:
@@ -44,4 +50,12 @@ def _plain(block: Any) -> Json:
         block = block.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=local)
     if not isinstance(block, Mapping) or "type" not in block:
         raise InputError(f"a content block is an object with a type, not {type(block).__name__}")
+    if block["type"] == "tool_result" and block.get("is_error"):
+        return {**block, "content": error_content(block.get("content"))}
     return dict(block)
+
+
+def error_content(content: Any) -> Any:
+    """The API rejects a tool's error that says nothing."""
+    said = [block for block in blocks_of(content) if block["type"] != "text" or block["text"].strip()]
+    return (content if isinstance(content, str) else said) if said else "The tool failed and gave no reason."

@@ -1,15 +1,17 @@
-"""What a call returns."""
+"""What a call returns, and what it cost."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from otel_claude_agent.core.records import ANTHROPIC
+from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.records import CallRecord, ModelRequest, ModelResponse
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.tracing import owner
-from otel_claude_agent.wire.messages import read_usage
+from otel_claude_agent.wire.messages import read_message
+from otel_claude_agent.wire.streamed_message import StreamedMessage
 
 if TYPE_CHECKING:
     from anthropic.types import MessageParam
@@ -31,12 +33,34 @@ class Charge(NamedTuple):
     cost_usd: float | None
 
 
-def charge_for(reported_usage: Any, model: str | None, provider: str = ANTHROPIC) -> Charge:
-    usage, tariff = (
-        read_usage(reported_usage),
-        owner.current().options.prices.tariff_for(model or "", provider),
-    )
-    return Charge(usage, tariff.cost(usage) if tariff else None)
+def charge_for(request: ModelRequest, response: ModelResponse) -> Charge:
+    owner.current().options.prices.price(CallRecord(request, response))
+    return Charge(response.usage or Usage(), response.cost_usd)
+
+
+class UsageReader:
+    """Reads from the events of one model call what its price depends on, and nothing of its text."""
+
+    def __init__(self) -> None:
+        self._stream = StreamedMessage(self, keeps_text=False)
+        self._usage_at_start: Any = None
+        self._message: Mapping[str, Any] = {}
+
+    def read(self, event: Any) -> None:
+        if fields_of(event).get("type") in ("message_start", "content_block_start", "message_delta"):
+            self._stream.read(event)
+
+    def response(self) -> ModelResponse:
+        self._stream.end()
+        return read_message({**self._message, "usage_at_start": self._usage_at_start})
+
+    def opened(self, message: Mapping[str, Any]) -> None:
+        self._usage_at_start = message["usage"]
+
+    def block_ended(self, block: Mapping[str, Any]) -> None: ...
+
+    def stream_ended(self, message: Mapping[str, Any], *_: object) -> None:
+        self._message = message
 
 
 def total(charges: Sequence[Charge]) -> Charge:

@@ -5,20 +5,21 @@ from __future__ import annotations
 import asyncio
 import enum
 import functools
+import os
 import threading
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from otel_claude_agent.adapters import background, defaults
+from otel_claude_agent.adapters import background, models
 from otel_claude_agent.adapters.agent_connection import AgentConnection, check_sendable
 from otel_claude_agent.adapters.agent_setup import PARAMETERS, AgentSetup
-from otel_claude_agent.adapters.call import Call, Work
+from otel_claude_agent.adapters.call import CallWork, ChatCall
 from otel_claude_agent.adapters.chat_model import Capability, ChatModel
 from otel_claude_agent.adapters.errors import SessionStateError, UnsupportedFeatureError
 from otel_claude_agent.adapters.mcp_config import McpConfig
 from otel_claude_agent.adapters.messages import Json
 from otel_claude_agent.adapters.reply import ChatReply
-from otel_claude_agent.adapters.toolbox import Toolbox
+from otel_claude_agent.adapters.tools import Toolbox
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.tracing.listeners import ChatModelListener
 
@@ -49,28 +50,30 @@ class AgentSession(ChatModel):
         *,
         tools: Iterable[Any] = (),
         mcp_servers: McpConfig | None = None,
-        timeout: float | None = defaults.TIMEOUT_SECONDS,
+        timeout: float | None = models.DEFAULT_TIMEOUT_SECONDS,
         max_retries: int | None = None,
         options: Mapping[str, Any] | None = None,
         listeners: Iterable[ChatModelListener] = (),
         **parameters: Any,
     ) -> None:
         if client is None:
-            usual = {"model": defaults.MODEL, "cache_ttl": "5m"}
+            usual = {"model": models.DEFAULT_MODEL, "cache_ttl": "5m"}
             super().__init__(listeners, timeout, {**usual, **parameters})
             self._refuse_all_but(PARAMETERS, self.default_request_parameters)
             toolbox = Toolbox(tools, mcp_servers)
-            retries = defaults.MAX_RETRIES if max_retries is None else max_retries
-            self._line = _Line(AgentSetup(self.default_request_parameters, toolbox, retries, options or {}))
-            self._hold(self._line.close, toolbox.close)
+            retries = models.DEFAULT_MAX_RETRIES if max_retries is None else max_retries
+            self._connection = _SessionConnection(
+                AgentSetup(self.default_request_parameters, toolbox, retries, options or {})
+            )
+            self._hold(self._connection.close, toolbox.close)
         elif not hasattr(client, "receive_messages"):
             raise InputError("an AgentSession wraps a ClaudeSDKClient; give a model's name as model=")
         elif tools or mcp_servers or options or parameters or max_retries is not None:
             raise UnsupportedFeatureError("a ClaudeSDKClient brings its own options: set them there")
         else:
             super().__init__(listeners, timeout, {"model": client.options.model})
-            self._line = _Line(client)
-            self._hold(self._line.close)
+            self._connection = _SessionConnection(client)
+            self._hold(self._connection.close)
         self._active = threading.Lock()
 
     @property
@@ -93,21 +96,25 @@ class AgentSession(ChatModel):
 
     async def _connect_or_close(self) -> None:
         try:
-            await self._line.connect()
+            await self._connection.connect()
         except BaseException:
             # No `__exit__` will follow.
             await self.aclose()
             raise
 
-    def _plan(self, messages: list[Json], parameters: Json, call: Call) -> Work:
+    def _plan(self, messages: list[Json], parameters: Json, call: ChatCall) -> CallWork:
         self._refuse_all_but((), parameters)
+        if self._connection.is_the_parents:
+            raise SessionStateError(
+                "the session was connected before this process was forked: make a new one"
+            )
         check_sendable(messages[-1:])
-        if call.blocking and self._line.callers_loop:
-            background.refuse_to_block(self._line.callers_loop)
+        if call.blocking and self._connection.callers_loop:
+            background.refuse_to_block(self._connection.callers_loop)
         if not self._active.acquire(blocking=False):
             raise SessionStateError("the session is busy with another call")
         call.on_release = self._active.release
-        return functools.partial(self._line.ask, messages[-1])
+        return functools.partial(self._connection.ask, messages[-1])
 
 
 class AgentSessionChatModel(ChatModel):
@@ -133,22 +140,23 @@ class AgentSessionChatModel(ChatModel):
     def _audience(self) -> list[ChatModelListener]:
         return [*self.listeners, *(each for each in self.session.listeners if each not in self.listeners)]
 
-    def _plan(self, messages: list[Json], parameters: Json, call: Call) -> Work:
+    def _plan(self, messages: list[Json], parameters: Json, call: ChatCall) -> CallWork:
         self._refuse_all_but((), parameters)
         self.session._refuse_if_closed()
         return self.session._plan(messages, parameters, call)
 
-    def _watch(self, call: Call) -> None:
+    def _watch(self, call: ChatCall) -> None:
         super()._watch(call)
         self.session._watch(call)
 
 
-class _Line:
+class _SessionConnection:
     """The session's connection. A call waits here while an abandoned one is still being withdrawn."""
 
     def __init__(self, source: AgentSetup | ClaudeSDKClient) -> None:
         self._source = source
         self._turn = asyncio.Lock()
+        self._connected_in = os.getpid()
         self._connection: AgentConnection | None = None
         self.callers_loop: asyncio.AbstractEventLoop | None = None
         # The SDK has no public way to tell whether a client is connected.
@@ -157,22 +165,27 @@ class _Line:
             if self.callers_loop is None:
                 raise InputError("wrap a connected ClaudeSDKClient on the event loop that connected it")
 
+    @property
+    def is_the_parents(self) -> bool:
+        return self._connection is not None and self._connected_in != os.getpid()
+
     async def connect(self) -> None:
         async with self._turn:
             await self._connected()
 
-    async def ask(self, question: Json, call: Call) -> ChatReply:
+    async def ask(self, question: Json, call: ChatCall) -> ChatReply:
         async with self._turn:
             connection = await self._connected()
             return await background.Job(lambda: connection.ask([question], call), self.callers_loop).outcome()
 
     async def close(self) -> None:
         async with self._turn:
-            if self._connection and not self.callers_loop:
+            if self._connection and not self.callers_loop and not self.is_the_parents:
                 await self._connection.close()
 
     async def _connected(self) -> AgentConnection:
         if self._connection is None:
+            self._connected_in = os.getpid()
             if isinstance(self._source, AgentSetup):
                 self._connection = await AgentConnection.open(self._source)
             else:

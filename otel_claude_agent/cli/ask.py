@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Self, TextIO
 
 import click
 
-from otel_claude_agent.adapters import defaults
+from otel_claude_agent.adapters import models
 from otel_claude_agent.adapters.errors import ChatModelError
 from otel_claude_agent.cli.tracing_flags import traced_command, tracing_flags
 from otel_claude_agent.core.errors import InputError
@@ -34,7 +34,9 @@ _INTERRUPTED = 130
 
 @click.command()
 @click.argument("question")
-@click.option("--model", metavar="NAME", default=defaults.MODEL, show_default=True, help="The model to ask.")
+@click.option(
+    "--model", metavar="NAME", default=models.DEFAULT_MODEL, show_default=True, help="The model to ask."
+)
 @click.option("--system", metavar="TEXT", help="The system prompt.")
 @click.option("--system-file", metavar="FILE", help="Read the system prompt from this file.")
 @click.option(
@@ -50,8 +52,8 @@ _INTERRUPTED = 130
     "--timeout",
     metavar="SECONDS",
     type=float,
-    default=defaults.TIMEOUT_SECONDS,
-    help=f"Give up after this long.  [default: {defaults.TIMEOUT_SECONDS:g}]",
+    default=models.DEFAULT_TIMEOUT_SECONDS,
+    help=f"Give up after this long.  [default: {models.DEFAULT_TIMEOUT_SECONDS:g}]",
 )
 @tracing_flags
 def ask(

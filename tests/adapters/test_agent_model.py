@@ -41,6 +41,55 @@ def test_earlier_messages_arrive_as_real_turns(make, api, spans, listener):
 
 
 @stateless
+@pytest.mark.parametrize(
+    ("model", "ttl", "turns_behind"),
+    [
+        ("claude-sonnet-5-6", "5m", 0),
+        ("claude-opus-5", "1h", 0),
+        (MODEL, "5m", 1),
+        ("claude-sonnet-5", "1h", 1),
+    ],
+)
+def test_the_history_is_read_from_the_cache(make, api, model, ttl, turns_behind):
+    api.responder = lambda request: "Yes."
+    adapter, history = make(model=model, system=[text(handbook(2000)), text("Be brief.")], cache_ttl=ttl), []
+    for turn in range(4):
+        history.append({"role": "user", "content": f"{turn}: {handbook(3000)}"})
+        reply = adapter.chat(history)
+        history += reply.messages
+        assert turn == 0 or reply.usage.cache_read_tokens >= 2000 + 3000 * (turn - turns_behind)
+    assert "cache_control" not in json.dumps(history)
+
+
+@both_agents
+def test_each_call_of_a_turn_has_its_own_context_length(make, api, spans):
+    def now() -> str:
+        return "noon"
+
+    usage = {"input_tokens": 60_000, "output_tokens": 10}
+    api.script(Reply(tool_use("mcp__functions__now"), usage=usage), Reply("Noon.", usage=usage))
+    reply = make(model="claude-haiku-5-5", tools=[now], cache_ttl="off").chat("When?")
+    assert reply.cost_usd == pytest.approx((120_000 * 0.1 + 20 * 0.5) / 1e6)
+
+
+@stateless
+def test_the_cost_includes_a_subagents(make, api, spans):
+    task = {
+        "description": "Ask",
+        "prompt": "Sub",
+        "subagent_type": "general-purpose",
+        "run_in_background": False,
+    }
+    api.script(Reply(tool_use("Agent", task)), "The subagent's answer.", "Done.")
+    reply = make(options={"tools": ["Agent"]}).chat("Delegate")
+    assert len(api.billed) == 3
+    assert reply.usage.output_tokens == sum(each["usage"]["output_tokens"] for each in api.billed)
+    assert reply.cost_usd == pytest.approx(
+        sum(chat.attributes["claude_agent.cost.usd"] for chat in spans.chats)
+    )
+
+
+@stateless
 def test_a_call_knows_nothing_of_the_last(make, api):
     api.script("one", "two")
     model = make(warm=1)
@@ -224,6 +273,24 @@ def test_an_adapter_made_before_a_fork_works_on_both_sides(shell, api):
     """
     done = shell.run("python", shell.write("app.py", program))
     assert done.stdout == "['Yes.', 'Yes.']\n" * 2, done.stderr
+
+
+def test_a_connected_session_stays_with_the_parent_of_a_fork(shell, api):
+    api.responder = lambda request: "Yes."
+    program = """
+        import os
+        import otel_claude_agent as oca
+
+        with oca.AgentSession(timeout=30) as session:
+            if child := os.fork():
+                os.waitpid(child, 0)
+            try:
+                print(session.chat("After").text)
+            except oca.SessionStateError as error:
+                print(error)
+    """
+    done = shell.run("python", shell.write("app.py", program))
+    assert done.stdout.endswith("forked: make a new one\nYes.\n"), done.stderr
 
 
 def test_without_the_extra(shell):

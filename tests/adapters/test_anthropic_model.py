@@ -6,9 +6,10 @@ import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 import otel_claude_agent as oca
-from otel_claude_agent.adapters.breakpoints import with_breakpoints
+from otel_claude_agent.adapters.breakpoints import Breakpoints
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, text, thinking, tool_use
@@ -161,6 +162,41 @@ def test_a_client_that_is_not_traced_still_gives_usage(make, api, spans):
     assert reply.cost_usd > 0
 
 
+@pytest.mark.parametrize(
+    ("reply", "cost"),
+    [
+        (Reply(stop_reason="refusal", usage={"output_tokens": 0}), 0),
+        (Reply("Yes.", usage={"cost": 0.5}, fields={"model": "router/auto"}), 0.5),
+    ],
+)
+def test_the_cost_follows_the_same_rules_with_tracing_off(make, api, spans, reply, cost):
+    api.script(reply)
+    with suppress_instrumentation():
+        assert make().chat("May I?").cost_usd == cost
+    assert spans.all == []
+
+
+def test_forked_workers_do_not_share_the_parents_connections(kind, shell, api):
+    api.responder = lambda request: Reply(request.body["messages"][0]["content"][0]["text"], delay=0.05)
+    program = """
+        import os
+        import otel_claude_agent as oca
+
+        model = oca.AnthropicChatModel(timeout=20, max_retries=0)
+        model.chat("Before")
+        workers = []
+        for number in range(4):
+            if not (worker := os.fork()):
+                is_right = all(model.chat(f"{number}.{turn}").text == f"{number}.{turn}" for turn in range(3))
+                model.close()
+                os._exit(not is_right)
+            workers.append(worker)
+        print([os.waitpid(worker, 0)[1] for worker in workers], model.chat("After").text)
+    """
+    done = shell.run("python", shell.write("app.py", program))
+    assert (done.stdout, len(api.requests)) == ("[0, 0, 0, 0] After\n", 14), done.stderr
+
+
 def test_calls_at_once_keep_their_own_answers(make, api):
     api.responder = lambda request: request.body["messages"][0]["content"][0]["text"] * 20
     model = make()
@@ -179,12 +215,13 @@ def valid_requests(draw):
     roles = ["user", "assistant"] * draw(st.integers(0, 2)) + ["user"]
     either = st.sampled_from([text("word"), thinking("Hm.")])
     request = {
+        "model": MODEL,
         "tools": some(st.just(LOOKUP), 0),
         "system": some(st.just(text("rule")), 0),
         "messages": [
             {
                 "role": role,
-                "content": some(either if role == "assistant" else st.just(text("word " * 500)), 1),
+                "content": some(either if role == "assistant" else st.just(text("word " * 1000)), 1),
             }
             for role in roles
         ],
@@ -205,7 +242,7 @@ def every_block(request):
 @given(valid=valid_requests(), ttl=st.sampled_from(["5m", "1h"]))
 def test_breakpoints_keep_the_callers_and_break_no_rule(kind, valid, ttl):
     before = json.dumps(valid)
-    marked = with_breakpoints(valid, ttl)
+    marked = Breakpoints().place(valid, ttl).request
     usage = PromptCache(minimum_tokens=1).bill(marked, "workspace", 0)
     assert json.dumps(valid) == before
     assert usage["cache_creation_input_tokens"] > 0

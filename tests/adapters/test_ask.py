@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from otel_claude_agent.adapters import defaults
+from otel_claude_agent.adapters import models
 from otel_claude_agent.testing import Rejection, Reply
 from tests.adapters.support import WEATHER, endless, text_of, uses_tool
 
@@ -54,7 +54,7 @@ def test_the_answer_and_nothing_else(shell, api, via):
     done = shell.otel_claude("ask", "--via", via, "--system", "Be brief.", "The capital?")
     assert (done.stdout, done.stderr, done.returncode) == ("Paris.\n", "", 0)
     (request,) = api.requests
-    assert (request.body["model"], request.body["system"][-1]["text"]) == (defaults.MODEL, "Be brief.")
+    assert (request.body["model"], request.body["system"][-1]["text"]) == (models.DEFAULT_MODEL, "Be brief.")
 
 
 def test_the_question_from_stdin_and_the_system_prompt_from_a_file(shell, api):

@@ -174,6 +174,16 @@ def test_parameters_reach_the_api(make, api):
     assert text_of(request.body["messages"][0]).endswith("May I?")
 
 
+def test_sampling_is_refused_where_the_model_would_refuse_it(make, api):
+    with pytest.raises(
+        oca.UnsupportedFeatureError, match="claude-sonnet-5-6 does not take temperature or top_k"
+    ):
+        make(model="claude-sonnet-5-6", temperature=0, top_k=5)
+    api.script("Yes.")
+    make(model="claude-sonnet-5-6", temperature=1).chat("May I?")
+    assert api.requests[0].body.get("thinking") != {"type": "disabled"}
+
+
 def test_refusals_come_from_the_call_itself(make, api, listener):
     model = make([listener])
     for start in (model.stream, model.astream):

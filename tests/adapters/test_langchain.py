@@ -95,10 +95,52 @@ def test_an_agent_loop(make, api, spans, streaming):
 
 @api_only
 def test_an_agent_with_a_response_format(make, api):
-    api.script('{"name": "Oslo"}', Reply(tool_use("City", {"name": "Rome"})))
-    for response_format, name in ((ProviderStrategy(City), "Oslo"), (City, "Rome")):
-        agent = create_agent(ChatClaude(adapter=make()), response_format=response_format)
-        assert agent.invoke({"messages": ["A city?"]})["structured_response"] == City(name=name)
+    api.responder = lambda request: '{"name": "Oslo"}'
+    chat = ChatClaude(adapter=make(model="claude-sonnet-5-6"))
+    for response_format in (ProviderStrategy(City), City):
+        agent = create_agent(chat, [add], response_format=response_format)
+        assert agent.invoke({"messages": ["A city?"]})["structured_response"] == City(name="Oslo")
+    assert chat.with_structured_output(City, method="function_calling").invoke("?") == City(name="Oslo")
+    assert not any("tool_choice" in request.body for request in api.requests)
+
+
+@api_only
+def test_a_model_without_json_output_is_given_a_tool(make, api):
+    api.script(Reply(tool_use("City", {"name": "Rome"})))
+    agent = create_agent(ChatClaude(adapter=make(model="claude-sonnet-4-0")), response_format=City)
+    assert agent.invoke({"messages": ["A city?"]})["structured_response"] == City(name="Rome")
+
+
+@pytest.mark.parametrize(
+    ("kind", "model", "roles"),
+    [
+        ("api", "claude-sonnet-5-6", ["user", "assistant", "user", "system", "assistant", "user"]),
+        ("api", MODEL, ["user", "assistant", "user", "assistant", "user"]),
+        ("agent", MODEL, ["user", "assistant", "user", "assistant", "user"]),
+    ],
+)
+def test_a_later_system_message_stays_in_the_conversation(make, api, model, roles):
+    api.responder = lambda request: "Yes."
+    chat, history = ChatClaude(adapter=make(model=model)), []
+    for new in ([SystemMessage("Be kind."), handbook(3000)], [SystemMessage("In French."), "And?"], ["So?"]):
+        history += new
+        history.append(chat.invoke(history))
+    first, _, last = (request.body for request in api.requests)
+    assert [block["text"] for block in last["system"]] == [block["text"] for block in first["system"]]
+    assert [message["role"] for message in last["messages"]] == roles
+    assert "In French." in json.dumps(last["messages"][-3])
+    assert history[-1].usage_metadata["input_token_details"]["cache_read"] >= 3000
+
+
+@api_only
+@pytest.mark.parametrize("content", ["", " ", [], [{"type": "text", "text": ""}]])
+def test_a_tools_error_is_never_sent_empty(make, api, content):
+    api.script("Sorry.")
+    asked = AIMessage("", tool_calls=[{"name": "add", "args": {}, "id": "toolu_1"}])
+    ChatClaude(adapter=make()).invoke(
+        ["Add", asked, ToolMessage(content, tool_call_id="toolu_1", status="error")]
+    )
+    assert tool_results(api.requests[0])[0]["content"] == "The tool failed and gave no reason."
 
 
 @api_only

@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -108,3 +109,13 @@ def test_tools_of_the_same_name_are_told_apart(make, api):
         '"snow"',
         '[{"type": "text", "text": "sun in Oslo"}]',
     ]
+
+
+@both_loops
+def test_a_server_that_speaks_only_the_2026_revision_and_fails_without_a_word(make, api):
+    pytest.importorskip("mcp.client.client", reason="mcp 1 does not know this revision")
+    server = {"command": sys.executable, "args": [str(Path(__file__).with_name("stateless_server.py"))]}
+    api.responder = uses_tool("fail", {})
+    reply = make(mcp_servers={"new": server}).chat("Fail")
+    assert "The tool failed and gave no reason." in reply.text
+    assert tool_results(api.requests[-1])[0]["is_error"]

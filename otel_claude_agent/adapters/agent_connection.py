@@ -20,8 +20,8 @@ from otel_claude_agent.adapters.errors import AgentProcessError, UnsupportedFeat
 from otel_claude_agent.adapters.messages import Json
 from otel_claude_agent.adapters.reply import Charge, ChatReply, UsageReader, add_blocks, charge_for, total
 from otel_claude_agent.core.records import ModelRequest, ModelResponse
-from otel_claude_agent.integrations.agent_sdk.totals import CliTotals, as_requested
 from otel_claude_agent.tracing.origin import here
+from otel_claude_agent.wire.cli_totals import CliTotals, as_requested
 
 _INTERRUPT_SECONDS = 3
 _INTERRUPT_AGAIN_SECONDS = 0.05

@@ -24,9 +24,12 @@ _running: set[asyncio.Task[None]] = set()
 
 
 def _leave_the_parents_loops() -> None:
-    """A thread does not survive a fork, but a greenlet does, and would read the parent's connections."""
+    """A thread does not survive a fork, but a greenlet does, and would read the parent's connections.
+
+    It is left waiting for good, since `threading` has forgotten it and would fail at its end.
+    """
     while _loops:
-        _loops.popitem()[1].call_soon_threadsafe(sys.exit)
+        _loops.popitem()[1].call_soon_threadsafe(threading.Event().wait)
 
 
 if hasattr(os, "register_at_fork"):
@@ -47,8 +50,7 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
     greenlet = sys.modules.get("greenlet")
     if greenlet and greenlet.getcurrent().parent:
         _hide_from_other_greenlets(greenlet)
-    with contextlib.suppress(SystemExit):
-        loop.run_forever()
+    loop.run_forever()
 
 
 def _hide_from_other_greenlets(greenlet: Any) -> None:

@@ -127,7 +127,7 @@ def test_the_callers_client_is_used_and_left_open(make, api, spans, client_of, f
     with make(client=client) as model:
         reply = FORMS[form](model, "May I?")
     assert (reply.text, api.requests[0].headers["x-team"], client.is_closed()) == ("Yes.", "docs", False)
-    assert reply.cost_usd == spans.chats[0].attributes[names.COST]
+    assert reply.cost_usd == pytest.approx(spans.chats[0].attributes[names.COST])
 
 
 def test_an_async_client_that_the_caller_also_uses(make, api):

@@ -40,11 +40,6 @@ def one_document(make):
     return [ask(model, prose(0, 4000), f"Question {number}?") for number in range(30)]
 
 
-def a_few_documents(make):
-    model, draw = make(system=handbook(2000)), random.Random(1)
-    return [ask(model, prose(draw.randrange(6), 4000), f"Question {number}?") for number in range(60)]
-
-
 def examples_and_a_new_text(make):
     model = make()
     examples = [{"role": role, "content": prose(role, 1500)} for role in ("user", "assistant")]
@@ -74,7 +69,7 @@ def tool_loops(make):
 
 
 WORKLOADS = [
-    *(short_questions, texts_sent_once, documents_sent_once, one_document, a_few_documents),
+    *(short_questions, texts_sent_once, documents_sent_once, one_document),
     *(examples_and_a_new_text, chats_at_once, tool_loops),
 ]
 
@@ -110,6 +105,19 @@ def test_a_text_that_is_sent_once_is_soon_not_written(make, workload, read):
 
 def test_a_document_is_read_from_its_second_question_on(make):
     assert min(usage.cache_read_tokens for usage in one_document(make)[1:]) >= 4000
+
+
+def test_documents_drawn_at_random_cost_little_more_than_with_foresight(make):
+    model, draw = make(system=handbook(2000)), random.Random(1)
+    drawn = [draw.randrange(20) for _ in range(120)]
+    usages = [ask(model, prose(each, 4000), "Why?" + "?" * number) for number, each in enumerate(drawn)]
+    paid = sum(
+        each.fresh_tokens + 1.25 * each.cache_write_tokens + 0.1 * each.cache_read_tokens for each in usages
+    )
+    first_sendings = 2000 + 4000 * len(set(drawn))
+    best = 1.25 * first_sendings + 0.1 * (6000 * len(drawn) - first_sendings)
+    print(paid / best)
+    assert paid < 1.2 * best
 
 
 def test_a_document_that_repeats_among_others_is_cached_all_the_same(make):

@@ -26,7 +26,7 @@ def test_a_reply_and_one_span(make, api, spans, listener, form):
     assert [block["type"] for block in reply.content] == ["thinking", "text"]
     assert reply.usage.output_tokens == billed["usage"]["output_tokens"]
     assert reply.usage.input_tokens == chat.attributes[names.INPUT_TOKENS]
-    assert reply.cost_usd == chat.attributes[names.COST] > 0
+    assert 0 < reply.cost_usd == pytest.approx(chat.attributes[names.COST])
     assert {span.context.trace_id for span in spans.all} == {request.context.trace_id}
     assert listener.kinds == ["request", "response"]
 

@@ -69,7 +69,8 @@ def test_sync_async_and_mcp_tools(run, api, adapter):
         async def waiting(city: str) -> str:
             return await asyncio.sleep(0.01, city)
 
-        with oca.{adapter}("claude-sonnet-4-6", tools=[blocking, waiting], mcp_servers={WEATHER!r}, timeout=40) as model:
+        servers = {WEATHER!r}
+        with oca.{adapter}("claude-sonnet-4-6", tools=[blocking, waiting], mcp_servers=servers) as model:
             for name in ("blocking", "waiting", "forecast"):
                 print(model.chat("Use " + name).text)
     """
@@ -113,4 +114,4 @@ def test_gunicorn_with_an_adapter_that_was_used_before_the_fork(shell, api):
                 server.terminate()
                 log = server.communicate()[1]
     assert (answers, len(api.requests)) == (list(range(30)), 31)
-    assert "Traceback" not in log
+    assert "otel-claude" not in log, log

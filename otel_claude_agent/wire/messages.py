@@ -27,6 +27,7 @@ def read_message(message: Mapping[str, Any]) -> ModelResponse:
         label if type(label := get("stop_reason")) is str else None,
         content=blocks if type(blocks := get("content")) is list else (),
         diagnostics=get("diagnostics"),
+        message=message,
     )
     if reported := fields_of(get("usage")):
         response.usage = usage = read_usage(reported)

@@ -116,7 +116,6 @@ def test_documents_drawn_at_random_cost_little_more_than_with_foresight(make):
     )
     first_sendings = 2000 + 4000 * len(set(drawn))
     best = 1.25 * first_sendings + 0.1 * (6000 * len(drawn) - first_sendings)
-    print(paid / best)
     assert paid < 1.2 * best
 
 

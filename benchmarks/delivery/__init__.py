@@ -1,0 +1,1 @@
+"""What `otel-claude run` costs with a real exporter on: in the program, and in the delivery process."""

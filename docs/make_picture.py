@@ -46,8 +46,7 @@ def draw_trace() -> None:
 
 
 def draw_page() -> None:
-    # Text without coloured edges makes a smaller file.
-    with tempfile.TemporaryDirectory() as scratch, chromium("--disable-lcd-text") as browser:
+    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         saved, page = Path(scratch, "agent.jsonl"), Path(scratch, "report.html")
         save_runs(saved, turns=250, pace=0.02)
         otel_claude(page.parent, "report", saved, "--html", page, "--include-content")

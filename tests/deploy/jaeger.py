@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import urllib.error
 from datetime import UTC, datetime, timedelta
 
@@ -49,6 +50,11 @@ class Jaeger:
         window = {"start_time_min": (now - hour).isoformat(), "start_time_max": (now + hour).isoformat()}
         query = {"service_name": service} | window
         return self._spans("traces", **{f"query.{key}": value for key, value in query.items()})
+
+    def trace_ids_with(self, service, tag, value):
+        """As the UI's search form asks."""
+        found = fetch_json(f"http://{self.query}/api/traces", service=service, tags=json.dumps({tag: value}))
+        return {trace["traceID"].zfill(32) for trace in found["data"]}
 
     def wait_for_trace(self, trace_id, span_count):
         return eventually(lambda: self.trace(trace_id), lambda spans: len(spans) >= span_count)

@@ -68,14 +68,17 @@ def test_captured_content_comes_back_in_its_structure(traced):
     assert structure(last, "gen_ai.output.messages")[0]["parts"] == [{"type": "text", "content": ANSWER}]
 
 
-def test_the_cost_and_the_miss_are_among_what_the_first_tab_shows(shell, api, tmp_path):
-    api.script(ANSWER, ANSWER)
+def test_the_cost_and_the_miss_are_on_the_first_tab_and_can_be_searched(shell, api, tmp_path):
+    api.script(ANSWER, Reply(ANSWER, usage={"output_tokens": 8000}))
     with one_machine_jaeger(tmp_path) as jaeger:
         command = ("run", "--otlp", f"http://{jaeger.http}", "--", "python", APP, "Monday", "Tuesday")
         shell.otel_claude(*command, env={"OTEL_SERVICE_NAME": "census"})
         *_, agent, call = jaeger.search("census")
+        for tag in (("claude_agent.cost.over_10_cents", "true"), ("claude_agent.cache.outcome", "miss")):
+            assert jaeger.trace_ids_with("census", *tag) == {call.trace_id}
 
-    cost = call.attributes["claude_agent.cost.usd"]
+    cost = call.attributes["gen_ai.usage.cost"]
+    assert call.attributes["gen_ai.usage.cache_creation.input_tokens"] > 0
     assert agent.attributes["gen_ai.cost.total_usd"] == cost
     assert call.attributes["gen_ai.cache.outcome"] == "miss"
     assert call.attributes["gen_ai.cache.cause"] == "system_changed"

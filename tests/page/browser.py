@@ -18,10 +18,10 @@ QUIET = (
 
 
 @contextlib.contextmanager
-def chromium(*flags):
+def chromium():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("chromium is not on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET + flags)
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)

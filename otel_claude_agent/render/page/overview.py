@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -40,6 +41,8 @@ from otel_claude_agent.runs.wording import (
 
 _NO_PROMPTS = "No span describes its prompt's blocks, so no fix could be tried."
 _FINDINGS_OF_A_KIND = 3
+_MADE_UP_NAME = re.compile(r"^(trace:[0-9a-f]{8})[0-9a-f]{24}$")
+"""Its start is enough to tell such conversations apart, and for --conversation."""
 
 
 class Ranking(NamedTuple):
@@ -192,7 +195,8 @@ class Overview:
             links = [_list_of(None, conversation=group.name) for group in shown]
             firsts = filter(None, (report.run.step(group.first_step) for group in shown))
             remarks = [joined((f"from step {node.number}", visible(node.site or ""))) for node in firsts]
-            rankings["Conversations"] = Ranking(conversations, links, remarks=remarks)
+            rows = [(_MADE_UP_NAME.sub(r"\1", name), *figures) for name, *figures in conversations.rows]
+            rankings["Conversations"] = Ranking(conversations._replace(rows=rows), links, remarks=remarks)
         rankings["Traces"] = self._traces()
         rankings["Tools"] = Ranking(
             tool_table(report.tools, top), [_list_of(tool.name, only="tool") for tool in report.tools[:top]]
@@ -219,7 +223,10 @@ class Overview:
             rows.append((f"{rest:,} more", "", "", ""))
             links.append("#steps")
         shares = [spend.cost_usd / spends[0][1].cost_usd for _, spend in spends if spend.cost_usd > 0]
-        starts = [local_time(trace.start_ns) for trace, _ in spends]
+        starts = [
+            joined((trace.nodes[0].number and f"step {trace.nodes[0].number}", local_time(trace.start_ns)))
+            for trace, _ in spends
+        ]
         return Ranking(Table(("Trace", "Steps", "Time", "Cost"), rows, shares), links, remarks=starts)
 
 

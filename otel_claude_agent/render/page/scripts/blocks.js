@@ -50,7 +50,11 @@ function blockTable(step, blocks, pointed) {
     html(
       "tr",
       { class: place === pointed ? "pointed" : undefined },
-      html("td", {}, place),
+      html(
+        "td",
+        {},
+        place.split(/(?=\.)/).map((piece) => [piece, html("wbr")]),
+      ),
       html("td", {}, colour && swatch(colour), name, marker && [" ", tag("written", `breakpoint ${marker}`)]),
       html("td", {}, whole(tokens)),
       html("td", {}, swatch(billed), billed),

@@ -53,6 +53,12 @@ function changedWords(before, after) {
   });
 }
 
+function changedPiece(old, entry) {
+  if (labelOf(entry) !== "tools") return changedWords(textOf(old), textOf(entry));
+  // A new order is easier to see in two whole lists.
+  return [html("del", {}, shortened(textOf(old))), "\n", html("ins", {}, shortened(textOf(entry)))];
+}
+
 function changedMessages(before, step) {
   // Messages that this span lacks were not removed, so they are left out of the other request too.
   const { skipped, onlyNew } = step.request;
@@ -72,8 +78,7 @@ function changedMessages(before, step) {
       changes.push({ entry, old, status: old ? "changed" : kind });
     }
   });
-  const box = ({ entry, old, status }) =>
-    pieceBox(entry, status, old && changedWords(textOf(old), textOf(entry)));
+  const box = ({ entry, old, status }) => pieceBox(entry, status, old && changedPiece(old, entry));
   const shown = changes.filter(({ entry }) => !entry.isReplaced);
   return shown.length
     ? inBatches(shown, box, undefined, PIECES_AT_FIRST)

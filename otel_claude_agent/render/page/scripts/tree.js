@@ -60,7 +60,7 @@ class Tree {
     this.rows = this.isFlat ? this.matches : steps.filter(isShown);
     byId("rows").style.height = `${this.rows.length * ROW_HEIGHT}px`;
     byId("fold").textContent = this.folded.size ? "Unfold all" : "Fold all";
-    byId("fold").hidden = this.isFlat;
+    byId("fold").hidden = this.isFlat || !steps.some((step) => step.hasChildren);
     this.draw();
   }
 
@@ -80,6 +80,7 @@ class Tree {
     const level = this.isFlat ? 0 : step.level;
     const folds = step.hasChildren && !this.isFlat;
     const cell = (name, ...children) => html("span", { class: name }, children);
+    const colour = step.error || step.miss ? "error" : step.kind;
     const [from, to] = step.extent;
     const bar = { marginLeft: `min(${100 * from}%, 100% - 2px)`, width: `${100 * (to - from)}%` };
     const preview = step.preview === undefined ? "" : texts[step.preview].slice(0, 200);
@@ -100,13 +101,13 @@ class Tree {
         "span",
         { class: "name", style: { paddingLeft: `${14 * Math.min(level, DEEPEST_INDENT)}px` } },
         cell("twisty"),
-        html("i", { class: `swatch ${step.kind}`, role: "img", "aria-label": KIND_NAMES[step.kind] }),
+        html("i", { class: `swatch ${colour}`, role: "img", "aria-label": KIND_NAMES[step.kind] }),
         cell("title", step.name),
         step.error && tag("error", `failed: ${step.error}`),
         step.miss && tag("miss", `cache: ${step.miss}`),
         quiet(preview),
       ),
-      cell("timeline", html("i", { class: step.error || step.miss ? "error" : step.kind, style: bar })),
+      cell("timeline", html("i", { class: colour, style: bar })),
       cell("time", step.time),
       cell("in", step.added ? `+${whole(step.added)}` : step.tokensIn && whole(step.tokensIn)),
       cell("out", step.tokensOut),

@@ -3,12 +3,12 @@
 Needs Chromium on PATH.
 """
 
-import json
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
+import msgspec
 from playwright.sync_api import Browser
 
 from otel_claude_agent.cache.history import RequestHistory
@@ -31,7 +31,7 @@ def save_one_conversation(path: Path) -> None:
     for turn in range(CALLS):
         start, total = turn * 1000, 3000 + 60 * turn
         params = {"model": SONNET, "cache_control": {"type": "ephemeral"}, "messages": messages}
-        body = json.dumps(params, separators=(",", ":")).encode()
+        body = msgspec.json.encode(params)
         request = SentRequest(body, params, SONNET, "scope", None, at(start), at(start + 100))
         verdict = history.judge(request, Usage(0, 30, cached, total - cached), None)
         usage = {names.CACHE_READ_TOKENS: cached, names.CACHE_WRITE_TOKENS: total - cached}
@@ -47,8 +47,13 @@ def save_one_conversation(path: Path) -> None:
 
 
 def seconds_in(browser: Browser, page: Path) -> list[float]:
-    """Until each is painted: the overview, the list, the last model call, and a search."""
+    """Until each is painted: the overview, the list, the last model call, and a search.
+
+    The second figure is the CPU time that the tab has taken to open, which a busy machine changes less.
+    """
     tab = browser.new_page(viewport={"width": 1400, "height": 900})
+    tools = tab.context.new_cdp_session(tab)
+    tools.send("Performance.enable")
     actions = (
         (lambda: tab.goto(page.as_uri()), "#overview-chart svg .read"),
         (lambda: tab.keyboard.press("s"), "#rows .row"),
@@ -62,6 +67,9 @@ def seconds_in(browser: Browser, page: Path) -> list[float]:
         tab.wait_for_selector(sign)
         tab.evaluate(PAINTED)
         seconds.append(time.perf_counter() - start)
+        if len(seconds) == 1:
+            metrics = tools.send("Performance.getMetrics")["metrics"]
+            seconds += (each["value"] for each in metrics if each["name"] == "ProcessTime")
     tab.close()
     return seconds
 
@@ -71,7 +79,10 @@ def main() -> None:
         many, one, page = (Path(scratch, name) for name in ("many.jsonl", "one.jsonl", "page.html"))
         save_runs(many, turns=50, conversations=CALLS // 50)
         save_one_conversation(one)
-        print("| Run | Saved file | Page | Write | Open | List | A step | Search |\n|---|" + "--:|" * 7)
+        print(
+            "| Run | Saved file | Page | Write | Open | Its CPU | List | A step | Search |\n|---|"
+            + "--:|" * 8
+        )
         for label, saved, flags in (
             ("100 conversations", many, ()),
             ("100 conversations, with content", many, ("--include-content",)),

@@ -128,8 +128,8 @@ class Steps:
         if fault := node.cache_fault:
             advice = texts.add(f"Fix: {FIXES[fault.cause]}") if fault.cause in FIXES else None
             row |= {"miss": cache_fault(*fault), "missPlace": fault.location, "advice": advice}
-        if node.call and node.call.sent:
-            row["prompt"] = self._prompts.add(node.call.sent)
+        if sent := node.call and self._run.bill.prompt_of(node.call):
+            row["prompt"] = self._prompts.add(sent)
         if self._include_content:
             read_content = self._content.of_tool if row["kind"] == "tool" else self._content.of_call
             row |= read_content(step.attributes)
@@ -173,9 +173,10 @@ class Steps:
 
     def _size_results(self, chat: Node) -> None:
         """A tool call learns the size of its result, where the next prompt has just one of that tool."""
-        if not (chat.call and chat.call.sent and (reply := chat.call.sent.prompt.messages.reply)):
+        sent = chat.call and self._run.bill.prompt_of(chat.call)
+        if not (sent and (reply := sent.prompt.messages.reply)):
             return
-        latest = [prefix.block for prefix in chat.call.sent.prompt.messages.after(reply.count)]
+        latest = [prefix.block for prefix in sent.prompt.messages.after(reply.count)]
         for tool in self.tools_before[chat.number]:
             results = [block for block in latest if (block.kind, block.name) == ("tool_result", tool.name)]
             if len(results) == 1:

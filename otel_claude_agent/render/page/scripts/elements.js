@@ -1,7 +1,7 @@
 // Making elements. A string always becomes a text node, so nothing in the run's data can be markup.
 
 const byId = (id) => document.getElementById(id);
-const whole = (number) => Math.round(number).toLocaleString("en-US");
+const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 }).format;
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function fill(element, attributes, children) {

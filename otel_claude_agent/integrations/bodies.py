@@ -31,6 +31,7 @@ class Body:
     def __init__(self, exchange: Exchange, format: str, status: int, header: Header) -> None:
         self.message = exchange.follow()
         self._reader = ResponseReader(self.message, format, exchange.call.request.stream, status, header)
+        exchange.call.on_abandon = self._reader.end
         self._last_read_ns = time_ns()
         self.decompress: Callable[[bytes], Any] | None = None
 

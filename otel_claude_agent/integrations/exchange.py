@@ -14,6 +14,7 @@ from time import time_ns
 from types import TracebackType
 from typing import Any, NamedTuple
 
+import msgspec
 from opentelemetry import context as otel_context
 from opentelemetry.trace import Tracer
 
@@ -30,6 +31,7 @@ from otel_claude_agent.wire.streamed_message import StreamedMessage
 
 sdk_http_clients: weakref.WeakSet[Any] = weakref.WeakSet()
 """The HTTP clients under the `anthropic` SDK, whose requests are that integration's to trace or to leave."""
+_encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 class Account(NamedTuple):
@@ -51,8 +53,12 @@ def account_of(base_url: str, identity: str, credential: str) -> Account:
 
 def compact_body(params: Mapping[str, Any]) -> bytes:
     """A request as the `anthropic` SDK would send it, which is how the cache diagnosis reads one."""
-    text = json.dumps(params, ensure_ascii=False, separators=(",", ":"), default=str)
-    return text.encode(errors="surrogatepass")
+    try:
+        return _encode(params)
+    except (TypeError, ValueError, OverflowError):
+        # Half a surrogate pair, or a key that is no text.
+        text = json.dumps(params, ensure_ascii=False, separators=(",", ":"), default=str)
+        return text.encode(errors="surrogatepass")
 
 
 class Exchange:
@@ -152,7 +158,7 @@ class Exchange:
         """With an answer that came whole."""
         if message.get("stop_reason") == "tool_use":
             for block in list_of(message.get("content")):
-                guarded(awaited_tools.expect)(self.call, block)
+                awaited_tools.expect(self.call, block)
         self._end(message, failure, None, None)
 
     def fail(self, error: BaseException) -> None:

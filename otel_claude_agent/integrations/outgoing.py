@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.fields import text_of
 from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint, ModelRequest
 from otel_claude_agent.integrations.bodies import Body
 from otel_claude_agent.integrations.exchange import Account, Exchange, account_of, compact_body
+from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.operations import ModelCall
 from otel_claude_agent.tracing.origin import Origin, traced_origin
 from otel_claude_agent.wire.formats import request_of
@@ -37,12 +39,10 @@ class RoutedExchange(Exchange):
     __slots__ = ("_base_url", "_request_header", "_route", "account")
 
     def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
-        route, url = outgoing.route, urlsplit(outgoing.url)
+        route = outgoing.route
         params = request_of(route.format, outgoing.body)
-        port = url.port or (80 if url.scheme == "http" else 443)
-        endpoint = Endpoint(_provider_of(route, url.hostname or ""), url.hostname, port)
+        endpoint, self._base_url = _destination_of(route, outgoing.url)
         self._route = route
-        self._base_url = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{route.base_path}"
         self.sent_with(outgoing.header)
         is_stream = route.is_stream or params.get("stream") is True
         super().__init__(ModelRequest(model, params, endpoint, is_stream), origin)
@@ -65,17 +65,28 @@ class RoutedExchange(Exchange):
 
 
 def model_to_trace(outgoing: Outgoing) -> str | None:
-    """None unless it is Claude. Only Claude takes a body with an `anthropic_version`."""
-    model = outgoing.route.model or text_of(fields_of(outgoing.body).get("model")) or ""
-    return (
-        model if is_claude(model) or (hides_model(model) and "anthropic_version" in outgoing.body) else None
-    )
+    """None unless it is Claude."""
+    model = outgoing.route.model or text_of(outgoing.body.get("model")) or ""
+    if not hides_model(model):
+        return model if is_claude(model) else None
+    # Only Claude takes an `anthropic_version`. Failing that, the user can name the ARN in a price file.
+    is_priced = owner.current().options.prices.tariff_of_call(BEDROCK, None, model, None) is not None
+    return model if is_priced or "anthropic_version" in outgoing.body else None
 
 
 def untraced_origin() -> Origin | None:
     """Here, unless nothing is to be traced, or an integration above is tracing this very call."""
     origin = traced_origin()
     return None if origin is None or isinstance(origin.operation, ModelCall) else origin
+
+
+@functools.lru_cache(maxsize=64)
+def _destination_of(route: Route, address: str) -> tuple[Endpoint, str]:
+    """With the base URL, less any password."""
+    url = urlsplit(address)
+    port = url.port or (80 if url.scheme == "http" else 443)
+    endpoint = Endpoint(_provider_of(route, url.hostname or ""), url.hostname, port)
+    return endpoint, f"{url.scheme}://{url.netloc.rpartition('@')[2]}{route.base_path}"
 
 
 def _provider_of(route: Route, host: str) -> str:

@@ -1,10 +1,14 @@
 """Wrappers for a general client's method that sends one request. This module loads none of the tracing."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.patching import Arguments, Keywords, Wrapper
+
+sdk_exchange: ContextVar[Any] = ContextVar("otel_claude_sdk_exchange", default=None)
+"""The call that the `anthropic` SDK is making just now, which is that integration's to trace."""
 
 
 def around_request(

@@ -93,7 +93,7 @@ class ScriptedAPI:
 
     def _respond(self, request: Request) -> Response:
         path = unquote(urlsplit(request.path).path)
-        route = route_of(path)
+        route = route_of(request.path)
         if route is None:
             return self._pages.get(path) or formats.refusal_of(
                 Rejection(404, "not_found_error", f"Nothing is at {path}.")

@@ -90,6 +90,12 @@ class ChatStream:
         if error := chunk.get("error"):
             yield {"type": "error", "error": error}
 
+    def done(self) -> Iterator[Json]:
+        """For the line that ends a stream, which some gateways send with no finish reason before it."""
+        if not self.has_finished:
+            yield from self.translate({"choices": [{"finish_reason": "stop"}]})
+        yield events.MESSAGE_STOP
+
     def _tool_call(self, call: Mapping[str, Any]) -> Iterator[Json]:
         # A call's first piece has its id, and the others its index. Some gateways give every call index 0.
         position = "index", str(call.get("index"))

@@ -6,6 +6,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 _DATA_LINE = re.compile(rb'^data: ?((\{"type": ?"content_block_delta")?.*)', re.MULTILINE)
 
 _PRELUDE = struct.Struct("!II4x")
@@ -16,6 +18,10 @@ _FIXED_VALUE_BYTES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}
 
 def parse_json(content: bytes | bytearray | str) -> Any:
     """None if it is not JSON."""
+    try:
+        return msgspec.json.decode(content)
+    except (ValueError, RecursionError):
+        pass  # The slower parser also takes NaN and half a surrogate pair.
     try:
         return json.loads(content)
     except (ValueError, RecursionError):

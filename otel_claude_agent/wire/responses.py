@@ -100,7 +100,7 @@ class ResponseReader:
         if self._format != CHAT_COMPLETIONS:
             self.message.read(parse_json(data))
         elif data.startswith(b"[DONE]"):
-            self.end()
+            self._read_events(self._chat.done())
         else:
             self._read_events(self._chat.translate(fields_of(parse_json(data))))
 

@@ -3,6 +3,7 @@
 Every request of a program's HTTP clients is held against this, so it is quick and imports nothing of ours.
 """
 
+import functools
 import re
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -16,13 +17,14 @@ _ENDINGS = (
     "/invoke-with-response-stream",
     "/converse",
     "/converse-stream",
-    ":rawPredict",
-    ":streamRawPredict",
+    "rawPredict",
+    "streamRawPredict",
 )
 _BEDROCK = re.compile(r"(.*?)/model/(.+)/(invoke|converse)(-with-response-stream|-stream)?")
 _VERTEX = re.compile(r"(.*)/models/(.+):(?:rawPredict|streamRawPredict)")
 _CLAUDE = re.compile(r"claude|(?:^|/)(?:haiku|sonnet|opus)(?:$|-\d)")
 _MODEL_FIELD = re.compile(rb'"model": ?"([^"]*)"')
+_EARLY_MODEL_FIELD = re.compile(rb"\{[^{\[]{0,200}?" + _MODEL_FIELD.pattern)
 _OPAQUE_ON_BEDROCK = (":application-inference-profile/", ":provisioned-model/")
 
 
@@ -38,10 +40,19 @@ class Route(NamedTuple):
     is_vertex: bool = False
 
 
-def route_of(path: str) -> Route | None:
-    """For a path with no query and no percent escapes. None if no model is called there."""
-    if not path.endswith(_ENDINGS):
-        return None
+def route_of(target: str) -> Route | None:
+    """For a path as it is sent, with its escapes and its query. None if no model is called there."""
+    path = target.partition("?")[0]
+    return _route_of(path) if path.endswith(_ENDINGS) else None
+
+
+def route_of_url(url: str) -> Route | None:
+    return route_of("/" + url.partition("?")[0].split("/", 3)[-1])
+
+
+@functools.lru_cache(maxsize=256)
+def _route_of(escaped: str) -> Route | None:
+    path = unquote(escaped)
     if path.endswith("/chat/completions"):
         return Route(CHAT_COMPLETIONS, path.removesuffix("/chat/completions"))
     if path.endswith("/v1/messages"):
@@ -54,10 +65,7 @@ def route_of(path: str) -> Route | None:
     return None
 
 
-def route_of_url(url: str) -> Route | None:
-    return route_of(unquote("/" + url.partition("?")[0].split("/", 3)[-1]))
-
-
+@functools.lru_cache(maxsize=256)
 def is_claude(model: str) -> bool:
     return _CLAUDE.search(model.lower()) is not None
 
@@ -71,10 +79,11 @@ def may_call_claude(route: Route, body: bytes) -> bool:
     """False if the model is another one. Parsing a long body would cost far more than this search."""
     if route.model is not None:
         return is_claude(route.model) or hides_model(route.model)
-    # Clients put the model first, or straight after the messages. Any other such field may be a nested one.
-    found = _MODEL_FIELD.match(body, 1)
+    # A tool's schema or the metadata may have such a field too. The request's own is known by its place:
+    # before any list or object, straight after the messages, or after the last object.
+    found = _EARLY_MODEL_FIELD.match(body)
     if found is None:
         start = body.rfind(b'"model"')
-        if body.endswith((b"],", b"], "), 0, start):
+        if body.endswith((b"],", b"], "), 0, start) or body.find(b"}", start, -1) < 0:
             found = _MODEL_FIELD.match(body, start)
     return found is None or is_claude(found[1].decode("latin-1"))

@@ -128,7 +128,9 @@ class StreamedMessage:
         self.is_open = False
         message = self._message
         while self._pieces:
-            self._join(*self._pieces.popitem())
+            block = self._join(index := next(iter(self._pieces)), self._pieces.pop(index))
+            if message.get("stop_reason") == "tool_use":
+                self._listener.block_ended(block)
         message["usage"] = self._usage or None
         message["content"] = list(self._blocks.values())
         if failure is None and not message.get("stop_reason"):
@@ -159,11 +161,7 @@ class StreamedMessage:
 
     def _revise(self, later: Any) -> None:
         if later := fields_of(later):
-            is_regrouped = _input_total(later) == _input_total(self._usage) > 0
-            self._usage = _revised(self._usage, later)
-            if is_regrouped:
-                # The same total under other counters: here a 0 does mean that tokens have moved.
-                self._usage.update({name: later.get(name) or 0 for name in _INPUT_COUNTERS})
+            self._usage = revised_usage(self._usage, later)
 
     def _settle_output(self) -> None:
         """Some endpoints count the output at the start alone. A placeholder is no more than the deltas."""
@@ -240,8 +238,16 @@ def _annotate(block: dict[str, Any], delta: Mapping[str, Any]) -> None:
         block["citations"] = [*list_of(block.get("citations")), citation]
 
 
-def _revised(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+def revised_usage(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     """Counts are cumulative, so a later one replaces an earlier one, and a later 0 says nothing."""
+    usage = _revised(earlier, later)
+    if _input_total(later) == _input_total(earlier) > 0:
+        # The same total under other counters: here a 0 does mean that tokens have moved.
+        usage.update({name: later.get(name) or 0 for name in _INPUT_COUNTERS})
+    return usage
+
+
+def _revised(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     usage = dict(earlier)
     for name, value in later.items():
         if value is None:

@@ -161,6 +161,7 @@ def test_a_timeout_is_named_by_its_class(api, spans):
     assert error_of(only(spans.all)) == "anthropic.APITimeoutError"
 
 
+@pytest.mark.skipif(not hasattr(anthropic.resources.Messages, "parse"), reason="this anthropic has no parse")
 def test_an_answer_that_parse_refuses_is_still_billed(api, spans):
     class Answer(pydantic.BaseModel):
         number: int

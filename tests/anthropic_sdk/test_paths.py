@@ -68,6 +68,8 @@ def assert_billed_once(api, spans):
 @pytest.mark.parametrize("flavour", ["client", "async_client"])
 @pytest.mark.parametrize("path", PATHS)
 def test_path(api, content_spans, path, flavour, beta):
+    if path == "parse" and not beta and not hasattr(anthropic.resources.Messages, "parse"):
+        pytest.skip("this anthropic has it only in beta")
     api.script(Reply("An answer of more than one delta.", usage=USAGE))
 
     async def call(client):

@@ -116,6 +116,15 @@ def test_other_models_have_no_span_and_a_profile_is_known_by_its_body(api, spans
     assert only(spans.chats).name == f"chat {PROFILE}"
 
 
+def test_a_profile_that_has_a_price_is_traced_on_converse(api, tmp_path):
+    prices = tmp_path / "prices.json"
+    prices.write_text(json.dumps({PROFILE: {"input": 3, "output": 15, "cache_read": 0.3}}))
+    api.script(Reply("Hi", usage={"input_tokens": 1000, "output_tokens": 100}))
+    with capture_spans(prices=prices) as spans:
+        bedrock_client(api.url).converse(modelId=PROFILE, messages=QUESTION)
+    assert only(spans.chats).attributes["claude_agent.cost.usd"] == pytest.approx(0.0045)
+
+
 def test_bad_parameters_raise_as_before(api, spans):
     with pytest.raises(Exception, match="Parameter validation failed"):
         bedrock_client(api.url).converse(modelId=ON_BEDROCK, messages=[{"content": 3}, 4], system="x")

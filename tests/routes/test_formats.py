@@ -129,6 +129,12 @@ def test_parallel_calls_in_a_chat_stream(pieces):
     assert (reading.message["stop_reason"], reading.failure) == ("tool_use", None)
 
 
+def test_a_chat_stream_with_no_finish_reason():
+    chunk = json.dumps({"choices": [{"delta": call_piece(0, "{}", "a")}]})
+    reading = Reading(CHAT_COMPLETIONS, "text/event-stream", [f"data: {chunk}\n\ndata: [DONE]".encode()])
+    assert (reading.message["stop_reason"], reading.failure) == ("tool_use", None)
+
+
 @pytest.mark.parametrize(
     "model", ["anthropic/claude-sonnet-4.6", "databricks-claude-opus-4-6", "Claude", "sonnet"]
 )

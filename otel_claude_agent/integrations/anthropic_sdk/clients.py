@@ -82,6 +82,11 @@ def _first_setting(client: Any, *names: str) -> str:
     return next(filter(None, (text_of(getattr(client, name, None)) for name in names)), "")
 
 
+@guarded
+def _inject(headers: Any) -> None:
+    propagate.inject(headers)
+
+
 @functools.cache
 @guarded
 def _trace_header_writer() -> Any:
@@ -91,7 +96,7 @@ def _trace_header_writer() -> Any:
         return None
     no_result = SimpleNamespace(response=None)
     members = {
-        "sending": lambda call, request, options: guarded(propagate.inject)(request.headers),
+        "sending": lambda call, request, options: _inject(request.headers),
         "result": lambda *args, **kwargs: no_result,
     }
     return type("HeaderWriter", (native_call,), members)(INVALID_SPAN, 0, propagation=False)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Mapping
+from types import TracebackType
 from typing import Any
-
-from opentelemetry import context as otel_context
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.guard import guarded, record_fault
@@ -15,15 +14,14 @@ from otel_claude_agent.core.patching import Arguments, Keywords
 from otel_claude_agent.core.records import Failure, ModelRequest
 from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile
 from otel_claude_agent.integrations.exchange import Exchange
+from otel_claude_agent.integrations.wrappers import sdk_exchange
 from otel_claude_agent.tracing.origin import Origin
 
 MESSAGES_URLS = frozenset(("/v1/messages", "/v1/messages?beta=true"))
 
-_EXCHANGE_KEY = otel_context.create_key("otel-claude-exchange")
-
 
 class SdkExchange(Exchange):
-    __slots__ = ("earlier_hops", "profile", "response")
+    __slots__ = ("_current", "earlier_hops", "profile", "response")
 
     def __init__(self, profile: ClientProfile, options: Any, keywords: Keywords, origin: Origin) -> None:
         params = fields_of(options.json_data)
@@ -38,10 +36,18 @@ class SdkExchange(Exchange):
         """The last HTTP response that succeeded."""
         self.earlier_hops: tuple[Any, ...] = ()
         """Those before it. A middleware may make several requests for one call."""
-        if self.call.observed:
-            self.context = otel_context.set_value(_EXCHANGE_KEY, self, self.context)
         if profile.header_writer is not None:
             keywords["call"] = profile.header_writer
+
+    def __enter__(self) -> None:
+        Exchange.__enter__(self)
+        self._current = sdk_exchange.set(self if self.call.observed else None)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if kind is not GeneratorExit:
+            sdk_exchange.reset(self._current)
+        del self._current
+        Exchange.__exit__(self, kind, error, traceback)
 
     def received(self, response: Any) -> None:
         header = response.headers.get
@@ -69,7 +75,7 @@ class SdkExchange(Exchange):
 
 
 def _current(options: Any) -> SdkExchange | None:
-    exchange: SdkExchange | None = otel_context.get_current().get(_EXCHANGE_KEY)  # type: ignore[assignment]
+    exchange: SdkExchange | None = sdk_exchange.get()
     # A middleware may call other endpoints meanwhile.
     return exchange if exchange and "max_tokens" in fields_of(options.json_data) else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,11 +19,14 @@ from otel_claude_agent.wire.framing import parse_json
 from otel_claude_agent.wire.routes import CONVERSE, Route
 
 _EXCHANGE_KEY = otel_context.create_key("otel-claude-bedrock-exchange")
+_heard: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The clients' emitters that have our handlers. Registering inspects a signature, which is slow."""
 
 
 class BedrockExchange(RoutedExchange):
     __slots__ = ("_attempts", "_last_status", "_secret")
 
+    @guarded
     def watch(self, client: Any) -> None:
         self._attempts = 0
         self._last_status: int | None = None
@@ -30,8 +34,11 @@ class BedrockExchange(RoutedExchange):
         # Not through its property, which may fetch new credentials.
         self._secret = text_of(credentials.get("secret_key") or credentials.get("_secret_key")) or ""
         self.context = otel_context.set_value(_EXCHANGE_KEY, self, self.context)
+        if client.meta.events in _heard:
+            return
         for event, handler in (("before-send", _note_attempt), ("response-received", _note_outcome)):
             client.meta.events.register(f"{event}.bedrock-runtime", handler, f"otel-claude-{event}")
+        _heard.add(client.meta.events)
 
     def attempting(self, request: Any) -> None:
         """`request` is signed, and about to be sent."""
@@ -70,7 +77,7 @@ def begin(client: Any, route: Route, parameters: Mapping[str, Any]) -> BedrockEx
     if (model := model_to_trace(outgoing)) is None:
         return None
     exchange = BedrockExchange(outgoing, model, origin)
-    guarded(exchange.watch)(client)
+    exchange.watch(client)
     return exchange
 
 

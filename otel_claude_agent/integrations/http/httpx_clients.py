@@ -3,7 +3,7 @@
 from typing import Any
 
 from otel_claude_agent.core.patching import Arguments, Keywords, Patches
-from otel_claude_agent.integrations.wrappers import around_request
+from otel_claude_agent.integrations.wrappers import around_request, sdk_exchange
 from otel_claude_agent.wire.routes import may_call_claude, route_of
 
 
@@ -14,8 +14,13 @@ def apply(patches: Patches) -> None:
 
 
 def _begin(client: Any, args: Arguments, kwargs: Keywords) -> Any:
+    if (above := sdk_exchange.get()) is not None and above.call.is_open:
+        return None
     request: Any = args[0] if args else kwargs.get("request")
-    if getattr(request, "method", None) != "POST" or (route := route_of(request.url.path)) is None:
+    if (
+        getattr(request, "method", None) != "POST"
+        or (route := route_of(request.url.raw_path.decode())) is None
+    ):
         return None
     try:
         content = request.content

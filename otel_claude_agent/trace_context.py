@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import json
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
 
 from otel_claude_agent import integrations
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.core.records import Consumer, Record
+from otel_claude_agent.core.records import CallRecord, Consumer, Record
 from otel_claude_agent.core.steps import Step, StepEvent
+from otel_claude_agent.instrumentor import nested_options, open_tracing
 from otel_claude_agent.render.json_text import dump_step
 from otel_claude_agent.render.text import TextTrace, summary_line
 from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
 from otel_claude_agent.runs.summary import Summary
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.origin import Scope, current_scope
+
+if TYPE_CHECKING:
+    from otel_claude_agent.render.notebook import SavedRun
 
 
 class _Collector(Consumer):
@@ -24,14 +31,18 @@ class _Collector(Consumer):
         self.wants_arguments, self.wants_results = args, results
         self.events: list[Event] = []
         self.steps: list[Step] = []
+        self.running_calls: set[Record] = set()
 
     def started(self, record: Record) -> None:
+        if isinstance(record, CallRecord):
+            self.running_calls.add(record)
         self._keep(start_event(record.step, self._shown()))
 
     def noted(self, record: Record, event: StepEvent) -> None:
         self._keep(note_event(record.step, event))
 
     def ended(self, record: Record) -> None:
+        self.running_calls.discard(record)
         self.steps.append(record.step)
         self._keep(end_event(record.step, self._shown()))
 
@@ -69,6 +80,15 @@ class TraceContext:
     async def __aexit__(self, *exc_info: object) -> None:
         self.__exit__()
 
+    @contextlib.contextmanager
+    def whole_process(self) -> Iterator[Self]:
+        """In place of `with`, to trace the calls of every thread and task meanwhile."""
+        options = nested_options()
+        options = dataclasses.replace(options, consumers=(*options.consumers, self._collector))
+        # What came before must not colour its cache verdicts.
+        with open_tracing(options, shares_memory=False):
+            yield self
+
     @property
     def events(self) -> list[Event]:
         """The events so far, as in the JSON trace."""
@@ -77,10 +97,44 @@ class TraceContext:
     @property
     def summary(self) -> dict[str, Any]:
         """The totals so far, as in the JSON trace."""
+        return self._summary().as_json()
+
+    def assert_cost_below(self, usd: float) -> None:
+        """Raise `AssertionError` unless the calls so far are known to have cost less than that.
+
+        So it also fails if there was no call, or if one is unpriced, incomplete or still running.
+        """
+        __tracebackhide__ = True  # For pytest.
+        if not usd > 0:
+            raise InputError(f"the limit must be a number of dollars above 0, not {usd!r}")
+        spend = self._summary().spend
+        if self._collector.running_calls:
+            problem = "a call is still running, so its cost is not known: read or close its stream first"
+        elif not (spend.priced_calls or spend.unpriced_calls or spend.partial_calls):
+            problem = "every Claude call failed" if spend.calls else "no Claude call was made"
+        elif spend.cost_usd >= usd:
+            problem = f"the calls cost ${spend.cost_usd:.6g}, which is not below ${usd:g}"
+        elif spend.unpriced_calls:
+            problem = "a call's model has no known price, so the cost is not known: give one in a price file"
+        elif spend.is_incomplete:
+            problem = "a call ended before its usage was counted, so the cost is not known"
+        else:
+            return
+        raise AssertionError(f"{problem}\n\n{self._as_run()}" if spend.calls else problem)
+
+    def _repr_html_(self) -> str:
+        return self._as_run()._repr_html_()
+
+    def _as_run(self) -> SavedRun:
+        from otel_claude_agent.render.notebook import SavedRun
+
+        return SavedRun.of(tuple(self._collector.steps))
+
+    def _summary(self) -> Summary:
         summary = Summary(exact_time=True)
         for step in tuple(self._collector.steps):
             summary.add(step)
-        return summary.as_json()
+        return summary
 
     def format(self, trace_format: str = "text") -> str:
         match trace_format:

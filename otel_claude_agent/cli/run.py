@@ -12,19 +12,32 @@ from otel_claude_agent.core.settings import resolve
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @tracing_flags
+@click.option("--record", metavar="FILE", help="Write the run's calls, with their prompts, to this tape.")
+@click.option(
+    "--replay", metavar="FILE", help="Answer the calls from this tape, with no key. Tools really run."
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(command: tuple[str, ...], **flags: Any) -> None:
+def run(command: tuple[str, ...], record: str | None, replay: str | None, **flags: Any) -> None:
     """Trace an unmodified program.
 
     \b
     otel-claude run -- python app.py
     otel-claude run --jaeger --save run.jsonl -- uvicorn app:app
+    otel-claude run --replay app.tape --save new.jsonl -- python app.py
     """
     if os.name != "posix":
         raise InputError(
             "run needs Linux or macOS: call otel_claude_agent.configure() in the program instead"
         )
     from otel_claude_agent.launch import launcher
+    from otel_claude_agent.launch.tapes import Tape
+
+    if record is not None and replay is not None:
+        raise InputError("give --record or --replay, not both")
+    if (tape := replay if record is None else record) == "":
+        raise InputError("--record and --replay need a file's name")
+    if tape and flags["save"] and os.path.realpath(tape) == os.path.realpath(flags["save"]):
+        raise InputError("the tape and --save need a file each")
 
     settings = resolve(flags, trace_by_default=True)
     if settings.prices:
@@ -32,4 +45,4 @@ def run(command: tuple[str, ...], **flags: Any) -> None:
 
         # The program reads it again; a bad one is refused here, before that starts.
         read_price_file(settings.prices)
-    launcher.run(command, settings)
+    launcher.run(command, settings, Tape(tape, is_replayed=record is None) if tape else None)

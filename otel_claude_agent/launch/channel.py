@@ -35,7 +35,7 @@ RUNS_VARIABLE = "_OTEL_CLAUDE_RUNS"
 BELL = "bell"
 HEADER_BYTES = 5
 """Before each frame: its length in four bytes, and then its kind."""
-STEP, NOTICE = b"s", b"n"
+STEP, NOTICE, RECORDING = b"s", b"n", b"r"
 
 SPOOL_BYTES = 4 * 2**20
 MAX_UNREAD_SPOOLS = 64
@@ -55,16 +55,18 @@ class Run(NamedTuple):
     """The process that the user started. The summary is printed when it ends."""
     stderr: str
     settings: Settings
+    is_recorded: bool = False
+    replay_url: str | None = None
 
 
 def inherited_runs() -> list[Run]:
     """The outermost first."""
     described = json.loads(os.environ.get(RUNS_VARIABLE) or "[]")
-    return [Run(folder, owner, stderr, Settings(**settings)) for folder, owner, stderr, settings in described]
+    return [Run(*run)._replace(settings=Settings(**run[3])) for run in described]
 
 
 def describe_runs(runs: list[Run]) -> str:
-    return json.dumps([(*run[:3], run.settings._asdict()) for run in runs])
+    return json.dumps([(*run[:3], run.settings._asdict(), *run[4:]) for run in runs])
 
 
 class Channel:

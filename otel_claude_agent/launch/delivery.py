@@ -17,14 +17,16 @@ from dataclasses import dataclass, field
 import msgspec
 import psutil
 
+from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded, logger
 from otel_claude_agent.core.settings import Settings
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.export import EXIT_SECONDS
 from otel_claude_agent.export.destinations import Destinations
 from otel_claude_agent.export.feed import Message, Moment, read_message
-from otel_claude_agent.launch.channel import NOTICE, QUIET_SECONDS, RUNS_VARIABLE
+from otel_claude_agent.launch.channel import NOTICE, QUIET_SECONDS, RECORDING, RUNS_VARIABLE
 from otel_claude_agent.launch.spools import Spool, is_running, process_with
+from otel_claude_agent.launch.tapes import Tape, TapeDeck
 from otel_claude_agent.runs.wording import visible
 from otel_claude_agent.spans import names
 
@@ -45,8 +47,15 @@ class _Traced:
 
 class Delivery:
     def __init__(
-        self, folder: str, bell: int, owner: int, destinations: Destinations, hint: str | None
+        self,
+        folder: str,
+        bell: int,
+        owner: int,
+        destinations: Destinations,
+        hint: str | None,
+        deck: TapeDeck | None,
     ) -> None:
+        self._deck = deck
         self._folder, self._bell, self._destinations, self._hint = folder, bell, destinations, hint
         self._owner_pid, self._owner = owner, process_with(owner)
         self._started = psutil.Process().create_time()
@@ -118,7 +127,12 @@ class Delivery:
         had_frames = False
         for kind, content in traced.spool.frames():
             had_frames = True
-            self._print_notice(content) if kind == NOTICE else self._take(traced, content)
+            if kind == NOTICE:
+                self._print_notice(content)
+            elif kind == RECORDING and self._deck:
+                self._deck.take(content)
+            else:
+                self._take(traced, content)
             if time.monotonic() > deadline:
                 break
         return had_frames
@@ -190,6 +204,10 @@ class Delivery:
         if not self._saw_a_call and not os.path.exists(os.path.join(self._folder, "fact-not-started")):
             self._destinations.stderr.notice(f"no Claude call was seen{self._why_nothing_was_seen()}")
         self._destinations.conclude(deadline)
+        if self._deck:
+            # A tape must be whole, however long that takes.
+            self._read(float("inf"))
+            self._deck.conclude()
 
     def _others_are_writing(self) -> bool:
         return any(
@@ -277,7 +295,12 @@ def main() -> None:
         handler = logging.Handler()
         handler.emit = lambda record: destinations.stderr.print(record.getMessage())  # type: ignore[method-assign]
         logger.addHandler(handler)
-        guarded(Delivery(folder, orders["bell"], orders["owner"], destinations, orders["hint"]).serve)()
+        # The deck has told `run` of a tape that cannot be used.
+        with contextlib.suppress(InputError):
+            deck = orders["tape"] and TapeDeck(Tape(*orders["tape"]), orders["tape_pipe"], folder)
+            guarded(
+                Delivery(folder, orders["bell"], orders["owner"], destinations, orders["hint"], deck).serve
+            )()
     finally:
         # This also meets the request to finish.
         shutil.rmtree(os.path.dirname(folder), ignore_errors=True)

@@ -28,6 +28,7 @@ from otel_claude_agent.launch.channel import (
     finish,
     inherited_runs,
 )
+from otel_claude_agent.launch.tapes import SUCCEEDED, Tape, TapeWatch
 
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127
@@ -53,8 +54,12 @@ def find(name: str) -> str:
 
 
 def give_up(message: str, status: int) -> NoReturn:
-    click.echo(f"otel-claude: {message}", err=True)
+    _say(message)
     sys.exit(status)
+
+
+def _say(message: str) -> None:
+    click.echo(f"otel-claude: {message}", err=True)
 
 
 def why_untraceable(command: Sequence[str]) -> str | None:
@@ -68,31 +73,47 @@ def why_untraceable(command: Sequence[str]) -> str | None:
     return None
 
 
-def run(command: Sequence[str], settings: Settings) -> NoReturn:
+def run(command: Sequence[str], settings: Settings, tape: Tape | None = None) -> NoReturn:
     """Start the delivery process, and then the program."""
     program, outer_runs = find(command[0]), inherited_runs()
+    if tape and (why := why_untraceable(command)):
+        raise InputError(f"cannot use a tape: {why}")
     for outer in outer_runs:
         settings = settings.beyond(outer.settings, shares_stderr=outer.stderr == stderr_identity())
     saved = open_saved_file(settings.save) if settings.save else None
     folder = _make_channel()
-    _start_delivery(folder, settings, saved, why_untraceable(command))
+    watch = TapeWatch(tape) if tape else None
+    _start_delivery(folder, settings, saved, why_untraceable(command), watch)
+    for_the_tape = watch.wait_until_ready(folder) if watch else {}
 
     addresses = {name: without_credentials(url) for name in _ADDRESSES if (url := getattr(settings, name))}
     this_run = Run(folder, os.getpid(), stderr_identity(), settings._replace(**addresses))  # type: ignore[arg-type]
+    if watch:
+        this_run = this_run._replace(is_recorded=not watch.tape.is_replayed, replay_url=watch.replay_url)
+        if watch.replay_url:
+            _say(f"Claude's answers come from {watch.tape.path}. The program's tools really run")
     environment = {
         **{name: value for name, value in os.environ.items() if name != "OTEL_CLAUDE_OTLP"},
         RUNS_VARIABLE: describe_runs([*outer_runs, this_run]),
         "PYTHONPATH": _python_path(),
+        **for_the_tape,
     }
     channel = Channel(this_run)
     try:
-        status = _launch(program, command, environment)
+        status = _launch(program, command, environment, must_wait=bool(watch))
     except OSError as error:
         channel.note("not-started")
         finish([channel])
         give_up(f"cannot run {command[0]}: {error.strerror}", NOT_EXECUTABLE)
+    if watch and status == 0:
+        channel.note(SUCCEEDED)
     # Dying of a signal runs no exit handler, so an outer run that this process owns is finished here too.
     finish([*(Channel(outer) for outer in outer_runs if outer.owner == os.getpid()), channel])
+    if watch:
+        outcome = watch.outcome()
+        for line in outcome.lines:
+            _say(line)
+        status = status or int(outcome.has_failed)
     _exit_like(status)
 
 
@@ -124,7 +145,9 @@ def _make_channel() -> str:
     return folder
 
 
-def _start_delivery(folder: str, settings: Settings, saved: int | None, hint: str | None) -> None:
+def _start_delivery(
+    folder: str, settings: Settings, saved: int | None, hint: str | None, watch: TapeWatch | None
+) -> None:
     """As a grandchild in a session of its own: the program cannot wait for it, and gets its signals alone."""
     bell = os.open(os.path.join(folder, BELL), os.O_RDWR | os.O_NONBLOCK)
     is_ours_alone = (settings.save or "").startswith(("/dev/", "/proc/"))
@@ -135,7 +158,10 @@ def _start_delivery(folder: str, settings: Settings, saved: int | None, hint: st
         "settings": settings._asdict(),
         "saved_descriptor": saved if is_ours_alone else None,
         "hint": hint,
+        "tape": watch and watch.tape,
+        "tape_pipe": watch and watch.descriptor,
     }
+    passed_on = (bell, saved if is_ours_alone else None, watch.descriptor if watch else None)
     if (middle := os.fork()) == 0:
         try:
             # A service manager signals every process. This one has to stay until the program has gone.
@@ -147,7 +173,7 @@ def _start_delivery(folder: str, settings: Settings, saved: int | None, hint: st
                 # The exporter `console` prints there.
                 stdout=None if set(settings.exporters) - {"otlp"} else subprocess.DEVNULL,
                 env={name: value for name, value in os.environ.items() if name != RUNS_VARIABLE},
-                pass_fds=(bell, saved) if saved and is_ours_alone else (bell,),
+                pass_fds=tuple(filter(None, passed_on)),
                 start_new_session=True,
             )
             assert delivery.stdin
@@ -161,9 +187,9 @@ def _start_delivery(folder: str, settings: Settings, saved: int | None, hint: st
         os.close(descriptor)
 
 
-def _launch(program: str, command: Sequence[str], environment: dict[str, str]) -> int:
+def _launch(program: str, command: Sequence[str], environment: dict[str, str], *, must_wait: bool) -> int:
     """Become a program of our own Python, which will end the run itself. Wait for any other."""
-    if _runs_on_our_python(program) and not why_untraceable(command):
+    if not must_wait and _runs_on_our_python(program) and not why_untraceable(command):
         os.execve(program, list(command), environment)
     child = subprocess.Popen(command, executable=program, env=environment, close_fds=False)
 

@@ -17,9 +17,10 @@ from otel_claude_agent import integrations
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded, logger, warn_once
 from otel_claude_agent.core.settings import capture_mode, metric_labels_named
-from otel_claude_agent.launch.channel import NOTICE, Channel, finish, inherited_runs
+from otel_claude_agent.launch.channel import NOTICE, RECORDING, Channel, finish, inherited_runs
 
 if TYPE_CHECKING:
+    from otel_claude_agent.core.records import Consumer
     from otel_claude_agent.export.providers import Providers
     from otel_claude_agent.tracing.owner import Options
 
@@ -52,6 +53,10 @@ class _TracedProcess:
         for module in _OUR_ENTRANCES:
             wrapt.register_post_import_hook(lambda _: self._activate(), f"otel_claude_agent.{module}")
         integrations.install()
+        if urls := [channel.run.replay_url for channel in self._channels if channel.run.replay_url]:
+            from otel_claude_agent.replay.redirect import Redirection
+
+            Redirection(urls[-1])
 
     @guarded
     def _open_channels(self) -> None:
@@ -113,6 +118,7 @@ class _TracedProcess:
         options = Options(
             prices=prices,
             metric_labels=metric_labels_named(),
+            consumers=tuple(_recorder(channel) for channel in self._channels if channel.run.is_recorded),
             content_on_spans=any(on_spans for on_spans, _ in modes),
             content_on_events=any(on_events for _, on_events in modes),
         )
@@ -128,6 +134,12 @@ class _TracedProcess:
             # Python forgets that it is to die of Ctrl-C whenever it evaluates a string, as an import may.
             with contextlib.suppress(KeyboardInterrupt):
                 exec("raise KeyboardInterrupt")
+
+
+def _recorder(channel: Channel) -> Consumer:
+    from otel_claude_agent.replay.recorder import Recorder
+
+    return Recorder(lambda call: channel.send(call, RECORDING))
 
 
 @guarded

@@ -1,0 +1,72 @@
+"""The requests and answers that the Claude CLI writes to a folder when it is asked to.
+
+They have the calls that its transcripts lack: compactions, a tool's own calls, and refused attempts.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.replay.recording import Json, Recording, blocks_of, usage_as_json
+from otel_claude_agent.wire.messages import read_usage
+
+_SLACK_MS = 1000
+
+
+def environment_for(folder: str) -> dict[str, str]:
+    return {"OTEL_LOG_RAW_API_BODIES": f"file:{folder}"}
+
+
+class AgentBodies:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._answered: list[Json] = []
+        with contextlib.suppress(OSError):
+            lines = (folder / "index.jsonl").read_bytes().splitlines()
+            self._answered = [dict(row) for line in lines if (row := fields_of(_parse(line)))]
+
+    def answered_calls(self) -> Iterator[Recording]:
+        """Any text of a model's thinking is left out of these."""
+        for row in self._answered:
+            with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
+                request_file = self._folder / row["request_file"]
+                answer = json.loads((self._folder / row["response_file"]).read_bytes())
+                ended_ms = round(datetime.fromisoformat(row["timestamp"]).timestamp() * 1000)
+                usage = usage_as_json(read_usage(answer.pop("usage")))
+                yield Recording(
+                    started_ms=min(_written_ms(request_file), ended_ms),
+                    answered_ms=ended_ms,
+                    ended_ms=ended_ms,
+                    by_agent=True,
+                    usage=usage,
+                    answer={**answer, "content": blocks_of(answer["content"])},
+                    request=_request_in(request_file),
+                )
+
+    def unanswered_request(self, call: Recording) -> Json:
+        """The first that the CLI sent during that call and got no whole answer to, or else an empty one."""
+        answered = {row.get("request_file") for row in self._answered}
+        files = [file for file in self._folder.glob("*.request.json") if file.name not in answered]
+        during = [file for file in files if call.started_ms <= _written_ms(file) <= call.ended_ms + _SLACK_MS]
+        return _request_in(min(during, key=_written_ms)) if during else {}
+
+
+def _request_in(file: Path) -> Json:
+    return dict(fields_of(_parse(file.read_bytes())))
+
+
+def _parse(text: bytes) -> Any:
+    try:
+        return json.loads(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _written_ms(file: Path) -> int:
+    return file.stat().st_mtime_ns // 1_000_000

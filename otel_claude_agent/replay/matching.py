@@ -1,0 +1,98 @@
+"""Which recording answers a request: by what the model has said so far, and then by closeness."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from otel_claude_agent.replay.outline import Item, Outline, Outliner, said_in
+from otel_claude_agent.replay.recording import Recording
+
+_OF_ONE_SETTING = 0.01
+_OF_ANY_CHANGE = 0.001
+
+
+@dataclass(eq=False)
+class Take:
+    """A recording, and how far this replay has used it."""
+
+    number: int
+    recording: Recording
+    outline: Outline
+    attempts: int = 0
+
+    @property
+    def is_used(self) -> bool:
+        return self.attempts > len(self.recording.retries)
+
+
+class Matcher:
+    def __init__(self, recordings: Sequence[Recording], outliner: Outliner) -> None:
+        self.takes = [
+            Take(number, recording, outliner.outline(recording.request, by_agent=recording.by_agent))
+            for number, recording in enumerate(recordings, 1)
+        ]
+        answers = [recording.answer for recording in recordings if recording.answer]
+        self._answers = {
+            each for answer in answers for each in (*said_in(answer["content"]), answer.get("id"))
+        }
+        self._by_history: dict[tuple[str, ...], list[Take]] = defaultdict(list)
+        self._by_last_turn: dict[tuple[str, ...], list[Take]] = defaultdict(list)
+        for take in self.takes:
+            history = self.history_of(take.outline)
+            self._by_history[history].append(take)
+            self._by_last_turn[history[-1:]].append(take)
+        self._distances: dict[tuple[Item, Item], float] = {}
+
+    def history_of(self, outline: Outline) -> tuple[str, ...]:
+        """Examples and prefills are in the model's role too, but they are the program's own words."""
+        return tuple([each for each in outline.said if each in self._answers])
+
+    def find(self, request: Outline, *, by_agent: bool) -> Take | None:
+        """A program may have begun to drop old turns, so the model's last turn alone will do."""
+        history = self.history_of(request)
+        for takes in (self._by_history.get(history, ()), self._by_last_turn.get(history[-1:], ())):
+            if unused := [take for take in takes if not take.is_used and take.recording.by_agent == by_agent]:
+                return self._closest(request, unused)
+        return None
+
+    def _closest(self, request: Outline, takes: list[Take]) -> Take:
+        """Of equally close ones, the earliest."""
+        best, least = takes[0], (float("inf"), 0.0)
+        for take in takes if len(takes) > 1 else ():
+            if (distance := self._distance(request, take.outline)) < least:
+                best, least = take, distance
+                if not any(distance):
+                    break
+        return best
+
+    def _distance(self, one: Outline, other: Outline) -> tuple[float, float]:
+        """In what matters, and then in dates, paths and ids."""
+        essential = incidental = 0.0
+        if one.settings != other.settings:
+            names = one.settings.keys() | other.settings.keys()
+            essential = _OF_ONE_SETTING * sum(
+                one.settings.get(name) != other.settings.get(name) for name in names
+            )
+        for section, mine in one.items.items():
+            if mine == (theirs := other.items[section]):
+                continue
+            shared = set(mine).intersection(theirs)
+            unshared = ([item for item in reversed(items) if item not in shared] for items in (mine, theirs))
+            for first, second in itertools.zip_longest(*unshared):
+                if first is None or second is None:
+                    essential += 1
+                elif first.essence == second.essence:
+                    incidental += self._between(first, second)
+                else:
+                    essential += self._between(first, second)
+        return essential, incidental
+
+    def _between(self, one: Item, other: Item) -> float:
+        if (distance := self._distances.get((one, other))) is None:
+            shared = len(one.words & other.words)
+            distance = 1 + _OF_ANY_CHANGE - shared / (len(one.words) + len(other.words) - shared or 1)
+            self._distances[one, other] = distance
+        return distance

@@ -1,0 +1,164 @@
+"""Claude on loopback, answering from a tape."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from msgspec.structs import replace
+
+from otel_claude_agent.cache.rules import MAX_MARKERS
+from otel_claude_agent.core.guard import record_fault
+from otel_claude_agent.core.records import SIMULATED_REQUEST
+from otel_claude_agent.replay import answers
+from otel_claude_agent.replay.billing import Biller
+from otel_claude_agent.replay.differences import Differences
+from otel_claude_agent.replay.log import ReplayLog
+from otel_claude_agent.replay.matching import Matcher, Take
+from otel_claude_agent.replay.order import Order
+from otel_claude_agent.replay.outcome import Outcome
+from otel_claude_agent.replay.outline import Outline, Outliner
+from otel_claude_agent.replay.portable import Portable, with_text
+from otel_claude_agent.replay.recording import CANCELLED, Json, Recording
+from otel_claude_agent.replay.tape import read_tape
+from otel_claude_agent.testing.http import LoopbackServer, Response
+from otel_claude_agent.testing.prompt_cache import CHARACTERS_PER_TOKEN
+from otel_claude_agent.testing.script import Request
+from otel_claude_agent.wire.formats import request_of
+from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER
+from otel_claude_agent.wire.routes import Route, route_of
+
+_COUNTING_PATHS = ("/count_tokens", "/count-tokens", "/count-tokens:rawPredict")
+
+
+class Player:
+    def __init__(self, path: Path) -> None:
+        self._portable, self._outliner, self._differences = Portable(), Outliner(), Differences()
+        self._matcher = Matcher(read_tape(path), self._outliner)
+        self._log = ReplayLog(path, self._matcher.takes)
+        self._lock = threading.Condition()
+        self._order = Order(self._matcher.takes, self._lock)
+        self._biller: Biller | None = None
+        """Made at the first change. Until then the recorded usage holds."""
+        self._unbilled: list[Take] = []
+        self._clock_offset_ns = 0
+        self._tape_start_ns: int | None = None
+        self._server = LoopbackServer(self._respond)
+        self.url = self._server.url
+
+    def outcome(self) -> Outcome:
+        with self._lock:
+            return self._log.outcome()
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _respond(self, request: Request) -> Response:
+        path = unquote(urlsplit(request.path).path)
+        route = route_of(path)
+        by_agent = request.headers.get("user-agent", "").startswith("claude-cli/")
+        try:
+            if route:
+                return self._call(request, route, by_agent)
+            return self._other_request(request, path, by_agent)
+        except RecursionError:
+            return answers.refusal(self._log.refused("a request is nested too deeply to be replayed"), route)
+        except Exception:
+            record_fault()
+            return answers.refusal(self._log.refused("an internal error kept a call from its answer"), route)
+
+    def _other_request(self, request: Request, path: str, by_agent: bool) -> Response:
+        if path.endswith(_COUNTING_PATHS):
+            self._log.estimated_counts += not by_agent
+            tokens = len(request.content) // CHARACTERS_PER_TOKEN
+            return Response(json.dumps({"input_tokens": tokens, "inputTokens": tokens}).encode())
+        if by_agent or not path.strip("/"):
+            return answers.refusal("a replay has only the model's calls", None, 404)
+        return answers.refusal(
+            self._log.refused(f"a request to {path} is not a call that a tape holds"), None
+        )
+
+    def _call(self, request: Request, route: Route, by_agent: bool) -> Response:
+        fields = dict(request_of(route.format, request.body))
+        fields["model"] = route.model or fields.get("model")
+        fields["betas"] = request.headers.get("anthropic-beta") or fields.get("anthropic_beta")
+        if by_agent and fields.get("max_tokens") == 1:
+            return answers.success(_model_check(fields["model"]), route, request.body)
+        with self._lock:
+            portable = self._portable.for_request(fields)
+            sent = self._outliner.outline(portable.request(fields), by_agent=by_agent)
+            if (take := self._matcher.find(sent, by_agent=by_agent)) is None:
+                return answers.refusal(self._log.not_on_tape(sent), route)
+            if len(sent.markers) > max(MAX_MARKERS, len(take.outline.markers)):
+                why = f"call {take.number} has {len(sent.markers)} breakpoints, of {MAX_MARKERS} allowed"
+                return answers.refusal(self._log.refused(why), route)
+            recording = take.recording
+            take.attempts += 1
+            if not take.is_used:
+                return answers.failed_attempt(recording.retries[take.attempts - 1], route)
+            try:
+                response = self._answer(take, sent, portable, route, request.body)
+            finally:
+                self._order.done(take)
+        if recording.error and recording.error.type == CANCELLED and not recording.answer:
+            # The program gave up on this call, and needs the time to do so again.
+            time.sleep((recording.ended_ms - recording.started_ms) / 1000 + 1)
+        return response
+
+    def _answer(self, take: Take, sent: Outline, portable: Portable, route: Route, body: Json) -> Response:
+        recording, renames = take.recording, self._differences.renames
+        effective, difference = self._differences.compare(sent, take.outline, by_agent=recording.by_agent)
+        self._order.wait_for_turn(take, is_billed_afresh=bool(difference or self._biller))
+        simulated = self._bill(take, effective, is_changed=bool(difference))
+        self._log.answered(take, difference, is_simulated=bool(simulated))
+        if recording.answer is None:
+            assert recording.error is not None
+            return answers.failure(recording.error, route)
+        answer = {
+            "id": f"msg_replayed_{take.number}",
+            "model": sent.settings.get("model"),
+            **recording.answer,
+        }
+        answer["content"] = with_text(
+            answer["content"], lambda text: portable.with_folders(renames.apply(text))
+        )
+        if sent.settings.get("model") != take.outline.settings.get("model"):
+            answer["model"] = sent.settings.get("model")
+        given = replace(recording, answer=answer)
+        if simulated:
+            given.usage, given.usage_at_start = simulated, None
+        response = answers.success(given, route, body)
+        request_id = f"{SIMULATED_REQUEST if simulated else 'req_replayed_'}{take.number}"
+        headers = {**response.headers, "request-id": request_id, "x-amzn-requestid": request_id}
+        if recording.reported_cost_usd and not simulated:
+            headers["x-litellm-response-cost"] = str(recording.reported_cost_usd)
+        if offset_ns := self._follow_clock(recording.started_ms * 1_000_000):
+            headers[CLOCK_OFFSET_HEADER] = str(offset_ns)
+        response.headers = headers
+        return response
+
+    def _bill(self, take: Take, request: Outline, *, is_changed: bool) -> Json | None:
+        if self._biller is None and not is_changed:
+            self._unbilled.append(take)
+            return None
+        if self._biller is None:
+            self._biller = Biller(self._matcher.takes)
+            for earlier in sorted(self._unbilled, key=lambda each: each.number):
+                self._biller.bill(earlier, earlier.outline, is_changed=False)
+        return self._biller.bill(take, request, is_changed=is_changed)
+
+    def _follow_clock(self, on_tape_ns: int) -> int:
+        """How far the tape's clock is ahead, by which the diagnosis knows that an entry had expired."""
+        now_ns = time.monotonic_ns()
+        self._tape_start_ns = self._tape_start_ns or now_ns - on_tape_ns
+        self._clock_offset_ns = max(self._clock_offset_ns, on_tape_ns - (now_ns - self._tape_start_ns))
+        return self._clock_offset_ns
+
+
+def _model_check(model: str) -> Recording:
+    """The CLI asks for one token to check a model's name, and keeps no record of that call."""
+    answer = {"id": "msg_replayed", "model": model, "content": [], "stop_reason": "max_tokens"}
+    return Recording(started_ms=0, answered_ms=0, ended_ms=0, answer=answer)

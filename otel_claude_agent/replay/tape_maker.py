@@ -1,0 +1,130 @@
+"""Gathers the calls of a run from all its processes, and saves them as a tape."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+
+import msgspec
+
+from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.replay.agent_bodies import AgentBodies
+from otel_claude_agent.replay.outcome import Outcome
+from otel_claude_agent.replay.portable import Portable, masked
+from otel_claude_agent.replay.recording import Json, Recording, blocks_of
+from otel_claude_agent.replay.tape import is_tape, write_tape
+from otel_claude_agent.runs.wording import counted
+
+
+class TapeMaker:
+    """`bodies` is the folder to which the run's agents were told to write their requests."""
+
+    def __init__(self, path: Path, bodies: Path) -> None:
+        _check_writable(path)
+        self._path, self._bodies = path, bodies
+        self._portable = Portable()
+        self._portables: dict[Recording, Portable] = {}
+        self._calls: list[Recording] = []
+        self._unreadable = 0
+
+    def take(self, encoded: bytes) -> None:
+        """One that a `Recorder` sent."""
+        try:
+            call = msgspec.json.decode(encoded, type=Recording)
+            self._set_request(call, call.request)
+        except (ValueError, RecursionError):
+            self._unreadable += 1
+        else:
+            self._calls.append(call)
+
+    def save(self, *, has_succeeded: bool) -> Outcome:
+        """A run that failed may lack calls, so it never replaces a tape."""
+        calls, path, lines = self._complete_calls(), self._path, []
+        if self._unreadable:
+            lines.append(
+                f"left off the tape: {counted(self._unreadable, 'call')} whose request could not be read"
+            )
+        if path.exists() and not calls:
+            return Outcome([*lines, f"no Claude call was recorded, so {path} is as it was"], has_failed=True)
+        if path.exists() and not has_succeeded:
+            path = path.with_name(f"{path.name}.new")
+            lines.append(f"the run failed, so {self._path} is as it was")
+        with_secrets = sum(self._finish(call) for call in calls)
+        _count_from_zero(calls)
+        try:
+            write_tape(path, calls)
+        except OSError as error:
+            return Outcome([f"cannot write the tape {path}: {error.strerror}"], has_failed=True)
+        lines.append(
+            f"recorded {counted(len(calls), 'call')} in {path}. It holds their prompts and answers, with"
+            " secrets masked: read it before you commit it"
+        )
+        if with_secrets:
+            lines.append(
+                f"{counted(with_secrets, 'answer')} held a secret, and a replay gives *** in its place"
+            )
+        return Outcome(lines, has_failed=bool(self._unreadable))
+
+    def _complete_calls(self) -> list[Recording]:
+        bodies, calls = AgentBodies(self._bodies), list(self._calls)
+        heard = {call.answer.get("id"): call for call in calls if call.answer and call.by_agent}
+        account = next((call.account for call in heard.values() if call.account), "")
+        for saved in bodies.answered_calls():
+            assert saved.answer is not None
+            call = heard.get(saved.answer.get("id"))
+            if call is None:
+                calls.append(call := saved)
+            if call is saved or not call.request:
+                self._set_request(call, saved.request)
+            if call.answer and not call.answer.get("stop_reason") and not call.error:
+                # With no transcript, the tracing never learns how a subagent's call ended.
+                call.answer, call.usage = saved.answer, saved.usage
+        for call in calls:
+            if call.by_agent:
+                call.account = call.account or account
+                if not call.request:
+                    self._set_request(call, bodies.unanswered_request(call))
+        # An agent announces a call, and may then compact or stop instead.
+        self._unreadable += sum(not call.request and bool(call.usage) for call in calls)
+        return sorted((call for call in calls if call.request), key=lambda call: call.started_ms)
+
+    def _set_request(self, call: Recording, request: Json) -> None:
+        portable = self._portables[call] = self._portable.for_request(request)
+        call.request = portable.request(request)
+
+    def _finish(self, call: Recording) -> bool:
+        """Whether its answer held a secret."""
+        if call.error:
+            call.error.message = self._portables[call].value(call.error.message)
+        if call.answer is None:
+            return False
+        answer = {name: value for name, value in call.answer.items() if value is not None}
+        answer["content"] = blocks_of(answer["content"])
+        safe = masked(answer)
+        call.answer = self._portables[call].without_folders(safe)
+        return bool(safe != answer)
+
+
+def _count_from_zero(calls: list[Recording]) -> None:
+    """So that a tape tells neither the day nor the account."""
+    accounts = {"": ""}
+    start_ms = calls[0].started_ms if calls else 0
+    for call in calls:
+        call.started_ms -= start_ms
+        call.answered_ms = max(call.answered_ms - start_ms, call.started_ms)
+        call.ended_ms = max(call.ended_ms - start_ms, call.answered_ms)
+        call.account = accounts.setdefault(call.account, str(len(accounts)))
+
+
+def _check_writable(path: Path) -> None:
+    """Before the calls are paid for."""
+    with contextlib.suppress(FileNotFoundError):
+        try:
+            if not (path.is_file() and is_tape(path)) and path.stat():
+                raise InputError(f"{path} is not a tape, so it will not be replaced by one")
+        except (PermissionError, NotADirectoryError) as error:
+            raise InputError(f"cannot write the tape {path}: {error.strerror}") from None
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write the tape {path}: no permission for {folder}")

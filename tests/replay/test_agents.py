@@ -1,0 +1,73 @@
+"""The real Claude CLI, recorded and replayed."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from otel_claude_agent.testing import Rejection, Reply, thinking, tool_use
+from tests.replay.apps import HANDBOOK, team_agent, team_model
+
+pytest.importorskip("claude_agent_sdk")
+PRESET = {"type": "preset", "preset": "claude_code"}
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-6", "claude-opus-5-6"])
+def test_parallel_subagents_and_a_compaction_in_another_folder(api, deck, tmp_path, model):
+    def app(folder):
+        return lambda: team_agent(
+            "/compact", "Go on", model=model, system_prompt=PRESET, cwd=tmp_path / folder
+        )
+
+    (tmp_path / "first").mkdir()
+    subprocess.run(["git", "init", "--quiet", tmp_path / "the second"], check=True)
+    api.responder = team_model
+    recorded = deck.record(app("first"))
+    assert recorded.result == ("The report is done.", "3 of each")
+    assert f"recorded {len(api.requests)} calls" in recorded.said
+    assert "The report was written." in deck.tape.read_text()
+    assert deck.replay(app("the second")).is_like(recorded)
+
+
+def test_a_base_url_in_any_settings_is_passed_by_and_a_change_is_billed(api, deck):
+    def app(system):
+        Path(".claude").mkdir()
+        for name in (".claude/settings.json", "own.json"):
+            Path(name).write_text(json.dumps({"env": {"ANTHROPIC_BASE_URL": api.url}}))
+        settings = {
+            "setting_sources": ["project"],
+            "settings": "own.json",
+            "env": {"ANTHROPIC_BASE_URL": api.url},
+        }
+        return team_agent(system_prompt=system, **settings)
+
+    api.responder = team_model
+    recorded = deck.record(lambda: app("Be brief."))
+    replayed = deck.replay(lambda: app(HANDBOOK * 4))
+    assert replayed.result == recorded.result
+    assert "first differ at system[1]" in replayed.said
+    assert replayed.trace.summary["simulatedCalls"] >= 3
+    assert replayed.cost == pytest.approx(deck.live(lambda: app(HANDBOOK * 4)).cost, rel=0.05)
+    assert replayed.cost > recorded.cost * 1.1
+
+
+@pytest.mark.parametrize("extra_args", [{}, {"no-session-persistence": None}], ids=["saved", "unsaved"])
+def test_retries_errors_and_a_call_that_is_not_on_the_tape(api, deck, extra_args):
+    def app(*prompts):
+        return lambda: team_agent(*prompts, extra_args=extra_args)[0]
+
+    api.script(
+        Rejection(529, "overloaded_error"),
+        Reply(thinking("Hm."), tool_use("Bash", {"command": "pwd"})),
+        "Done",
+    )
+    api.responder = lambda request: Rejection(402, "billing_error", "No credit.")
+    recorded = deck.record(app("More"))
+    assert "402" in recorded.result
+    replayed = deck.replay(app("More"))
+    assert (replayed.cost, "402" in replayed.result, replayed.outcome.lines[1:]) == (recorded.cost, True, [])
+    assert '"retries":[529]' in deck.tape.read_text()
+    replayed = deck.replay(app("More", "And more"))
+    assert "not on the tape" in replayed.result
+    assert replayed.outcome.has_failed

@@ -1,0 +1,104 @@
+"""The plugin, in a pytest of its own."""
+
+from pathlib import Path
+
+from tests.replay.apps import HANDBOOK, MODEL
+
+PYTEST = ("python", "-m", "pytest", "-p", "otel_claude_agent.pytest_plugin", "-q")
+ONLY_THESE_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+TESTS = """
+    import contextlib, datetime, os, threading
+    import anthropic, pytest
+
+    client = anthropic.Anthropic(base_url="{url}")
+    CHANGED = "CHANGED" in os.environ
+
+    def question(text, stamp=""):
+        system = [dict(type="text", text=stamp + {handbook!r}, cache_control=dict(type="ephemeral"))]
+        return dict(model="{model}", max_tokens=9, system=system, messages=[dict(role="user", content=text)])
+
+    @pytest.mark.claude_tape
+    def test_cost(claude_trace):
+        for text in "abcd":
+            client.messages.create(**question(text, str(datetime.datetime.now()) if CHANGED else ""))
+        claude_trace.assert_cost_below(0.02)
+
+    @pytest.mark.claude_tape
+    class TestKinds:
+        @pytest.mark.asyncio
+        @pytest.mark.parametrize("text", ["a/b", "a b"])
+        async def test_async(self, claude_trace, text):
+            reply = await anthropic.AsyncAnthropic().messages.create(**question(text + "?" * CHANGED))
+            assert (reply.content[0].text, claude_trace.summary["modelCalls"]) == (text.upper(), 1)
+
+        def test_thread(self, claude_trace):
+            thread = threading.Thread(target=client.messages.create, kwargs=question("thread"))
+            thread.start()
+            thread.join()
+            assert claude_trace.summary["modelCalls"] == 1
+
+    @pytest.mark.claude_tape("named.tape")
+    def test_swallowed():
+        for _ in range(1 + CHANGED):
+            with contextlib.suppress(anthropic.APIError):
+                client.messages.create(**question("once"))
+
+    if CHANGED:
+        @pytest.mark.claude_tape
+        def test_new():
+            client.messages.create(**question("new"))
+
+    def test_unmarked():
+        assert os.environ["ANTHROPIC_BASE_URL"] == "{url}"
+"""
+
+
+def test_recording_replaying_and_failing(shell, api):
+    def pytest(*flags, **variables):
+        plugins = ("-p", "pytest_asyncio.plugin", "-p", "xdist.plugin")
+        return shell.run(*PYTEST, *plugins, *flags, env=ONLY_THESE_PLUGINS | variables).stdout
+
+    api.responder = lambda request: request.body["messages"][0]["content"].upper()
+    shell.write("test_app.py", TESTS.format(url=api.url, handbook=HANDBOOK, model=MODEL))
+    recorded = pytest("--claude-record")
+    assert "6 passed" in recorded
+    assert "test_app.py::test_cost: recorded 4 calls in" in recorded
+    assert len(list(shell.folder.glob("tapes/test_app/TestKinds.test_async-a-b-*.tape"))) == 2
+    assert (shell.folder / "named.tape").exists()
+    sent = len(api.requests)
+
+    del shell.environment["ANTHROPIC_API_KEY"]
+    assert "6 passed" in pytest()
+    changed = pytest("--numprocesses", "1", CHANGED="1")
+    assert "2 failed, 4 passed, 1 error" in changed
+    for expected in (
+        "which is not below $0.02",
+        "A part of system[0] differs from call to call",
+        "What filled the bill",
+        "calls 1-4 first differ at system[0]",
+        "a call is not on the tape",
+        "this test has no tape at",
+        "test_async[a/b]: call 1 first differs at messages[0].content[0]",
+    ):
+        assert expected in changed
+    assert len(api.requests) == sent
+
+
+def test_unused_it_imports_nothing_and_changes_nothing(shell):
+    source = """
+        import os, sys
+
+        def test_plain():
+            assert sys.modules.keys().isdisjoint({"opentelemetry", "wrapt", "msgspec", "anthropic"})
+            assert os.environ["ANTHROPIC_API_KEY"] == "scripted-key"
+    """
+    done = shell.run(*PYTEST, shell.write("test_plain.py", source), env=ONLY_THESE_PLUGINS)
+    assert (done.returncode, "Claude" in done.stdout) == (0, False), done.stdout
+
+
+def test_the_example_passes_from_its_tape(shell, api):
+    example = Path(__file__).parents[2] / "examples" / "support_bot"
+    done = shell.run(*PYTEST, "-p", "no:cacheprovider", example, env=ONLY_THESE_PLUGINS)
+    assert "1 passed" in done.stdout
+    assert "Claude tapes" not in done.stdout
+    assert not api.requests

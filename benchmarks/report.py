@@ -1,6 +1,7 @@
-"""Time and peak memory of the saved-run commands: `python -m benchmarks.report [SPANS...]`. Needs Unix.
+"""Time and peak memory of the saved-run commands: `python -m benchmarks.report [CALLS...]`. Needs Unix.
 
-The spans are copies of those that `otel-claude demo --save` writes, with new ids and times.
+The spans are copies of those that `otel-claude demo --save` writes, with new ids and times. For runs in
+which every prompt differs, see `benchmarks.bill`.
 """
 
 import argparse
@@ -21,6 +22,8 @@ from otel_claude_agent.testing.environment import clean_environment
 UNSERVED_URL = "http://127.0.0.1:1"
 SPAN_ID = re.compile(r'(?<=panId":")[0-9a-f]{8}')
 TRACE_ID = re.compile(r'(?<="traceId":")[0-9a-f]{8}')
+CALL_ID = re.compile(r'(?:(?<="msg_)|(?<="toolu_))[0-9a-f]{8}')
+CHAT = '"stringValue":"chat"'
 TIME = re.compile(r'(?<=UnixNano":")\d{10}')
 MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
@@ -45,16 +48,25 @@ def measure(folder: Path, *arguments: object, repeats: int) -> tuple[float, floa
     return statistics.median(seconds), statistics.median(cpu_seconds), max(peaks)
 
 
-def copies(run: list[str], spans: int) -> Iterator[str]:
-    """Lines of one span each. Every copy of `run` is a trace of its own, two seconds after the last."""
+def copies(run: list[str], calls: int) -> Iterator[str]:
+    """Lines of one span each, with that many model calls. Copies of `run` are two seconds apart."""
+    for number in itertools.count():
+        for line in run:
+            for pattern in (TRACE_ID, SPAN_ID, CALL_ID):
+                line = pattern.sub(f"{number:08x}", line)
+            yield TIME.sub(lambda seconds, shift=2 * number: str(int(seconds[0]) + shift), line)
+            if not (calls := calls - (CHAT in line)):
+                return
 
-    def endless() -> Iterator[str]:
-        for number in itertools.count():
-            for line in run:
-                line = SPAN_ID.sub(f"{number:08x}", TRACE_ID.sub(f"{number:08x}", line))
-                yield TIME.sub(lambda seconds, shift=2 * number: str(int(seconds[0]) + shift), line)
 
-    return itertools.islice(endless(), spans)
+def seen_by_another_tracer(lines: Iterator[str]) -> Iterator[str]:
+    """Each span twice: ours, and one in another trace that has no id of the response."""
+    for line in lines:
+        yield line
+        theirs = line.replace('"name":"otel_claude_agent"', '"name":"framework"').replace(
+            "response.id", "other"
+        )
+        yield theirs.replace('"traceId":"0', '"traceId":"f')
 
 
 def one_document(lines: Iterator[str]) -> Iterator[str]:
@@ -65,23 +77,24 @@ def one_document(lines: Iterator[str]) -> Iterator[str]:
     yield "]}}"
 
 
-def check_counted(folder: Path, spans: int) -> None:
+def check_counted(folder: Path, calls: int) -> None:
     # Only the start is read: a child's peak memory begins at that of this process.
     with (folder / "out").open() as out:
         summary, _ = json.JSONDecoder().raw_decode(out.read(2000).partition('"summary": ')[2])
-    if summary["modelCalls"] + summary["toolCalls"] != spans:
-        sys.exit(f"the report counted {summary}, not {spans} spans")
+    if summary["modelCalls"] != calls:
+        sys.exit(f"the report counted {summary}, not {calls} calls")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("spans", nargs="*", type=int, default=[100_000, 1_000_000])
+    parser.add_argument("calls", nargs="*", type=int, default=[100_000, 1_000_000])
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         demo, big = folder / "demo.jsonl", folder / "big.jsonl"
 
-        def row(label: str, file: Path, *arguments: object, repeats: int = 3) -> None:
+        def row(label: str, file: Path, *arguments: object, repeats: int = options.repeats) -> None:
             seconds, cpu, megabytes = measure(folder, *arguments, repeats=repeats)
             size = file.stat().st_size / 1e6
             print(
@@ -98,23 +111,23 @@ def main() -> None:
         print("| Command | File | Time | CPU | Peak memory |\n|---|--:|--:|--:|--:|")
         row("`--help`", demo, "--help", repeats=11)
         row(f"`show`, {len(run)} spans", demo, "show", demo, repeats=11)
-        for spans in options.spans:
-            write(copies(run, spans))
-            if spans == options.spans[0]:
-                row(f"`report`, {spans:,} spans", big, "report", big)
-                row(f"`report --html`, {spans:,} spans", big, "report", big, "--html", folder / "report.html")
-                row(f"`show`, {spans:,} spans", big, "show", big)
-            row(f"`report --json`, {spans:,} spans", big, "report", big, "--json")
-            check_counted(folder, spans)
-        spans = options.spans[0]
+        for calls in options.calls:
+            write(copies(run, calls))
+            if calls == options.calls[0]:
+                row(f"`report`, {calls:,} calls", big, "report", big)
+                row(f"`show`, {calls:,} calls", big, "show", big)
+            row(f"`report --json`, {calls:,} calls", big, "report", big, "--json")
+            check_counted(folder, calls)
+        calls, chat = options.calls[0], next(line for line in run if CHAT in line)
         shapes = {
-            "each a model call in a trace of its own": copies(run[:1], spans),
-            "in one JSON document": one_document(copies(run, spans)),
+            "each in a trace of its own": copies([chat], calls),
+            "each seen by a second tracer": seen_by_another_tracer(copies([chat], calls)),
+            "in one JSON document": one_document(copies([chat], calls)),
         }
         for shape, lines in shapes.items():
             write(lines)
-            row(f"`report --json`, {spans:,} spans, {shape}", big, "report", big, "--json")
-            check_counted(folder, spans)
+            row(f"`report --json`, {calls:,} calls, {shape}", big, "report", big, "--json")
+            check_counted(folder, calls)
 
 
 if __name__ == "__main__":

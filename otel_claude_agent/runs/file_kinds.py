@@ -37,13 +37,17 @@ _SIGNS = (
 _FIRST_KEY = re.compile(rb'\s*(?:\[\s*)?\{\s*"([^"]{1,40})"')
 _TABLE = re.compile(rb"[^\n,;\t]{0,40}([,;\t][^\n,;\t]{0,40})+\r?\n")
 _TRANSCRIPT_KEY = re.compile(rb'"(?:sessionId|parentUuid|leafUuid|messageId)"\s*:')
-_TRANSCRIPT_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{ ?"(?!resource|result"|batches|data"|trace|name")')
+_SPAN_KEY = re.compile(rb'"(?:spanId|spanID|span_id)"\s*:')
 START_BYTES = 2**16
 
 
 def is_transcript(start: bytes) -> bool:
-    start = start[:START_BYTES]
-    return bool(_TRANSCRIPT_START.match(start) and _TRANSCRIPT_KEY.search(start) and b'"type"' in start)
+    start = start[:START_BYTES].removeprefix(b"\xef\xbb\xbf")
+    rows = (line for line in start.split(b"\n") if line.lstrip().startswith(b"{") and b'"type"' in line)
+    # A program's log lines may look like rows and stand among its spans.
+    first_span = found.start() if (found := _SPAN_KEY.search(start)) else None
+    has_spans = first_span is not None and b'"parentUuid"' not in start[:first_span]
+    return not has_spans and any(map(_TRANSCRIPT_KEY.search, rows))
 
 
 def seems_to_be(start: bytes) -> str:

@@ -67,7 +67,7 @@ def _steps(trace: _Document, left_out: Container[str]) -> Iterator[Step | None]:
     }
     for encoded in trace.spans:
         try:
-            span = msgspec.json.decode(encoded, type=_Span)
+            span = msgspec.json.decode(encoded, type=_Span, strict=False)
         except DAMAGE:
             yield None
         else:

@@ -130,9 +130,15 @@ class Report:
         }
 
     def _cache(self) -> dict[str, Any]:
-        known = [chat.savings for chat in self.chats if chat.savings is not None]
-        unknown = len(self.chats) - len(known)
-        saved, premium = sum(each.reads_usd for each in known), sum(each.write_premium_usd for each in known)
+        saved, premium, unknown = 0.0, 0.0, 0
+        for call in self.run.bill.calls:
+            usage, (fresh, _, read, write, write_1h) = call.usage, call.rates
+            if usage.is_billed and (usage.cache_read_tokens or usage.cache_write_tokens):
+                # Against the same call with no cache, at the rates that it was billed at.
+                factor, for_an_hour = call.price_factor, usage.cache_write_1h_tokens * (write_1h - write)
+                saved += factor * usage.cache_read_tokens * (fresh - read)
+                premium += factor * (usage.cache_write_tokens * (write - fresh) + for_an_hour)
+                unknown += not fresh
         amounts = {"savedUsd": saved, "writePremiumUsd": premium, "netSavedUsd": saved - premium}
         is_known = saved or premium or not unknown
         return {

@@ -15,7 +15,7 @@ from otel_claude_agent.runs.attributes import TRANSCRIPT_SCOPE, has_usage, mask_
 from otel_claude_agent.runs.conversations import name_conversations
 from otel_claude_agent.runs.grouping import NO_VALUE, Grouping, group_of
 from otel_claude_agent.runs.repeats import mark_repeats
-from otel_claude_agent.runs.repricing import price, savings_of, tariff_of
+from otel_claude_agent.runs.repricing import price, tariff_of
 from otel_claude_agent.runs.selection import EVERYTHING, Selection, find_conversation
 from otel_claude_agent.runs.summary import Summary
 from otel_claude_agent.runs.traces import Node, Trace, arrange
@@ -49,7 +49,11 @@ class Run:
         self.damaged_lines = 0
         """Of the files, as counted by whoever read them."""
         self.grouping = Grouping(by)
-        self._keep_steps, self._with_bill = keep_steps, with_bill or selection.conversation is not None
+        self._keep_steps, self._bill_call = keep_steps, None
+        if with_bill or selection.conversation is not None:
+            from otel_claude_agent.runs.billed_call import BilledCall
+
+            self._bill_call = BilledCall.of
         self._reprice, self._prices = prices is not None, prices or Prices()
         self._not_repriced: set[tuple[str, str]] = set()
         nodes: dict[str, list[Node]] = defaultdict(list)
@@ -67,7 +71,7 @@ class Run:
         mark_repeats(self.nodes())
         for number, node in enumerate(filter(attrgetter("operation"), self.nodes()), 1):
             node.number = number
-        self._bill = self._bill_of_all() if self._with_bill else None
+        self._bill = self._bill_of_all() if self._bill_call else None
         name_conversations(self.traces)
         self.summary = Summary(exact_time=True)
         for node in self.nodes() if selection == EVERYTHING else self._select(selection, newest):
@@ -117,13 +121,9 @@ class Run:
             node.step = step
         if self.grouping.keys:
             node.tags = self.grouping.tags_of(step)
-        if is_chat and self._with_bill:
-            from otel_claude_agent.runs.billed_call import BilledCall
-
+        if is_chat and self._bill_call and (has_usage(attributes) or names.COST in attributes):
             usage, tariff = usage_of(attributes), tariff_of(attributes, self._prices)
-            node.savings = savings_of(attributes, usage, tariff)
-            if has_usage(attributes) or names.COST in attributes:
-                node.call = BilledCall.of(attributes, step.start_ns, usage, tariff, site=node.site)
+            node.call = self._bill_call(attributes, step.start_ns, usage, tariff, site=node.site)
         return node
 
     def _newest_run(self, source: str, nodes: list[Node]) -> Iterator[Node]:

@@ -31,9 +31,11 @@ _OTLP = _Format(
     re.compile(rb'\{\s*"(?:(?:result|trace)"\s*:\s*\{\s*")?(?:resource(?:Spans|Metrics|Logs)|batches)"'),
     otlp_json.steps_of,
 )
+_JAEGER_EXTRAS = rb'(?:\s*"(?:total|limit|offset|errors)"\s*:\s*\w+\s*,)*'
+_JAEGER_DATA, _JAEGER_TRACE = rb'\s*"data"\s*:\s*\[\s*', rb'\s*"(?:traceID|spans|processes|warnings)"'
 _FORMATS = (
     _OTLP,
-    _Format(re.compile(rb'\{\s*"data"\s*:\s*\[\s*\{\s*"(?:traceID|spans|processes)"'), jaeger_json.steps_of),
+    _Format(re.compile(rb"\{%b%b\{%b" % (_JAEGER_EXTRAS, _JAEGER_DATA, _JAEGER_TRACE)), jaeger_json.steps_of),
     _Format(re.compile(rb'\{\s*"traceID"\s*:\s*"\w+"\s*,\s*"spans"'), jaeger_json.steps_of),
     _Format(
         re.compile(rb'\{\s*"name"\s*:\s*"(?:[^"\\]|\\.){0,800}"\s*,\s*"context"\s*:\s*\{\s*"trace_id"'),

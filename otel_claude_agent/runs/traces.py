@@ -22,8 +22,7 @@ from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.spans import names
 
 if TYPE_CHECKING:
-    from otel_claude_agent.runs.bill import BilledCall
-    from otel_claude_agent.runs.repricing import Savings
+    from otel_claude_agent.runs.billed_call import BilledCall
 
 _OPERATIONS = {name: name for name in (names.CHAT, names.EXECUTE_TOOL, names.INVOKE_AGENT)}
 
@@ -62,7 +61,6 @@ class Node:
     messages: int | None = None
     cache_outcome: str | None = None
     cache_fault: CacheFault | None = None
-    savings: Savings | None = None
     call: BilledCall | None = None
     step: Step | None = None
     tags: dict[str, str] | None = None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -47,11 +48,24 @@ _COMPACTION = {
 }
 
 
-class _Kind(msgspec.Struct):
-    type: str = ""
-
-
-_kind_of, _row_of = msgspec.json.Decoder(_Kind).decode, msgspec.json.Decoder(dict[str, Any]).decode
+_KEYS = (
+    *("type", "subtype", "timestamp", "uuid", "sessionId", "isSidechain", "agentId", "cwd", "gitBranch"),
+    *("message", "isMeta", "isCompactSummary", "requestId", "requestRef", "requestedModel", "toolUseId"),
+    *(
+        "isApiErrorMessage",
+        "apiErrorStatus",
+        "error",
+        "retryAttempt",
+        "compactMetadata",
+        "startTime",
+        "modelUsage",
+    ),
+    *("id", "hash", "shapeHash", "shape", "params", "thread", "base", "keep", "tail", "cacheControl"),
+)
+# Most of a transcript is attachments and second copies of results, which the decoder passes over.
+_FIELDS = dict.fromkeys(_KEYS, Any) | {"type": str, "toolUseResult": msgspec.Raw}
+_row_of = msgspec.json.Decoder(TypedDict("_Row", _FIELDS, total=False)).decode  # type: ignore[operator]
+_AGENT_ID = re.compile(rb'"agentId": ?"([\w-]+)"')
 
 
 @dataclass(slots=True, eq=False)
@@ -123,8 +137,8 @@ class TranscriptFile:
         for number, line in enumerate(_lines(blocks), 1):
             if line := line.strip().removeprefix(b"\xef\xbb\xbf"):
                 try:
-                    if decode_leniently(_kind_of, line).type in _READ:
-                        self._add(decode_leniently(_row_of, line))
+                    if (row := decode_leniently(_row_of, line)).get("type") in _READ:
+                        self._add(row)
                 except DAMAGE:
                     on_damage(number)
         for thread in self._threads.values():
@@ -138,7 +152,8 @@ class TranscriptFile:
         return bool(self.calls) and self._has_copies
 
     def _add(self, row: Row) -> None:
-        kind, time_ns = row["type"], stamp_of(row)
+        kind = row["type"]
+        time_ns = None if kind == "api-request-blob" else stamp_of(row)
         if kind in _WITH_A_MESSAGE and not isinstance(row.get("message"), dict):
             raise ValueError("a row without its message")
         request = self._requests.add(row) if kind in _OF_REQUESTS else None
@@ -179,7 +194,7 @@ class TranscriptFile:
         content = fields_of(row.get("message")).get("content")
         results = [block for block in map(fields_of, list_of(content)) if block.get("type") == "tool_result"]
         for result in results:
-            self._end_tool(result, fields_of(row.get("toolUseResult")), time_ns)
+            self._end_tool(result, row.get("toolUseResult", b""), time_ns)
         if not (results or row.get("isMeta") or row.get("isCompactSummary") or thread.turn.agent_id):
             self._end_call(thread)
             thread.turn, thread.asked_ns = _turn_of(row, time_ns, None), None
@@ -187,10 +202,10 @@ class TranscriptFile:
             parts = list(parts_of(content, Scrubber()))
             thread.new_messages.append({"role": "tool" if results else "user", "parts": parts})
 
-    def _end_tool(self, result: Row, outcome: Row, time_ns: int) -> None:
+    def _end_tool(self, result: Row, outcome: bytes, time_ns: int) -> None:
         call_id = str(result.get("tool_use_id"))
-        if agent_id := text_of(outcome.get("agentId")):
-            self.launchers.setdefault(agent_id, call_id)
+        if launched := _AGENT_ID.search(outcome):
+            self.launchers.setdefault(launched[1].decode(), call_id)
         if (tool := self._tools.pop(call_id, None)) is None:
             return
         tool.start_ns, tool.end_ns = min(tool.start_ns, time_ns), time_ns

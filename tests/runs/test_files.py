@@ -16,6 +16,7 @@ from tests.runs.saved import agent_run
 RUN = agent_run("Tromsø 語")
 TEMPO = MessageToDict(encode_spans(RUN.spans))["resourceSpans"]
 CONSOLE = [span.to_json() + "\n" for span in RUN.spans]
+LOG_LINE = '{"type": "login", "sessionId": "7"}'
 READABLE = json.dumps([json.loads(line) for line in RUN.text.splitlines()], ensure_ascii=False, indent=1)
 POWERSHELL = "\ufeff" + READABLE.replace("\n", "\r\n")
 FORMS = {
@@ -32,7 +33,9 @@ FORMS = {
     .encode(),
     "console exporter": "".join(CONSOLE).encode(),
     "console exporter, a span a line": "\n".join(span.to_json(None) for span in RUN.spans).encode(),
-    "console exporter among prints": "".join(f'Asking {{"a": [1\n{span}' for span in CONSOLE).encode(),
+    "console exporter among prints": "".join(
+        f'{LOG_LINE}\nAsking {{"a": [1\n{span}' for span in CONSOLE
+    ).encode(),
     "console exporter through PowerShell": "".join(CONSOLE).replace("\n", "\r\n").encode("utf-16"),
 }
 VIEWS = (("report", "--json"), ("show", "--include-results"), ("show", "--step=6"))

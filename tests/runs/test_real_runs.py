@@ -102,6 +102,7 @@ def test_a_trace_from_jaeger_reads_as_the_saved_one(shell, cli, report, tmp_path
     assert events(fetched) == events(downloaded) == events(saved)
     assert report(fetched)["parts"] == report(downloaded)["parts"] == report(saved)["parts"]
     assert report(fetched)["cache"] == report(downloaded)["cache"] == report(saved)["cache"]
+    downloaded.write_text(json.dumps(dict(reversed(json.loads(downloaded.read_bytes()).items())), indent=2))
     assert report(fetched, downloaded, saved)["summary"]["modelCalls"] == 3
 
 

@@ -163,6 +163,14 @@ def test_how_a_transcript_was_saved_changes_nothing(change, sessions, report, tm
     assert report(rewritten(sessions, tmp_path, change)) == report(sessions.folder)
 
 
+def test_a_transcript_that_begins_with_a_torn_line(sessions, report, file):
+    _, fork = main_files(sessions.folder)
+    file.write_bytes(b'of a row"}\n' + fork.read_bytes())
+    assert report(file) == report(fork) | {
+        "warnings": [f"{file}: line 1 is torn or damaged; the rest was read"]
+    }
+
+
 def test_an_older_transcript_without_requests_or_totals(sessions, report, tmp_path):
     def older(rows):
         kept = [row for row in rows if row["type"] in ("user", "assistant")]

@@ -197,8 +197,8 @@ class Split:
     def settle(self) -> None:
         """Call it after the last call, and as often before as memory asks for."""
         prefixes = self._count_calls()
-        rates, costs, sends = self._rates, defaultdict[Block, float](float), Counter[Block]()
-        times = Counter([last for sections in self._sections for last in sections])
+        rates, costs, sends = self._rates, defaultdict[Block, float](float), defaultdict[Block, int](int)
+        times = defaultdict(int, Counter([last for sections in self._sections for last in sections]))
         for prefix in reversed(prefixes):
             block, rate, sent = prefix.block, rates.get(prefix, 0.0), times[prefix]
             costs[block] += block.tokens * rate

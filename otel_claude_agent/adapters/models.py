@@ -17,7 +17,7 @@ SAMPLING_PARAMETERS = ("temperature", "top_p", "top_k")
 _LAST_WITH_SAMPLING = (4, 6)
 _FIRST_WITH_JSON_OUTPUT = (4, 5)
 _FIRST_WITHOUT_FORCED_TOOLS = {"fable": (5, 1), "mythos": (5, 1), "opus": (5, 5), "sonnet": (5, 5)}
-_FIRST_WITH_SYSTEM_MESSAGES = {"opus": (4, 8), "sonnet": (5, 5)}
+_FIRST_WITH_SYSTEM_MESSAGES = (4, 8)
 
 
 def takes_sampling(model: str) -> bool:
@@ -38,7 +38,7 @@ def gives_json_output(model: str) -> bool:
 def takes_system_messages(model: str) -> bool:
     """Whether a message in the middle of a conversation may have the role `system`."""
     release = release_of(model)
-    return release is not None and release.version >= _FIRST_WITH_SYSTEM_MESSAGES.get(release.family, (5, 0))
+    return release is not None and release.version >= _FIRST_WITH_SYSTEM_MESSAGES
 
 
 def check_sampling(parameters: Mapping[str, Any]) -> None:

@@ -45,9 +45,9 @@ def test_earlier_messages_arrive_as_real_turns(make, api, spans, listener):
     ("model", "ttl", "turns_behind"),
     [
         ("claude-sonnet-5-6", "5m", 0),
-        ("claude-opus-5", "1h", 0),
+        ("claude-sonnet-5", "1h", 0),
         (MODEL, "5m", 1),
-        ("claude-sonnet-5", "1h", 1),
+        ("claude-haiku-4-5", "1h", 1),
     ],
 )
 def test_the_history_is_read_from_the_cache(make, api, model, ttl, turns_behind):

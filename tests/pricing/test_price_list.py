@@ -56,3 +56,21 @@ def test_a_kept_price_follows_the_date(monkeypatch, year, has_premium):
     monkeypatch.setattr(price_list, "datetime", Clock)
     card = price_list.listed_card(release_of("claude-sonnet-4-6"), "anthropic")
     assert bool(card.long_context) is has_premium
+
+
+def test_a_first_call_under_pyfakefs_is_priced(shell, api):
+    pytest.importorskip("pyfakefs")
+    api.responder = lambda request: "Yes."
+    program = """
+        import anthropic
+        from pyfakefs.fake_filesystem_unittest import Patcher
+        from otel_claude_agent.testing import capture_spans
+
+        client, question = anthropic.Anthropic(), {"role": "user", "content": "Hi"}
+        with capture_spans() as spans, Patcher():
+            client.messages.create(model="claude-sonnet-4-6", max_tokens=9, messages=[question])
+        print(spans.chats[0].attributes["claude_agent.cost.usd"] > 0)
+    """
+    environment = {"PYTHONPYCACHEPREFIX": str(shell.folder / "empty"), "PYTHONDONTWRITEBYTECODE": "1"}
+    done = shell.run(sys.executable, shell.write("app.py", program), env=environment)
+    assert done.stdout == "True\n", done.stderr

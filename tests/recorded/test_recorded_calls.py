@@ -206,3 +206,26 @@ def test_each_tool_that_was_asked_for_and_answered_has_a_span(calls, spans):
     assert asked
     assert [tool.attributes[names.TOOL_CALL_ID] for tool in spans.tools] == asked
     assert len({span.context.trace_id for span in spans.all}) == 1
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_fallback_in_mid_stream_names_and_prices_the_model_that_answered(calls, spans, raw):
+    """No recording has a refusal, so the documented events are put into a real stream."""
+    call = next(call for call in calls if call["body"].get("stream") and call["status"] == 200)
+    start, *blocks, delta, stop = (event for event in events_of(call) if event["type"] != "ping")
+    start["message"]["model"] = "claude-fable-5"
+    handover = {"type": "fallback", "to": {"model": "claude-opus-4-8"}, "trigger": {"category": "cyber"}}
+    index = blocks[-1]["index"] + 1
+    blocks.append({"type": "content_block_start", "index": index, "content_block": handover})
+    blocks.append({"type": "content_block_stop", "index": index})
+    delta["usage"]["iterations"] = [
+        {"type": "message", "model": "claude-fable-5", "input_tokens": 1000, "output_tokens": 20},
+        {"type": "fallback_message", "model": "claude-opus-4-8", "input_tokens": 900, "output_tokens": 100},
+    ]
+    lines = (
+        f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in (start, *blocks, delta, stop)
+    )
+    replay({**call, "response": "".join(lines)}, raw=raw)
+    attributes = spans.chats[0].attributes
+    assert attributes[names.RESPONSE_MODEL] == "claude-opus-4-8"
+    assert attributes[names.COST] == pytest.approx((1000 * 10 + 20 * 50 + 900 * 5 + 100 * 25) / 1e6)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from otel_claude_agent import TraceContext
 from otel_claude_agent.cache.reading import PromptReader
+from otel_claude_agent.integrations.agent_sdk.calls import ObservedCall
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, thinking
 from otel_claude_agent.wire.transcript_requests import SavedRequests
@@ -143,3 +144,10 @@ def test_damaged_rows_give_a_whole_request_or_none(damages):
     *_, request = [saved.add(row | damage) for row, damage in zip(SOUND_ROWS, damages, strict=True)]
     sent = request and request.as_sent(0)
     assert isinstance(json.loads(sent.body)["messages"], list) if sent else any(damages)
+
+
+def test_a_later_zero_does_not_replace_the_input_count():
+    call = ObservedCall(None, 0)
+    call.update({"input_tokens": 500, "output_tokens": 1}, {})
+    call.update({"input_tokens": 0, "output_tokens": 9}, {"stop_reason": "end_turn"})
+    assert (call.response.usage.input_tokens, call.response.usage.output_tokens) == (500, 9)

@@ -16,6 +16,7 @@ from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun, ModelCall
 from otel_claude_agent.wire.cli_totals import same_model
 from otel_claude_agent.wire.messages import read_message
+from otel_claude_agent.wire.streamed_message import revised_usage
 from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS
 
 _REMEMBERED_MOMENTS = 64
@@ -242,7 +243,7 @@ class ObservedCall:
         if known:
             message = {
                 **ending,
-                "usage": {**self._opening_usage, **known},
+                "usage": revised_usage(self._opening_usage, known),
                 "usage_at_start": self._opening_usage,
                 "content": max(self.sent_blocks, self.saved_blocks, key=len),
             }

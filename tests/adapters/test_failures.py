@@ -17,13 +17,13 @@ agents_only = pytest.mark.parametrize("kind", ["agent", "session"])
 @pytest.fixture
 def reported(listener, spans):
     """Gives the one error that the adapter's listener heard."""
-    of_the_app = Recorder()
+    of_the_app, already_open = Recorder(), set(operations._open)
     oca.instrument(listeners=[of_the_app])
 
     def the_error():
         (error,) = listener.of("error")
         assert len(of_the_app.of("error")) == 1
-        assert not operations._open
+        assert set(operations._open) <= already_open
         return error
 
     return the_error

@@ -35,6 +35,12 @@ class StreamListener(Protocol):
         """Called once."""
 
 
+class _Nobody:
+    def opened(self, *_: Any) -> None: ...
+
+    block_ended = stream_ended = opened
+
+
 class StreamedMessage:
     """Nearly all events are deltas, so the reader's loop passes them with no call.
 
@@ -135,7 +141,7 @@ class StreamedMessage:
         message["content"] = list(self._blocks.values())
         if failure is None and not message.get("stop_reason"):
             message["stop_reason"] = INTERRUPTED
-        self._listener.stream_ended(message, self, failure, end_ns)
+        self._tell_of_end(message, failure, end_ns)
 
     def end_as(self, whole: Mapping[str, Any], failure: Failure | None, end_ns: int | None) -> None:
         """For a message that came in one piece after all."""
@@ -143,7 +149,12 @@ class StreamedMessage:
             self.is_open = False
             for block in list_of(whole.get("content")) if whole.get("stop_reason") == "tool_use" else ():
                 self._listener.block_ended(block)
-            self._listener.stream_ended(whole, self, failure, end_ns)
+            self._tell_of_end(whole, failure, end_ns)
+
+    def _tell_of_end(self, message: Mapping[str, Any], failure: Failure | None, end_ns: int | None) -> None:
+        # This lives as long as the response, which the listener holds through a failure's traceback.
+        listener, self._listener = self._listener, _Nobody()
+        listener.stream_ended(message, self, failure, end_ns)
 
     def _open(self, message: Mapping[str, Any]) -> None:
         self._message = dict(message)

@@ -1,10 +1,14 @@
 """Whatever the client and the format, a call gives the spans that the `anthropic` SDK's would."""
 
+import gc
 import json
+import time
 
 import pytest
 
+from otel_claude_agent.core.records import CallRecord
 from otel_claude_agent.testing import Rejection, Reply, capture_spans, thinking, tool_use
+from otel_claude_agent.testing.http import LoopbackServer, Response
 from tests.anthropic_sdk.calls import USAGE, error_of, json_in, only, tokens
 from tests.routes.clients import ARGUMENTS, CALL_ID, RESULT, STREAMS, WAYS
 
@@ -102,3 +106,25 @@ def test_a_stream_that_breaks(api, spans, way, break_with):
     assert error_of(span) == (break_with or "incomplete_stream")
     assert tokens(span) == (None if way.format in ("converse", "chat") else 130, None)
     assert span.attributes["claude_agent.usage.partial"] is True
+
+
+def test_a_connection_that_is_cut_fails_the_call_and_leaves_nothing_in_memory(spans):
+    def cut(request):
+        def chunks():
+            yield b"\0"
+            raise ConnectionError
+
+        return Response(chunks(), "text/event-stream")
+
+    server = LoopbackServer(cut)
+    started_ns = time.time_ns()
+    for way in STREAMS:
+        way.ask_despite_errors(server.url)
+    server.close()
+    # The first collection ends what was dropped, and the second frees it.
+    gc.collect()
+    gc.collect()
+
+    assert len(spans.chats) == len(STREAMS)
+    assert all("ProtocolError" in error_of(span) for span in spans.chats)
+    assert not [each for each in gc.get_objects() if type(each) is CallRecord and each.start_ns > started_ns]

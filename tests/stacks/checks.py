@@ -58,7 +58,10 @@ def assert_traced_right(stack, api, app, *arguments, loops=1, tools=None, model=
     assert [(tool["name"], tool["calls"]) for tool in report["tools"]] == [("get_weather", tools)] * bool(
         tools
     )
-    assert report["traces"] == loops
+    # AutoGen gives the making of an agent a trace of its own.
+    assert (
+        len({span.trace_id for span in collector.spans if not span.name.startswith("create_agent")}) == loops
+    )
 
     exported = b"".join(collector.bodies["/v1/traces"]) + (stack.folder / "run.jsonl").read_bytes()
     assert [word for word in (*CONTENT, "scripted-") if word.encode() in exported] == []

@@ -5,8 +5,8 @@ import pytest
 from otel_claude_agent.testing import Reply, tool_use
 from tests.stacks.checks import ANSWER, USAGE, assert_traced_right
 
-aws, aioboto3, litellm, agents, crewai = map(
-    pytest.mark.stack, ("aws", "aioboto3", "litellm", "agents", "crewai")
+aws, aioboto3, litellm, agents, autogen, crewai = map(
+    pytest.mark.stack, ("aws", "aioboto3", "litellm", "agents", "autogen", "crewai")
 )
 
 
@@ -24,8 +24,8 @@ aws, aioboto3, litellm, agents, crewai = map(
         pytest.param("openai_on_gateway.py", 4, marks=litellm),
         pytest.param("pydantic_ai_agent.py", 4, marks=agents),
         pytest.param("with_own_export.py pydantic_ai_agent.py", 4, marks=agents),
-        pytest.param("autogen_assistant.py", 1, marks=agents),
-        pytest.param("with_own_export.py autogen_assistant.py", 1, marks=agents),
+        pytest.param("autogen_assistant.py", 1, marks=autogen),
+        pytest.param("with_own_export.py autogen_assistant.py", 1, marks=autogen),
     ],
 )
 def test_app(stack, api, command, loops):

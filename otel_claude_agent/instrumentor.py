@@ -107,6 +107,7 @@ def uninstrument() -> None:
             tracing.close()
     owner.forget_standby()
     if not owner.is_instrumented():
+        end_loops(opened_since=0)
         integrations.remove(also_if_kept=True)
 
 

@@ -83,9 +83,9 @@ CACHE_OFFSET = "claude_agent.cache.offset"
 CACHE_LOST = "claude_agent.cache.lost_usd"
 PROMPT = "claude_agent.prompt"
 COST_TAGS = {
-    0.01: "claude_agent.cost.over_1_cent",
-    0.1: "claude_agent.cost.over_10_cents",
-    1.0: "claude_agent.cost.over_1_dollar",
+    0.01: "claude_agent.over_1_cent",
+    0.1: "claude_agent.over_10_cents",
+    1.0: "claude_agent.over_1_dollar",
 }
 """Jaeger searches for whole values only."""
 

@@ -95,7 +95,7 @@ def test_everything_about_a_call(api, spans, stream):
         "anthropic.diagnostics.cache_miss_reason": "tools_changed",
         "anthropic.diagnostics.cache_missed_input_tokens": 9,
         "claude_agent.cost.usd": pytest.approx(dollars),
-        "claude_agent.cost.over_1_cent": True,
+        "claude_agent.over_1_cent": True,
         "claude_agent.usage.passes": 4,
         "claude_agent.cache.outcome": "hit",
         "gen_ai.usage.cache_creation.input_tokens": 1253,

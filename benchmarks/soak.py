@@ -2,7 +2,8 @@
 
     python -m benchmarks.soak [--calls N] [--trace]
 
-It fails unless every call has exactly one span, under the span that was current when it was made.
+It fails unless every call has exactly one span, under the span that was current when it was made, and is
+freed afterwards.
 """
 
 import argparse
@@ -14,18 +15,18 @@ import os
 import random
 import sys
 import threading
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from pathlib import Path
 
 import anthropic
 import httpx2
+import psutil
 from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 import otel_claude_agent as oca
 from otel_claude_agent.core import guard
+from otel_claude_agent.core.records import CallRecord
 from otel_claude_agent.testing import text, wire
 
 TASKS, THREADS, ROUNDS = 500, 32, 5
@@ -161,7 +162,7 @@ async def one_round(audit: Audit, calls: int, seed: int) -> None:
 
 
 def resident_megabytes() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return psutil.Process().memory_info().rss / 1e6
 
 
 def main() -> None:
@@ -175,17 +176,17 @@ def main() -> None:
     provider.add_span_processor(audit)
     trace.set_tracer_provider(provider)
     oca.configure(trace=options.trace)
-    started = time.monotonic()
-    print("| Calls | Right spans | Resident MB | Python blocks |\n| --: | --: | --: | --: |")
+    print("| Calls | Right spans | Resident MB | Calls still in memory |\n| --: | --: | --: | --: |")
     made = 0
     for number, calls in enumerate(shares(options.calls, ROUNDS)):
         asyncio.run(one_round(audit, calls, number * 1000))
         gc.collect()
         made += calls
-        blocks = sys.getallocatedblocks()
-        print(f"| {made:,} | {audit.counts['right']:,} | {resident_megabytes():.1f} | {blocks:,} |")
-    print(f"\n{time.monotonic() - started:.0f} s; {dict(audit.counts)}; {len(audit.awaited)} without a span")
-    sys.exit(audit.counts != {"right": made} or bool(audit.awaited or guard.faults))
+        held = sum(type(each) is CallRecord for each in gc.get_objects())
+        print(f"| {made:,} | {audit.counts['right']:,} | {resident_megabytes():.1f} | {held:,} |")
+    wrong = audit.counts.total() - audit.counts["right"]
+    print(f"\nWrong or extra spans and leaked contexts: {wrong}. Calls with no span: {len(audit.awaited)}.")
+    sys.exit(audit.counts != {"right": made} or bool(audit.awaited or held or guard.faults))
 
 
 if __name__ == "__main__":

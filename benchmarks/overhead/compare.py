@@ -60,7 +60,7 @@ def main() -> None:
     for state in ("off", "on"):
         if f"content-{state}" in arguments.tables:
             rows = list(_rows(arguments, subjects, content=state == "on"))
-            print(table(f"Content {state}: CPU added to a call, µs", rows, with_mean=True), flush=True)
+            print(table(f"Content {state}: CPU added to a call, µs", rows, with_ratios=True), flush=True)
             our_gaps.update(gap for row in rows for gap in row.figures[OURS.name].gaps)
     if "start" in arguments.tables:
         print(table("Start: added CPU, ms", measure_first_call(subjects)), flush=True)

@@ -51,13 +51,14 @@ def _cell(figure: Figure | None, notes: list[str]) -> str:
     return f"{round(figure.value):,}{marks}"
 
 
-def table(title: str, rows: Sequence[Row], *, with_mean: bool = False) -> str:
+def table(title: str, rows: Sequence[Row], *, with_ratios: bool = False) -> str:
     """As Markdown."""
     notes = sorted({gap for row in rows for figure in row.figures.values() for gap in figure.gaps})
     columns = {
         each.title: [_cell(row.figures.get(name), notes) for row in rows] for name, each in SUBJECTS.items()
     }
-    columns["Ours / fastest peer"] = [f"{row.ratio:.2f}" if row.ratio else "" for row in rows]
+    if with_ratios:
+        columns["Ours / fastest peer"] = [f"{row.ratio:.2f}" if row.ratio else "" for row in rows]
     columns = {heading: cells for heading, cells in columns.items() if any(cells)}
     cells = [
         ["", *columns],
@@ -65,7 +66,7 @@ def table(title: str, rows: Sequence[Row], *, with_mean: bool = False) -> str:
         *zip([row.title for row in rows], *columns.values(), strict=True),
     ]
     legend = [f"[{number}] {note.capitalize()}." for number, note in enumerate(notes, 1)]
-    if with_mean and (ratios := [row.ratio for row in rows if row.ratio]):
+    if with_ratios and (ratios := [row.ratio for row in rows if row.ratio]):
         legend.insert(0, f"Geometric mean of the {len(ratios)} ratios: **{geometric_mean(ratios):.2f}**.")
     lines = [f"### {title}", "", *(f"| {' | '.join(line)} |" for line in cells), "", " ".join(legend)]
     return "\n".join(lines).rstrip() + "\n"

@@ -40,7 +40,7 @@ def test_the_mean_is_of_the_rows_that_have_a_peer():
         Row("eightfold", {"ours": Figure(800), "sdk": Figure(100)}),
         Row("alone", {"ours": Figure(70)}),
     ]
-    text = table("Title", rows, with_mean=True)
+    text = table("Title", rows, with_ratios=True)
     assert "| alone | 70 |  |  |" in text
     assert "Geometric mean of the 2 ratios: **2.00**." in text
 

@@ -52,11 +52,12 @@ class _TracedProcess:
             wrapt.register_post_import_hook(self._on_library, library)
         for module in _OUR_ENTRANCES:
             wrapt.register_post_import_hook(lambda _: self._activate(), f"otel_claude_agent.{module}")
-        integrations.install()
+        # Before the integrations, whose wrappers then see each request as the program made it.
         if urls := [channel.run.replay_url for channel in self._channels if channel.run.replay_url]:
             from otel_claude_agent.replay.redirect import Redirection
 
             Redirection(urls[-1])
+        integrations.install()
 
     @guarded
     def _open_channels(self) -> None:

@@ -193,6 +193,9 @@ class _Reader:
 
     def _recording(self, row: Json) -> Recording:
         recording = msgspec.convert(row, Recording)
+        for counter, count in (recording.usage or {}).items():
+            if counter.endswith("_tokens") and not (type(count) is int and count >= 0):
+                raise ValueError(f"its {counter} is not a count")
         if recording.answer is not None:
             recording.answer["content"] = self._named(recording.answer["content"])
             for block in recording.answer["content"]:

@@ -2,6 +2,7 @@ import asyncio
 import json
 import threading
 
+import anthropic
 import pytest
 
 import otel_claude_agent as oca
@@ -53,3 +54,33 @@ def test_each_task_and_thread_has_its_own(api, spans):
         other.join()
 
     assert (outer.summary["modelCalls"], len(spans.all)) == (6, 7)
+
+
+def test_a_cost_is_asserted_only_if_it_is_known(api):
+    def ask(**changes):
+        return api.client(max_retries=0).messages.create(**QUESTION | changes)
+
+    def refuses(trace, why, usd=1):
+        with pytest.raises(AssertionError, match=why):
+            trace.assert_cost_below(usd)
+
+    with oca.TraceContext() as trace:
+        assert trace.summary["costUsd"] == 0
+        refuses(trace, "no Claude call was made")
+        with pytest.raises(anthropic.BadRequestError):
+            ask()
+        refuses(trace, "every Claude call failed")
+        api.responder = lambda request: Reply("Hi", usage=USAGE)
+        ask()
+        trace.assert_cost_below(1)
+        refuses(trace, r"(?s)is not below.*What filled the bill.*Output", trace.summary["costUsd"])
+        stream = ask(stream=True)
+        next(stream)
+        refuses(trace, "still running")
+        stream.close()
+        refuses(trace, "ended before its usage was counted")
+        ask(model="claude-unheard-of")
+        refuses(trace, "no known price")
+    with pytest.raises(ValueError, match="above 0"):
+        trace.assert_cost_below(float("nan"))
+    assert "What filled the bill" in trace._repr_html_()

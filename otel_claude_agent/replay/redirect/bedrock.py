@@ -5,7 +5,8 @@ from urllib.parse import unquote, urlsplit
 
 from otel_claude_agent.core.patching import Arguments, Keywords, Patches
 from otel_claude_agent.replay.redirect import NOT_REDIRECTED
-from otel_claude_agent.wire.routes import CONVERSE, hides_model, is_claude, route_of
+from otel_claude_agent.replay.redirect.calls import is_for_claude
+from otel_claude_agent.wire.routes import route_of
 
 
 def apply(patches: Patches, url: str) -> None:
@@ -33,13 +34,7 @@ def _redirect(url: str, operation_name: str, request: Any, *_: Any, **__: Any) -
     path = urlsplit(request.url).path
     called = unquote(path).removesuffix("/count-tokens") + "/invoke" * (operation_name == "CountTokens")
     route = route_of(called)
-    if route is None or not route.is_bedrock or not route.model:
-        return False
-    # Behind an opaque ARN, only the body tells that the model is Claude.
-    is_hidden = (
-        hides_model(route.model) and route.format != CONVERSE and b"anthropic_version" in _body(request)
-    )
-    if not (is_claude(route.model) or is_hidden):
+    if not (route and route.is_bedrock and is_for_claude(route, _body(request))):
         return False
     request.url = url + path
     return True

@@ -6,12 +6,11 @@ import ssl
 import sys
 from typing import Any
 
-from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.patching import Arguments, Keywords, Patches
 from otel_claude_agent.replay.recording import DISCONNECTED
 from otel_claude_agent.replay.redirect import NO_ANSWER_HEADER, NOT_REDIRECTED
-from otel_claude_agent.wire.framing import parse_json
-from otel_claude_agent.wire.routes import hides_model, is_claude, may_call_claude, route_of
+from otel_claude_agent.replay.redirect.calls import is_for_claude
+from otel_claude_agent.wire.routes import route_of
 
 # Loopback needs no TLS, and a transport without this would load the certificates each time.
 _UNUSED_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -41,7 +40,7 @@ class _Switch:
     def handle_request(self, request: Any) -> Any:
         if route_of(request.url.path):
             request.read()
-        if not _is_for_claude(request):
+        if not _belongs_to_replay(request):
             return self._usual.handle_request(request)
         with self._httpx.HTTPTransport(verify=_UNUSED_TLS) as transport:
             response = transport.handle_request(self._redirected(request, request.read()))
@@ -50,7 +49,7 @@ class _Switch:
     async def handle_async_request(self, request: Any) -> Any:
         if route_of(request.url.path):
             await request.aread()
-        if not _is_for_claude(request):
+        if not _belongs_to_replay(request):
             return await self._usual.handle_async_request(request)
         async with self._httpx.AsyncHTTPTransport(verify=_UNUSED_TLS) as transport:
             response = await transport.handle_async_request(self._redirected(request, await request.aread()))
@@ -71,15 +70,11 @@ class _Switch:
         return self._httpx.Response(response.status_code, headers=response.headers, stream=stream)
 
 
-def _is_for_claude(request: Any) -> bool:
+def _belongs_to_replay(request: Any) -> bool:
     """Every request of Anthropic's SDK is, whatever it asks for. Other models keep their own endpoints."""
     if "anthropic-version" in request.headers or request.headers.get("user-agent", "").startswith(
         ("Anthropic", "AsyncAnthropic")
     ):
         return True
     route = route_of(request.url.path) if request.method == "POST" else None
-    if route is None or not may_call_claude(route, request.content):
-        return False
-    body = fields_of(parse_json(request.content))
-    model = route.model or text_of(body.get("model")) or ""
-    return is_claude(model) or (hides_model(model) and "anthropic_version" in body)
+    return route is not None and is_for_claude(route, request.content)

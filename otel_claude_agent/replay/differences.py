@@ -7,7 +7,7 @@ import json
 import operator
 from typing import Any, NamedTuple
 
-from otel_claude_agent.replay.incidental import Renames
+from otel_claude_agent.replay.incidental import FINE_TIME, Renames
 from otel_claude_agent.replay.outline import SECTIONS, Item, Outline, Piece
 
 _BEFORE, _AFTER = 16, 40
@@ -67,8 +67,12 @@ class Differences:
 
 
 def _varies(first: Item, later: Item) -> bool:
-    """Two conversations that began alike may have their tools' results in different orders."""
-    return first is not later and not any(piece.call_id for piece in later.pieces)
+    """The minute or the day may well turn during a replay, so only a finer time or an id counts."""
+
+    def details(item: Item) -> list[str]:
+        return sorted([*FINE_TIME.findall(item.text), *(name for each in item.pieces for name in each.names)])
+
+    return first is not later and details(first) != details(later)
 
 
 def _is_same(one: Piece, other: Piece) -> bool:

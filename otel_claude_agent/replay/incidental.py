@@ -19,6 +19,7 @@ _TIME = re.compile(
     rf"\b(?=[\dADFJMNOSTW])(?:(?:{_WEEKDAY}(?:day)?,? )?(?:{_DATE})|{_CLOCK}|{_WEEKDAY}day"
     r"|1[6-9]\d{8}(?:\d{3}|\.\d+)?)(?![\da-z])"
 )
+FINE_TIME = re.compile(r"\d:\d\d:\d\d(?:[.,]\d+)?|\b1[6-9]\d{8}[.\d]*")
 _STEP = r"/[\w@+~-]*(?:\.[\w@+~-]+)*"
 _NAME = re.compile(
     rf"(?:{FOLDER}|{HOME})(?:{_STEP})*|/(?<![\w.:/<-]/)[\w.@-]+(?:{_STEP})+"

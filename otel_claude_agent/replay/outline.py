@@ -43,10 +43,20 @@ class Item:
     """For a turn of the model's: its texts, and the ids of its tool calls."""
 
     @functools.cached_property
-    def words(self) -> frozenset[str]:
+    def text(self) -> str:
+        """All its strings, as they were sent."""
         texts: list[str] = []
-        with_text(self.value, lambda text: texts.append(text) or text)  # type: ignore[func-returns-value]
-        return frozenset(_WORD.findall(" ".join(texts)))
+
+        def keep(text: str) -> str:
+            texts.append(text)
+            return text
+
+        with_text(self.value, keep)
+        return " ".join(texts)
+
+    @functools.cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(_WORD.findall(self.text))
 
 
 Place = tuple[str, int, int]

@@ -23,6 +23,7 @@ from otel_claude_agent.replay.outcome import Outcome
 from otel_claude_agent.replay.outline import Outline, Outliner
 from otel_claude_agent.replay.portable import Portable, with_text
 from otel_claude_agent.replay.recording import CANCELLED, Json, Recording
+from otel_claude_agent.replay.stamps import Stamps
 from otel_claude_agent.replay.tape import read_tape
 from otel_claude_agent.testing.http import LoopbackServer, Response
 from otel_claude_agent.testing.prompt_cache import CHARACTERS_PER_TOKEN
@@ -41,6 +42,7 @@ class Player:
         self._log = ReplayLog(path, self._matcher.takes)
         self._lock = threading.Condition()
         self._order = Order(self._matcher.takes, self._lock)
+        self._stamps = Stamps()
         self._biller: Biller | None = None
         """Made at the first change. Until then the recorded usage holds."""
         self._unbilled: list[Take] = []
@@ -106,12 +108,16 @@ class Player:
         if recording.error and recording.error.type == CANCELLED and not recording.answer:
             # The program gave up on this call, and needs the time to do so again.
             time.sleep((recording.ended_ms - recording.started_ms) / 1000 + 1)
+        if seconds := self._stamps.seconds_to_hold():
+            time.sleep(seconds)
         return response
 
     def _answer(self, take: Take, sent: Outline, portable: Portable, route: Route, body: Json) -> Response:
         recording, renames = take.recording, self._differences.renames
         effective, difference = self._differences.compare(sent, take.outline, by_agent=recording.by_agent)
         self._order.wait_for_turn(take, is_billed_afresh=bool(difference or self._biller))
+        if difference:
+            effective = self._stamps.on_tape_clock(effective, take.outline, recording.started_ms)
         simulated = self._bill(take, effective, is_changed=bool(difference))
         self._log.answered(take, difference, is_simulated=bool(simulated))
         if recording.answer is None:

@@ -16,6 +16,8 @@ from otel_claude_agent.replay.recording import Json, Recording, blocks_of
 from otel_claude_agent.replay.tape import is_tape, write_tape
 from otel_claude_agent.runs.wording import counted
 
+_NOT_AUTHORISED = (401, 403)
+
 
 class TapeMaker:
     """`bodies` is the folder to which the run's agents were told to write their requests."""
@@ -45,8 +47,10 @@ class TapeMaker:
             lines.append(
                 f"left off the tape: {counted(self._unreadable, 'call')} whose request could not be read"
             )
-        if path.exists() and not calls:
-            return Outcome([*lines, f"no Claude call was recorded, so {path} is as it was"], has_failed=True)
+        if not calls and (path.exists() or not has_succeeded):
+            return Outcome([*lines, f"no Claude call was recorded, so {path} was not written"], has_succeeded)
+        # A program may swallow the error for a wrong key.
+        has_succeeded &= not all(call.error and call.error.status in _NOT_AUTHORISED for call in calls)
         if path.exists() and not has_succeeded:
             path = path.with_name(f"{path.name}.new")
             lines.append(f"the run failed, so {self._path} is as it was")

@@ -1,13 +1,17 @@
 """The real Claude CLI, recorded and replayed."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import pytest
 
+from otel_claude_agent.replay.recording import Recording
+from otel_claude_agent.replay.tape import write_tape
 from otel_claude_agent.testing import Rejection, Reply, thinking, tool_use
-from tests.replay.apps import HANDBOOK, team_agent, team_model
+from tests.replay.apps import HANDBOOK, MARKER, MODEL, team_agent, team_model
 
 pytest.importorskip("claude_agent_sdk")
 PRESET = {"type": "preset", "preset": "claude_code"}
@@ -71,3 +75,26 @@ def test_retries_errors_and_a_call_that_is_not_on_the_tape(api, deck, extra_args
     replayed = deck.replay(app("More", "And more"))
     assert "not on the tape" in replayed.result
     assert replayed.outcome.has_failed
+
+
+def test_the_clis_system_prompt_in_other_blocks_is_no_change(deck):
+    """With no base URL, as when it records, the CLI cuts it once more and asks for further betas."""
+
+    def request(*parts, **more):
+        system = [{"type": "text", "text": part, "cache_control": MARKER} for part in parts]
+        return {"model": MODEL, "system": system, "messages": [{"role": "user", "content": "Hi"}], **more}
+
+    def app(*parts):
+        url, headers = f"{os.environ['ANTHROPIC_BASE_URL']}/v1/messages", {"user-agent": "claude-cli/2"}
+        with urlopen(Request(url, json.dumps(request(*parts)).encode(), headers)) as response:
+            return json.load(response)["id"]
+
+    answer = {"id": "msg_1", "content": [], "stop_reason": "end_turn"}
+    recorded = request("One.", "Two.", betas="scope")
+    write_tape(
+        deck.tape,
+        [Recording(started_ms=0, answered_ms=0, ended_ms=0, by_agent=True, answer=answer, request=recorded)],
+    )
+    same = deck.replay(lambda: app("One.\n\nTwo."))
+    assert (same.result, same.outcome.lines[1:]) == ("msg_1", [])
+    assert "first differs at system[0]" in deck.replay(lambda: app("One.\n\nThree.")).said

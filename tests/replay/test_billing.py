@@ -1,6 +1,7 @@
 """An unchanged app costs what was recorded, and a changed one what the scripted API would bill."""
 
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -63,14 +64,18 @@ def test_another_folder_day_home_and_order_of_tools_change_nothing(api, deck):
 
 
 def test_a_time_that_now_moves_is_a_change_and_one_that_always_did_is_none(api, deck):
-    def app(minutes):
-        return lambda: tool_loop(api.url, system=lambda turn: f"It is 10:{10 + turn * minutes}.\n{HANDBOOK}")
+    def app(step, clock="10:00"):
+        return lambda: tool_loop(
+            api.url, system=lambda turn: f"It is {clock}:{10 + turn * step}.\n{HANDBOOK}"
+        )
 
     api.responder = clerk
     deck.record(app(0))
     replayed = deck.replay(app(1))
     assert "at system[0]: now varies from call to call" in replayed.said
     assert replayed.cost == pytest.approx(deck.live(app(1)).cost, rel=0.05)
+    recorded = deck.record(app(0, "10"))
+    assert deck.replay(app(1, "10")).is_like(recorded), "The minute turned."
     recorded = deck.record(app(2))
     assert deck.replay(app(3)).is_like(recorded)
 
@@ -135,3 +140,41 @@ def test_calls_from_threads_are_billed_the_same_in_any_order(api, deck):
     assert all(each.result == recorded.result for each in changed)
     assert len({each.cost for each in changed}) == 1
     assert changed[0].cost == pytest.approx(deck.live(lambda: app(HANDBOOK * 2, None)).cost, rel=0.05)
+
+
+def test_a_stamp_in_whole_seconds_follows_the_tapes_clock_only_if_it_moves(api, deck):
+    def app(stamp, **options):
+        return lambda: tool_loop(api.url, system=lambda turn: f"It is {stamp(turn)}.\n{HANDBOOK}", **options)
+
+    api.responder = clerk
+    deck.record(lambda: tool_loop(api.url, pause=lambda: api.advance(5)))
+    moving = deck.live(app(lambda turn: f"10:00:{10 + 5 * turn}")).cost
+    assert deck.replay(app(lambda turn: time.strftime("%X"))).cost == pytest.approx(moving, rel=0.05)
+    now = time.strftime("%X")
+    at_start = app(lambda turn: now)
+    assert deck.replay(at_start).cost == pytest.approx(deck.live(at_start).cost, rel=0.05)
+
+
+def test_a_thread_that_the_server_holds_is_billed_whole(api, deck):
+    def app(system):
+        def run():
+            client, request = api.client(), {"model": MODEL, "max_tokens": 9}
+            thread, opening = (
+                {"type": "create"},
+                {"system": [{"type": "text", "text": system, "cache_control": MARKER}]},
+            )
+            for text in "abc":
+                messages = [{"role": "user", "content": text}]
+                reply = client.messages.create(
+                    messages=messages, extra_body={"thread": thread}, **request, **opening
+                )
+                thread, opening = {"type": "continue", "previous_message_id": reply.id}, {}
+
+        return run
+
+    api.responder = lambda request: "Fine."
+    recorded = deck.record(app(HANDBOOK))
+    assert deck.replay(app(HANDBOOK)).is_like(recorded)
+    replayed = deck.replay(app(HANDBOOK * 4))
+    assert "The usage of 3 is simulated" in replayed.said
+    assert replayed.cost == pytest.approx(deck.live(app(HANDBOOK * 4)).cost, rel=0.05)

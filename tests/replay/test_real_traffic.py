@@ -32,7 +32,7 @@ def test_each_recording_is_replayed_at_its_own_cost(tmp_path):
     for name, answered in recordings().items():
         rows = [(row, body) for row, body, *_ in answered if route_of_url(UNSERVED_URL + row["request_path"])]
         answers = (
-            httpx.Response(200, headers={"content-type": row["content_type"]}, text=row["response"])
+            httpx.Response(200, headers={"content-type": row["content_type"] or ""}, text=row["response"])
             for row, _ in rows
         )
         if not rows:

@@ -20,7 +20,7 @@ _MARGIN_SECONDS = 0.02
 class Stamps:
     def __init__(self) -> None:
         self._first: dict[int, tuple[Item, int]] = {}
-        """By its essence: the first item that had such a stamp, and that call's time on the tape."""
+        """By its essence: the first item whose stamp told the time, and that call's time on the tape."""
         self._moving: set[int] = set()
         self._hold_until = 0.0
 
@@ -39,12 +39,16 @@ class Stamps:
     def _restamped(self, item: Item, started_ms: int) -> Item:
         if not (stamps := _STAMP.findall(item.text)):
             return item
+        now = int(time.time())
+        # It was made a moment ago, so it may be of the second before.
+        ages = {(now - int(on_clock or since_epoch)) % 60 for on_clock, since_epoch in stamps}
+        if item.essence not in self._first and min(ages) > 1:
+            return item
         first, first_ms = self._first.setdefault(item.essence, (item, started_ms))
         if stamps != _STAMP.findall(first.text):
             self._moving.add(item.essence)
         if item.essence not in self._moving:
-            now = int(time.time())
-            if any(int(on_clock or since_epoch) % 60 == now % 60 for on_clock, since_epoch in stamps):
+            if 0 in ages:
                 self._hold_until = now + 1 + _MARGIN_SECONDS
             return item
         seconds = abs(started_ms - first_ms) // 1000

@@ -64,9 +64,9 @@ def test_another_folder_day_home_and_order_of_tools_change_nothing(api, deck):
 
 
 def test_a_time_that_now_moves_is_a_change_and_one_that_always_did_is_none(api, deck):
-    def app(step, clock="10:00"):
+    def app(step, clock="10:00", fraction=".5"):
         return lambda: tool_loop(
-            api.url, system=lambda turn: f"It is {clock}:{10 + turn * step}.\n{HANDBOOK}"
+            api.url, system=lambda turn: f"It is {clock}:{10 + turn * step}{fraction}.\n{HANDBOOK}"
         )
 
     api.responder = clerk
@@ -74,8 +74,8 @@ def test_a_time_that_now_moves_is_a_change_and_one_that_always_did_is_none(api, 
     replayed = deck.replay(app(1))
     assert "at system[0]: now varies from call to call" in replayed.said
     assert replayed.cost == pytest.approx(deck.live(app(1)).cost, rel=0.05)
-    recorded = deck.record(app(0, "10"))
-    assert deck.replay(app(1, "10")).is_like(recorded), "The minute turned."
+    recorded = deck.record(app(0, "10", ""))
+    assert deck.replay(app(1, "10", "")).is_like(recorded), "The minute turned."
     recorded = deck.record(app(2))
     assert deck.replay(app(3)).is_like(recorded)
 

@@ -8,6 +8,7 @@ replay loads this module, so it imports little.
 | `Client._transport_for_url` | httpx, httpx2 | A warning; only `ANTHROPIC_BASE_URL` leads to the replay |
 | `_validate_headers`, `_prepare_request` | anthropic's clients | The client asks for its credentials |
 | The transports' `stream`, `_do_stream` and `proxy_route_for` | DSPy | The same as for httpx |
+| `messages.dispatch.native_call_hook`, `native_acall_hook` | LiteLLM | Nothing: it has no extension |
 | `SubprocessCLITransport._build_command` | claude_agent_sdk | A warning; a URL in settings would win |
 """
 
@@ -31,6 +32,7 @@ _LIBRARIES = {
     "botocore.signers": "bedrock",
     "aiobotocore.signers": "bedrock",
     "dspy._vendor.lm15.transports": "dspy_transport",
+    "litellm.messages.dispatch": "litellm_messages",
     "claude_agent_sdk": "agent",
 }
 
@@ -58,7 +60,7 @@ def environment_for(url: str, inherited: Mapping[str, str] = os.environ) -> dict
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": inherited.get("ANTHROPIC_API_KEY") or DUMMY_KEY,
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        # LiteLLM then sends through httpx, and not through its Rust extension.
+        # Where LiteLLM has the choice, it then sends through httpx and not through its Rust extension.
         "LITELLM_RUST": "0",
         **dict.fromkeys(("NO_PROXY", "no_proxy"), "*" if unproxied.startswith("*,") else unproxied),
     }

@@ -6,20 +6,32 @@ HANDBOOK = "You answer questions about orders. Use the tool, and follow this han
     f"Rule {number}: an order of class {number} ships within {number % 9 + 1} days, from depot {number % 7}."
     for number in range(1, 101)
 )
+TOOL = {
+    "name": "class_of_order",
+    "description": "Find the shipping class of an order.",
+    "input_schema": {"type": "object", "properties": {"order": {"type": "integer"}}},
+}
 
 
-@anthropic.beta_tool
 def class_of_order(order: int) -> str:
-    """Find the shipping class of an order."""
     return str(order % 100 + 1)
 
 
 def answer(question: str) -> str:
-    runner = anthropic.Anthropic().beta.messages.tool_runner(
-        model="claude-sonnet-4-6",
-        max_tokens=500,
-        system=[{"type": "text", "text": HANDBOOK, "cache_control": {"type": "ephemeral"}}],
-        tools=[class_of_order],
-        messages=[{"role": "user", "content": question}],
-    )
-    return "".join(block.text for block in runner.until_done().content if block.type == "text")
+    client, messages = anthropic.Anthropic(), [{"role": "user", "content": question}]
+    while True:
+        reply = client.messages.create(
+            model="claude-sonnet-4-6",
+            max_tokens=500,
+            system=[{"type": "text", "text": HANDBOOK, "cache_control": {"type": "ephemeral"}}],
+            tools=[TOOL],
+            messages=messages,
+        )
+        results = [
+            {"type": "tool_result", "tool_use_id": block.id, "content": class_of_order(**block.input)}
+            for block in reply.content
+            if block.type == "tool_use"
+        ]
+        if not results:
+            return "".join(block.text for block in reply.content if block.type == "text")
+        messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]

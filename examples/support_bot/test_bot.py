@@ -1,6 +1,6 @@
 """Run `pytest examples/support_bot`. It needs no key, as the answers come from the tape in `tapes/`.
 
-Put the time at the start of `HANDBOOK` in each request, and the test fails with the block and the fix.
+Put `datetime.now()` before `HANDBOOK` in the request, and the test fails with the block and the fix.
 This tape was recorded against the scripted API. `--claude-record` records it from the real one.
 """
 

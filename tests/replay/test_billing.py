@@ -1,6 +1,7 @@
 """An unchanged app costs what was recorded, and a changed one what the scripted API would bill."""
 
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -132,7 +133,11 @@ def test_calls_from_threads_are_billed_the_same_in_any_order(api, deck):
         with ThreadPoolExecutor(8 if order else 2) as pool:
             return sorted(zip(numbers := order or range(8), pool.map(ask, numbers), strict=True))
 
-    api.responder = lambda request: Reply(request.body["messages"][0]["content"].upper(), delay=0.1)
+    def in_pairs(request):
+        pair.wait(30)
+        return Reply(request.body["messages"][0]["content"].upper(), delay=0.3)
+
+    api.responder, pair = in_pairs, threading.Barrier(2)
     recorded = deck.record(lambda: app(HANDBOOK, None))
     assert deck.replay(lambda: app(HANDBOOK, range(7, -1, -1))).is_like(recorded)
     orders = (range(8), range(7, -1, -1), (3, 6, 0, 5, 2, 7, 1, 4))

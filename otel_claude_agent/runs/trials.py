@@ -214,6 +214,8 @@ def _calibrate(drafts: list[Draft]) -> list[Draft]:
         sent = draft.sent
         if use.cached > draft.minimum * (1 + _SIZE_ERROR) and not sent.cached:
             continue  # Something on the way ignores markers, so none of this call's cost can be changed.
+        if sent.cached and not draft.places and not sent.prompt.has_server_tools:
+            continue  # Something on the way adds markers, and the app's own would save nothing.
         obedient.append(draft)
         if sent.read < use.read * (1 - _SIZE_ERROR):
             draft.most_read = sent.read

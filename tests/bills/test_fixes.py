@@ -173,6 +173,14 @@ def test_dropped_spans_do_not_hide_a_mistake():
     assert find_fixes(Bill(calls[1::2]))[0].causes == ["system_changed"]
 
 
+def test_no_marker_is_advised_where_a_gateway_adds_them():
+    books = Books()
+    for number in range(20):
+        body = {"model": MODEL, "system": POLICY, "messages": [user(f"Question {number}")]}
+        books.enter(body, Usage(10, 10, cache_read_tokens=len(POLICY) // 4))
+    assert find_fixes(books.bill()) == []
+
+
 def test_a_long_run_is_sampled_and_says_so(monkeypatch):
     books = Books()
     for who in range(80):

@@ -45,7 +45,7 @@ class _TracedProcess:
         logger.handlers, logger.propagate = [handler], False
         # The program's own spans are exported too, and may begin before it imports any client of Claude's.
         wrapt.register_post_import_hook(self._stand_in, "opentelemetry.trace")
-        for client in getattr(integrations, "UNCOVERED_CLIENTS", ()):
+        for client in integrations.UNCOVERED_CLIENTS:
             wrapt.register_post_import_hook(self._on_uncovered_client, client)
         # The general HTTP clients import the second at their first request to Claude.
         for library in (*integrations.LIBRARIES, "otel_claude_agent.integrations.exchange"):

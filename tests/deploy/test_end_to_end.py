@@ -74,7 +74,7 @@ def test_the_cost_and_the_miss_are_on_the_first_tab_and_can_be_searched(shell, a
         command = ("run", "--otlp", f"http://{jaeger.http}", "--", "python", APP, "Monday", "Tuesday")
         shell.otel_claude(*command, env={"OTEL_SERVICE_NAME": "census"})
         *_, agent, call = jaeger.search("census")
-        for tag in (("claude_agent.cost.over_10_cents", "true"), ("claude_agent.cache.outcome", "miss")):
+        for tag in (("claude_agent.over_10_cents", "true"), ("claude_agent.cache.outcome", "miss")):
             assert jaeger.trace_ids_with("census", *tag) == {call.trace_id}
 
     cost = call.attributes["gen_ai.usage.cost"]

@@ -104,7 +104,8 @@ def test_what_the_agent_starts_is_traced_silently_and_counted_once(api, shell):
 
 
 def test_sigterm_ends_the_spans_with_the_usage_so_far(api, shell):
-    api.script(Reply(tool_use("Bash", {"command": "sleep 0.5; touch started; sleep 2"})))
+    # A tool's span opens only once the call before it is accounted for, which a busy machine delays.
+    api.script(Reply(tool_use("Bash", {"command": "sleep 3; touch started; sleep 4"})))
     with shell.start(
         "otel-claude", "run", "--save", "run.jsonl", "python", shell.write("a.py", AGENT)
     ) as run:

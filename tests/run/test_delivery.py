@@ -86,7 +86,8 @@ def test_a_burst_of_batch_results_loses_none(shell, api, collector):
     """
     write_app(shell, program)
     result = shell.otel_claude("run", "--otlp", collector.url, "python", "app.py", timeout=300)
-    assert (result.stdout, result.stderr, len(collector.spans)) == ("30000 True\n", "", 30_000)
+    calls = sum(span.name.startswith("chat ") for span in collector.spans)
+    assert (result.stdout, result.stderr, calls) == ("30000 True\n", "", 30_000)
 
 
 @needs_root

@@ -38,7 +38,7 @@ from otel_claude_agent.tracing.origin import traced_origin
 from otel_claude_agent.tracing.traced_tool import RunningTool
 
 _OWN = {"cache_ttl", "max_turns", "response_format"}
-_NOT_IN_EVERY_SDK = {*models.SAMPLING_PARAMETERS, "cache_control", "diagnostics", "speed"}
+_NOT_IN_EVERY_SDK = {*models.SAMPLING_PARAMETERS, "cache_control", "diagnostics", "output_config", "speed"}
 _MAX_NAME_LENGTH = 64
 _STREAM_ERROR_STATUS = {"rate_limit_error": 429, "invalid_request_error": 400, "overloaded_error": 529}
 _NO_CREDENTIALS = "Could not resolve authentication method"

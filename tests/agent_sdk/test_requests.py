@@ -13,7 +13,15 @@ from otel_claude_agent.integrations.agent_sdk.calls import ObservedCall
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, thinking
 from otel_claude_agent.wire.transcript_requests import SavedRequests
-from tests.agent_sdk.support import delegate, options, run_client, run_query, script_by_prompt, use_nap
+from tests.agent_sdk.support import (
+    assert_exact,
+    delegate,
+    options,
+    run_client,
+    run_query,
+    script_by_prompt,
+    use_nap,
+)
 
 RULES = "Orders ship within two days. " * 600
 
@@ -151,3 +159,12 @@ def test_a_later_zero_does_not_replace_the_input_count():
     call.update({"input_tokens": 500, "output_tokens": 1}, {})
     call.update({"input_tokens": 0, "output_tokens": 9}, {"stop_reason": "end_turn"})
     assert (call.response.usage.input_tokens, call.response.usage.output_tokens) == (500, 9)
+
+
+@pytest.mark.parametrize("delay", [0, 0.3])
+def test_a_gateway_that_gives_every_answer_one_id(api, spans, delay):
+    answers = (use_nap(), use_nap(0.2), "Done.")
+    api.script(*(Reply(answer, fields={"id": "relay"}, delay=delay) for answer in answers))
+    run_query(settings=options(system_prompt=RULES))
+    assert_exact(spans, api.billed)
+    assert [verdict[0] for verdict in verdicts(spans)][1:] == ["hit", "hit"]

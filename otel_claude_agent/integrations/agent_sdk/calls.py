@@ -76,6 +76,10 @@ class AgentCalls:
         kind, call = event.get("type"), self.latest
         if kind == "message_start":
             message = fields_of(event.get("message"))
+            if call and call.response.id is None:
+                # It answers the announced request, even where a gateway gives all its answers one id.
+                self.finish_final()
+                self._state.message_ids.discard(text_of(message.get("id")) or "")
             if (call := self._call_for(message, at)) and self.latest is None:
                 call.is_streaming, self.latest = True, call
                 call.update(message.get("usage"), {})

@@ -48,6 +48,7 @@ class AgentRequests:
         if request is None:
             return None
         self._taken = request
+        self._by_answer.take(message_id)  # A gateway may give the next answer the same id.
         endpoint, credential = self.launch.endpoint, self.launch.credential
         return request.as_sent(answered_ns, (*map(str, endpoint), credential), credential)
 
@@ -58,6 +59,8 @@ class AgentRequests:
     def _read_up_to(self, file: GrowingFile, message_id: str) -> None:
         for row in file.new_rows(lambda line: any(mark in line for mark in ROW_MARKS)):
             request = self._saved.add(row)
+            if request is not None and request is self._taken:
+                continue
             message = fields_of(row.get("message"))
             if row.get("type") == "assistant" and isinstance(answer_id := message.get("id"), str):
                 self._by_answer.put(answer_id, request)

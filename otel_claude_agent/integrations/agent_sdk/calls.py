@@ -78,7 +78,6 @@ class AgentCalls:
             message = fields_of(event.get("message"))
             if call and call.response.id is None:
                 # It answers the announced request, even where a gateway gives all its answers one id.
-                self.finish_final()
                 self._state.message_ids.discard(text_of(message.get("id")) or "")
             if (call := self._call_for(message, at)) and self.latest is None:
                 call.is_streaming, self.latest = True, call

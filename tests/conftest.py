@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from otel_claude_agent.core import guard
 from otel_claude_agent.instrumentor import uninstrument
 from otel_claude_agent.testing import ScriptedAPI, capture_spans, clean_environment
+from otel_claude_agent.tracing import operations
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -43,6 +44,8 @@ def home(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, value)
     yield home
     uninstrument()
+    # A call that a test leaves open, such as a stream that it never reads, is nothing to the next test.
+    operations._open.clear()
 
 
 @pytest.fixture(autouse=True)

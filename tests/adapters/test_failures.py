@@ -17,13 +17,13 @@ agents_only = pytest.mark.parametrize("kind", ["agent", "session"])
 @pytest.fixture
 def reported(listener, spans):
     """Gives the one error that the adapter's listener heard."""
-    of_the_app, already_open = Recorder(), set(operations._open)
+    of_the_app = Recorder()
     oca.instrument(listeners=[of_the_app])
 
     def the_error():
         (error,) = listener.of("error")
         assert len(of_the_app.of("error")) == 1
-        assert set(operations._open) <= already_open
+        assert not operations._open
         return error
 
     return the_error

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from otel_claude_agent.replay.outcome import Outcome
+    from otel_claude_agent.replay import Outcome
     from otel_claude_agent.replay.player import Player
     from otel_claude_agent.trace_context import TraceContext
 

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.replay import redirect
-from otel_claude_agent.replay.outcome import Outcome
+from otel_claude_agent.replay import Outcome, redirect
 
 SUCCEEDED = "succeeded"
 """The fact that `run` notes when the program has ended with the status 0."""

@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from otel_claude_agent.instrumentor import nested_options, open_tracing
-from otel_claude_agent.replay import agent_bodies, redirect
-from otel_claude_agent.replay.outcome import Outcome
+from otel_claude_agent.replay import Outcome, agent_bodies, redirect
 from otel_claude_agent.replay.player import Player
 from otel_claude_agent.replay.recorder import Recorder
 from otel_claude_agent.replay.tape_maker import TapeMaker

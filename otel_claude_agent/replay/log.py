@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from otel_claude_agent.replay import Outcome
 from otel_claude_agent.replay.differences import Difference
 from otel_claude_agent.replay.matching import Take
-from otel_claude_agent.replay.outcome import Outcome
 from otel_claude_agent.replay.outline import Outline
 from otel_claude_agent.runs.wording import counted, visible
 

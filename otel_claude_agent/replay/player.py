@@ -13,18 +13,16 @@ from msgspec.structs import replace
 from otel_claude_agent.cache.rules import MAX_MARKERS
 from otel_claude_agent.core.guard import record_fault
 from otel_claude_agent.core.records import SIMULATED_REQUEST
-from otel_claude_agent.replay import answers
+from otel_claude_agent.replay import Outcome, answers
 from otel_claude_agent.replay.billing import Biller
 from otel_claude_agent.replay.differences import Differences
 from otel_claude_agent.replay.log import ReplayLog
 from otel_claude_agent.replay.matching import Matcher, Take
-from otel_claude_agent.replay.order import Order
-from otel_claude_agent.replay.outcome import Outcome
 from otel_claude_agent.replay.outline import Outline, Outliner
 from otel_claude_agent.replay.portable import Portable, with_text
 from otel_claude_agent.replay.recording import CANCELLED, Json, Recording
-from otel_claude_agent.replay.stamps import Stamps
 from otel_claude_agent.replay.tape import read_tape
+from otel_claude_agent.replay.timing import CallOrder, TapeClock, Timestamps
 from otel_claude_agent.testing.http import LoopbackServer, Response
 from otel_claude_agent.testing.prompt_cache import CHARACTERS_PER_TOKEN
 from otel_claude_agent.testing.script import Request
@@ -41,13 +39,12 @@ class Player:
         self._matcher = Matcher(read_tape(path), self._outliner)
         self._log = ReplayLog(path, self._matcher.takes)
         self._lock = threading.Condition()
-        self._order = Order(self._matcher.takes, self._lock)
-        self._stamps = Stamps()
+        self._order = CallOrder(self._matcher.takes, self._lock)
+        self._stamps = Timestamps()
         self._biller: Biller | None = None
         """Made at the first change. Until then the recorded usage holds."""
         self._unbilled: list[Take] = []
-        self._clock_offset_ns = 0
-        self._tape_start_ns: int | None = None
+        self._clock = TapeClock()
         self._server = LoopbackServer(self._respond)
         self.url = self._server.url
 
@@ -141,7 +138,7 @@ class Player:
         headers = {**response.headers, "request-id": request_id, "x-amzn-requestid": request_id}
         if recording.reported_cost_usd and not simulated:
             headers["x-litellm-response-cost"] = str(recording.reported_cost_usd)
-        if offset_ns := self._follow_clock(recording.started_ms * 1_000_000):
+        if offset_ns := self._clock.offset_ns_at(recording):
             headers[CLOCK_OFFSET_HEADER] = str(offset_ns)
         response.headers = headers
         return response
@@ -155,13 +152,6 @@ class Player:
             for earlier in sorted(self._unbilled, key=lambda each: each.number):
                 self._biller.bill(earlier, earlier.outline, is_changed=False)
         return self._biller.bill(take, request, is_changed=is_changed)
-
-    def _follow_clock(self, on_tape_ns: int) -> int:
-        """How far the tape's clock is ahead, by which the diagnosis knows that an entry had expired."""
-        now_ns = time.monotonic_ns()
-        self._tape_start_ns = self._tape_start_ns or now_ns - on_tape_ns
-        self._clock_offset_ns = max(self._clock_offset_ns, on_tape_ns - (now_ns - self._tape_start_ns))
-        return self._clock_offset_ns
 
 
 def _model_check(model: str) -> Recording:

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.replay import Outcome
 from otel_claude_agent.replay.agent_bodies import AgentBodies
-from otel_claude_agent.replay.outcome import Outcome
 from otel_claude_agent.replay.portable import Portable, masked
 from otel_claude_agent.replay.recording import Json, Recording, blocks_of
 from otel_claude_agent.replay.tape import is_tape, write_tape

@@ -5,8 +5,8 @@ from typing import Any
 import pytest
 
 from otel_claude_agent import TraceContext
+from otel_claude_agent.replay import Outcome
 from otel_claude_agent.replay.in_process import recording, replaying
-from otel_claude_agent.replay.outcome import Outcome
 
 
 @dataclass

@@ -14,8 +14,8 @@ replay loads this module, so it imports little.
 
 from __future__ import annotations
 
-import importlib
 import os
+import pkgutil
 from collections.abc import Mapping
 
 from otel_claude_agent.core.patching import Patches
@@ -26,14 +26,14 @@ DUMMY_KEY = "replay-needs-no-key"
 NOT_REDIRECTED = "its calls may not reach the replay"
 
 _LIBRARIES = {
-    "httpx": "httpx_clients",
-    "httpx2": "httpx_clients",
-    "anthropic": "anthropic_clients",
-    "botocore.signers": "bedrock",
-    "aiobotocore.signers": "bedrock",
-    "dspy._vendor.lm15.transports": "dspy_transport",
-    "litellm.messages.dispatch": "litellm_messages",
-    "claude_agent_sdk": "agent",
+    "httpx": "clients:patch_httpx",
+    "httpx2": "clients:patch_httpx",
+    "anthropic": "clients:patch_anthropic",
+    "botocore.signers": "clients:patch_botocore",
+    "aiobotocore.signers": "clients:patch_botocore",
+    "dspy._vendor.lm15.transports": "clients:patch_dspy",
+    "litellm.messages.dispatch": "clients:patch_litellm",
+    "claude_agent_sdk": "agent:patch_agent",
 }
 
 
@@ -41,8 +41,8 @@ class Redirection:
     """In effect until it is closed."""
 
     def __init__(self, url: str) -> None:
-        def patches_for(library: str, module: str) -> Patches:
-            return Patches(library, lambda it: importlib.import_module(f"{__name__}.{module}").apply(it, url))
+        def patches_for(library: str, function: str) -> Patches:
+            return Patches(library, lambda it: pkgutil.resolve_name(f"{__name__}.{function}")(it, url))
 
         self._patches = [patches_for(*each) for each in _LIBRARIES.items()]
         for patches in self._patches:

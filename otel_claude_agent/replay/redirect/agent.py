@@ -25,7 +25,7 @@ _CLOUDS = {
 """How each is called in the variable for its URL, and in the one that skips its credentials."""
 
 
-def apply(patches: Patches, url: str) -> None:
+def patch_agent(patches: Patches, url: str) -> None:
     def build_command(wrapped: Any, transport: Any, args: Arguments, kwargs: Keywords) -> list[str]:
         folder = Path(fields_of(TRANSPORT_OPTIONS.of(transport)).get("cwd") or "")
         command, settings = _without_settings(wrapped(*args, **kwargs), folder)

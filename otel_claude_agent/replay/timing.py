@@ -1,0 +1,133 @@
+"""A replay runs faster than its recording did. This keeps what depends on time as it was on the tape."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import re
+import threading
+import time
+from collections.abc import Sequence
+
+from otel_claude_agent.replay.matching import Take
+from otel_claude_agent.replay.outline import Item, Outline
+from otel_claude_agent.replay.portable import with_text
+from otel_claude_agent.replay.recording import Recording
+
+_FIRST_PATIENCE_SECONDS = 3.0
+_LEAST_PATIENCE_SECONDS = 0.01
+_LONGEST_TOOL_SECONDS = 30
+_STAMP = re.compile(r"(?<![\d:])\d\d?:\d\d:(\d\d)(?![.,]?\d)|\b(1[6-9]\d{8})\b(?!\.\d)")
+_MARGIN_SECONDS = 0.02
+
+
+class TapeClock:
+    """How far the tape's clock is ahead, by which the diagnosis knows that a cache entry had expired."""
+
+    def __init__(self) -> None:
+        self._offset_ns = 0
+        self._start_ns: int | None = None
+
+    def offset_ns_at(self, recording: Recording) -> int:
+        now_ns, on_tape_ns = time.monotonic_ns(), recording.started_ms * 1_000_000
+        self._start_ns = self._start_ns or now_ns - on_tape_ns
+        self._offset_ns = max(self._offset_ns, on_tape_ns - (now_ns - self._start_ns))
+        return self._offset_ns
+
+
+class CallOrder:
+    """Keeps calls that run at once in the order that they had on the tape. Use it with `lock` held.
+
+    An agent's next request depends on which subagent ended first, and a bill on which call wrote the cache.
+    """
+
+    def __init__(self, takes: Sequence[Take], lock: threading.Condition) -> None:
+        self._takes, self._lock = takes, lock
+        self._awaited = dict.fromkeys(takes)
+        self._patience = 1.0
+        self._has_overlaps = any(
+            later.recording.started_ms < earlier.recording.ended_ms
+            for earlier, later in itertools.pairwise(takes)
+        )
+
+    def wait_for_turn(self, take: Take, *, is_billed_afresh: bool) -> None:
+        """The program may no longer make a call, so each wait that fails makes the next one shorter."""
+        if not (take.recording.by_agent or (is_billed_afresh and self._has_overlaps)):
+            return
+        while ahead := [other for other in self._awaited if _precedes(other.recording, take.recording)]:
+            seconds = (_FIRST_PATIENCE_SECONDS + self._pause_before(ahead[0])) * self._patience
+            if not self._lock.wait(max(seconds, _LEAST_PATIENCE_SECONDS)):
+                self._patience /= 2
+                # One that is here already is only waiting too.
+                for other in [other for other in ahead if not other.is_used] or ahead:
+                    self.done(other)
+
+    def done(self, take: Take) -> None:
+        self._awaited.pop(take, None)
+        self._lock.notify_all()
+
+    def _pause_before(self, take: Take) -> float:
+        """Its tools ran then, and they run again now."""
+        started_ms = take.recording.started_ms
+        ends = (other.recording.ended_ms for other in self._takes if other.recording.ended_ms <= started_ms)
+        return min((started_ms - max(ends, default=0)) / 1000, _LONGEST_TOOL_SECONDS)
+
+
+def _precedes(one: Recording, other: Recording) -> bool:
+    """A call that began after the other's first block may come from a tool that the block asked for."""
+    if one.by_agent != other.by_agent:
+        return False
+    could_be_read = one.answered_ms <= other.started_ms and one.started_ms < other.started_ms
+    return could_be_read or (one.ended_ms < other.ended_ms and one.started_ms < other.answered_ms)
+
+
+class Timestamps:
+    """New timestamps in whole seconds, in the tools or the system prompt.
+
+    A replay makes many calls within one second, so such a stamp would seem to stand still and to leave the
+    cache whole. One answer is held until the second has passed. If the stamp then moves, it gets the tape's
+    clock.
+    """
+
+    def __init__(self) -> None:
+        self._first: dict[int, tuple[Item, int]] = {}
+        """By its essence: the first item whose stamp told the time, and that call's time on the tape."""
+        self._moving: set[int] = set()
+        self._hold_until = 0.0
+
+    def seconds_to_hold(self) -> float:
+        return max(self._hold_until - time.time(), 0)
+
+    def on_tape_clock(self, request: Outline, recorded: Outline, started_ms: int) -> Outline:
+        items = dict(request.items)
+        for section in ("tools", "system"):
+            known = recorded.items[section]
+            items[section] = [
+                item if item in known else self._restamped(item, started_ms) for item in items[section]
+            ]
+        return dataclasses.replace(request, items=items)
+
+    def _restamped(self, item: Item, started_ms: int) -> Item:
+        if not (stamps := _STAMP.findall(item.text)):
+            return item
+        now = int(time.time())
+        # It was made a moment ago, so it may be of the second before.
+        ages = {(now - int(on_clock or since_epoch)) % 60 for on_clock, since_epoch in stamps}
+        if item.essence not in self._first and min(ages) > 1:
+            return item
+        first, first_ms = self._first.setdefault(item.essence, (item, started_ms))
+        if stamps != _STAMP.findall(first.text):
+            self._moving.add(item.essence)
+        if item.essence not in self._moving:
+            if 0 in ages:
+                self._hold_until = now + 1 + _MARGIN_SECONDS
+            return item
+        seconds = abs(started_ms - first_ms) // 1000
+
+        def later(found: re.Match[str]) -> str:
+            return str(seconds).zfill(len(found[0])) if seconds else found[0]
+
+        return dataclasses.replace(
+            item,
+            value=with_text(item.value if seconds else first.value, lambda text: _STAMP.sub(later, text)),
+        )

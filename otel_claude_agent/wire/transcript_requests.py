@@ -122,7 +122,7 @@ class SavedRequests:
         """For an `assistant` row, returns the request that it answers, if the file has it."""
         kind, message = row.get("type"), fields_of(row.get("message"))
         if kind == "assistant":
-            self._add_answer(message)
+            self._add_answer(message, row.get("requestRef"))
             request = self._requests.get(str(row.get("requestRef")))
             if request is self.unanswered:
                 self.unanswered = None
@@ -139,14 +139,10 @@ class SavedRequests:
             self._add_request(row)
         return None
 
-    def _add_answer(self, message: Mapping[str, Any]) -> None:
+    def _add_answer(self, message: Mapping[str, Any], request_id: Any) -> None:
         """An answer has a row for each block, and the results of its first tools may come between them."""
-        if message.get("id") != self._answer_id:
-            self._answer_id, self._answer, self._question = (
-                message.get("id"),
-                self._begin_message("assistant"),
-                None,
-            )
+        if (answer_id := (message.get("id"), request_id)) != self._answer_id:
+            self._answer_id, self._answer, self._question = answer_id, self._begin_message("assistant"), None
         self._answer += _blocks(message)
 
     def _begin_message(self, role: str) -> list[Any]:

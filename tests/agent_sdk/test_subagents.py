@@ -121,6 +121,30 @@ def test_a_turn_asked_while_a_background_subagent_runs(api, spans):
     ] == [3, 2, 1]
 
 
+@pytest.mark.parametrize("delay", [0, 0.3])
+@pytest.mark.parametrize("background", [False, True])
+def test_subagents_behind_a_gateway_that_gives_every_answer_one_id(api, spans, background, delay):
+    def relayed(*blocks):
+        return Reply(*blocks, fields={"id": "relay"}, delay=delay)
+
+    def work(*last):
+        return [relayed("First.", tool_use("Missing"), use_nap()), relayed(use_nap()), *last, relayed("Rested.")]
+
+    script_by_prompt(
+        api,
+        MAIN=[relayed(delegate("ONE", background=background), delegate("TWO")), relayed("Done.")],
+        ONE=work(),
+        TWO=work(relayed("Passing it on.", delegate("NESTED"))),
+        NESTED=work(),
+    )
+    run_query()
+    assert_exact(spans, api.billed)
+    assert all(names.PROMPT in span.attributes for span in spans.chats)
+    subagents = [run for run in spans.agents if run.parent]
+    made = [sum(chat.parent.span_id == run.context.span_id for chat in spans.chats) for run in subagents]
+    assert sorted(made) == [3, 3, 4]
+
+
 def test_without_transcripts_the_sums_are_still_exact(api, compare):
     def scenario():
         script_by_prompt(

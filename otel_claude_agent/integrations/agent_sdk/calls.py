@@ -10,6 +10,7 @@ from typing import Any
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import INTERRUPTED, Failure, ModelRequest, ModelResponse
 from otel_claude_agent.integrations.agent_sdk import notices
+from otel_claude_agent.integrations.agent_sdk.answers import Answer, Answers
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.tools import TurnState
 from otel_claude_agent.spans import names
@@ -26,8 +27,8 @@ class AgentCalls:
     def __init__(self, run: AgentRun, state: TurnState, requests: AgentRequests, system: str | None) -> None:
         self.model: str | None = None
         self.requests = requests
-        self.open: dict[str, ObservedCall] = {}
-        """Those that have begun to answer, by message id."""
+        self.open: dict[Answer, ObservedCall] = {}
+        """Those that have begun to answer."""
         self.awaiting_request: deque[ObservedCall] = deque()
         """Those that ended so soon that the CLI has not yet saved their request."""
         self.latest: ObservedCall | None = None
@@ -38,6 +39,7 @@ class AgentCalls:
         self._run = run
         self._state = state
         self._system = system
+        self._answers = Answers()
         self._retries = 0
         self._moments = deque([run.start_ns], _REMEMBERED_MOMENTS)
 
@@ -75,13 +77,9 @@ class AgentCalls:
     def on_stream_event(self, event: Mapping[str, Any], at: int) -> None:
         kind, call = event.get("type"), self.latest
         if kind == "message_start":
-            message = fields_of(event.get("message"))
-            if call and call.response.id is None:
-                # It answers the announced request, even where a gateway gives all its answers one id.
-                self._state.message_ids.discard(text_of(message.get("id")) or "")
-            if (call := self._call_for(message, at)) and self.latest is None:
+            if (call := self._call_for(event, at, saved=False)) and self.latest is None:
                 call.is_streaming, self.latest = True, call
-                call.update(message.get("usage"), {})
+                call.update(fields_of(event.get("message")).get("usage"), {})
                 call.span.progress(call.response)
         elif call is None or not call.is_streaming:
             return
@@ -93,7 +91,7 @@ class AgentCalls:
     def on_message(self, entry: Mapping[str, Any], at: int, *, saved: bool) -> None:
         """One block of a response, as a frame or saved in a transcript."""
         message = fields_of(entry.get("message"))
-        if (call := self._call_for(message, at)) is None:
+        if (call := self._call_for(entry, at, saved=saved)) is None:
             return
         call.add_blocks(entry, at, saved=saved)
         self.note_moment(at)
@@ -103,6 +101,8 @@ class AgentCalls:
         elif not call.is_streaming or saved:
             call.update(message.get("usage"), message)
             call.is_streaming = call.is_streaming and not call.is_final
+            if not call.is_final:
+                call.span.progress(call.response)
 
     def on_rejection(self, failure: Failure, request_id: str | None, at: int) -> None:
         call = self.latest if self.latest and not self.latest.is_final else None
@@ -143,10 +143,21 @@ class AgentCalls:
             self._finish(call, None if call.is_final else Failure(notices.STREAM_FAILED), at)
             self.note_moment(at)
 
-    def _call_for(self, message: Mapping[str, Any], at: int) -> ObservedCall | None:
+    def _call_for(self, entry: Mapping[str, Any], at: int, *, saved: bool) -> ObservedCall | None:
+        """None if the call has already ended, or is not this agent's."""
+        message = fields_of(entry.get("message"))
         message_id, served = text_of(message.get("id")), text_of(message.get("model"))
-        if message_id is None or message_id in self._state.message_ids:
-            return self.open.get(message_id or "")
+        if message_id is None:
+            return None
+        if not saved:
+            is_awaited = self.latest is not None and self.latest.response.id is None
+            answer = self._answers.of_frame(message_id, entry, is_awaited=is_awaited)
+        elif at <= self._run.start_ns and message_id in self._state.message_ids:
+            return None  # A fork's transcript begins with a copy of the answer that started it.
+        else:
+            answer = self._answers.of_row(message_id, entry, at)
+        if answer.finished_ns or answer in self.open:
+            return self.open.get(answer)
         self._state.message_ids.add(message_id)
         self._drop_broken_stream(at)
         self.finish_final()
@@ -154,8 +165,8 @@ class AgentCalls:
             asked = self._state.model
             self.model = asked if asked and same_model(asked, served) else served
         call, self.latest = self.latest or self._start(self.model, self._moment_before(at)), None
-        call.response.id, call.response.model = message_id, served
-        self.open[message_id] = call
+        call.answer, call.response.id, call.response.model = answer, message_id, served
+        self.open[answer] = call
         self.last_response = call.response
         return call
 
@@ -176,7 +187,7 @@ class AgentCalls:
 
     def _finish(self, call: ObservedCall, failure: Failure | None, at: int | None) -> None:
         response = call.response
-        self.open.pop(response.id or "", None)
+        self.open.pop(call.answer, None)
         if call is self.latest:
             self.latest = None
         response.content = max(call.sent_blocks, call.saved_blocks, key=len)
@@ -185,7 +196,8 @@ class AgentCalls:
         model = response.model or self.model or ""
         if response.usage:
             self._state.totals.add_traced(model, response.usage, failed=failure is not None)
-        call.failure, call.end_ns, call.finished_ns = failure, call.end_ns or at or time_ns(), time_ns()
+        call.answer.finished_ns = now = time_ns()
+        call.failure, call.end_ns = failure, call.end_ns or at or now
         self.awaiting_request.append(call)
         self._end_spans()
         if self.awaiting_request:
@@ -196,16 +208,16 @@ class AgentCalls:
         requests = self.requests
         while self.awaiting_request:
             call = self.awaiting_request[0]
-            span, response = call.span, call.response
+            span, response, answer = call.span, call.response, call.answer
             if response.id and response.usage:
                 answered_ns = response.first_chunk_ns or call.end_ns or span.start_ns
-                span.record.sent = requests.find(response.id, span.start_ns, answered_ns)
+                span.record.sent = requests.find(answer.first_block, span.start_ns, answered_ns)
                 if span.record.sent:
                     requests.counters.reset()
                 elif (
                     may_wait
-                    and requests.may_yet_have(response.id)
-                    and time_ns() < call.finished_ns + BRIEF_WAIT_NS
+                    and requests.may_yet_have(answer.first_block)
+                    and time_ns() < (answer.finished_ns or 0) + BRIEF_WAIT_NS
                 ):
                     return
             self.awaiting_request.popleft()
@@ -223,8 +235,7 @@ class ObservedCall:
         self.response = ModelResponse(retries=retries)
         self.end_ns: int | None = None
         """When its last block was complete."""
-        self.finished_ns = 0
-        """When all of it had been read."""
+        self.answer = Answer()
         self.failure: Failure | None = None
         self.is_streaming = False
         self.sent_blocks: list[Any] = []

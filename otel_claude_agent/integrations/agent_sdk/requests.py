@@ -6,15 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from otel_claude_agent.cache.counters import CacheCounters
-from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import SentRequest
+from otel_claude_agent.integrations.agent_sdk.answers import BlockKey, key_of_block
 from otel_claude_agent.integrations.agent_sdk.internals import Launch
 from otel_claude_agent.wire.transcript_requests import ROW_MARKS, SavedRequest, SavedRequests
 from otel_claude_agent.wire.transcripts import LATE_NS, GrowingFile
 
-_ANSWERS_KEPT = 64
+_BLOCKS_KEPT = 256
 
 
 class AgentRequests:
@@ -28,42 +28,38 @@ class AgentRequests:
         self._locate = locate
         self._file: GrowingFile | None = None
         self._saved = SavedRequests()
-        self._by_answer: Recent[str, SavedRequest | None] = Recent(_ANSWERS_KEPT)
+        self._by_block: Recent[BlockKey | None, SavedRequest | None] = Recent(_BLOCKS_KEPT)
         self._taken: SavedRequest | None = None
 
     @guarded
-    def find(self, message_id: str, start_ns: int, answered_ns: int) -> SentRequest | None:
-        """Ask in the order of the calls."""
+    def find(self, block: BlockKey | None, start_ns: int, answered_ns: int) -> SentRequest | None:
+        """The request that a block answered. Ask in the order of the calls."""
         if (path := self._locate()) is None:
             return None
         if self._file is None or self._file.path != path:
             self._file, self._saved = GrowingFile(path), SavedRequests()
-        if message_id not in self._by_answer:
-            self._read_up_to(self._file, message_id)
-        request = self._by_answer.get(message_id)
+        if block not in self._by_block:
+            self._read_up_to(self._file, block)
+        request = self._by_block.get(block)
         # An answer is saved some time after it ends, but its request was saved while it ran.
         latest = self._saved.unanswered
-        if message_id not in self._by_answer and latest and latest.started_ns >= start_ns - LATE_NS:
+        if block not in self._by_block and latest and latest.started_ns >= start_ns - LATE_NS:
             request = None if latest is self._taken else latest
         if request is None:
             return None
         self._taken = request
-        self._by_answer.take(message_id)  # A gateway may give the next answer the same id.
         endpoint, credential = self.launch.endpoint, self.launch.credential
         return request.as_sent(answered_ns, (*map(str, endpoint), credential), credential)
 
-    def may_yet_have(self, message_id: str) -> bool:
+    def may_yet_have(self, block: BlockKey | None) -> bool:
         """Once the answer is saved, nothing more will come for it."""
-        return self._are_saved and message_id not in self._by_answer
+        return self._are_saved and block not in self._by_block
 
-    def _read_up_to(self, file: GrowingFile, message_id: str) -> None:
+    def _read_up_to(self, file: GrowingFile, block: BlockKey | None) -> None:
         for row in file.new_rows(lambda line: any(mark in line for mark in ROW_MARKS)):
             request = self._saved.add(row)
-            if request is not None and request is self._taken:
-                continue
-            message = fields_of(row.get("message"))
-            if row.get("type") == "assistant" and isinstance(answer_id := message.get("id"), str):
-                self._by_answer.put(answer_id, request)
-                if answer_id == message_id:
+            if row.get("type") == "assistant" and (saved_block := key_of_block(row)):
+                self._by_block.put(saved_block, request)
+                if saved_block == block:
                     self._are_saved = "requestRef" in row  # An older CLI saves no requests.
                     return

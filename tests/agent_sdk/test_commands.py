@@ -3,13 +3,13 @@
 import json
 import signal
 import sys
-import time
 from pathlib import Path
 
 import claude_agent_sdk
+import pytest
 
 from otel_claude_agent.testing import Reply, tool_use
-from tests.agent_sdk.support import script_by_prompt, tokens_of_bill
+from tests.agent_sdk.support import delegate, script_by_prompt, tokens_of_bill
 from tests.names import plain
 from tests.run.programs import saved_spans, write_app
 
@@ -103,19 +103,35 @@ def test_what_the_agent_starts_is_traced_silently_and_counted_once(api, shell):
     assert (summary["modelCalls"], summary["toolCalls"]) == (4, 2)
 
 
-def test_sigterm_ends_the_spans_with_the_usage_so_far(api, shell):
-    # A tool's span opens only once the call before it is accounted for, which a busy machine delays.
-    api.script(Reply(tool_use("Bash", {"command": "sleep 3; touch started; sleep 4"})))
-    with shell.start(
-        "otel-claude", "run", "--save", "run.jsonl", "python", shell.write("a.py", AGENT)
-    ) as run:
-        while not (shell.folder / "started").exists():
-            assert run.poll() is None
-            time.sleep(0.02)
-        run.terminate()
-        run.communicate(timeout=60)
+def wait_for_the_end():
+    """A tool call that outlasts the program, however slowly that reads."""
+    return tool_use("Bash", {"command": "until [ -e killed ]; do sleep 0.1; done"})
+
+
+def killed_agent(shell, when, *flags):
+    """Runs an agent that kills itself on the first message for which `when` holds. Returns the summary."""
+    app = AGENT.replace("asyncio, sys", "asyncio, os, sys")
+    app = app.replace("pass", f"if {when}: os.mkdir('killed'); os.kill(os.getpid(), {signal.SIGTERM.value})")
+    run = shell.otel_claude("run", *flags, "--save", "run.jsonl", "python", shell.write("a.py", app))
     assert run.returncode in (-signal.SIGTERM, 128 + signal.SIGTERM)
-    summary = json.loads(shell.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
-    assert (summary["toolCalls"], summary["tokensOut"]) == (1, api.billed[0]["usage"]["output_tokens"])
-    failed = {span["name"] for span in saved_spans(shell) if span["status"].get("code")}
-    assert set(map(plain, failed)) == {"invoke_agent", "execute_tool Bash"}
+    return json.loads(shell.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--trace",)])
+def test_a_kill_as_a_tool_starts_loses_no_span(api, shell, flags):
+    script_by_prompt(api, Hi=[Reply(wait_for_the_end()), "Done."])
+    summary = killed_agent(shell, "'ToolUseBlock' in repr(message)", *flags)
+    assert (summary["toolCalls"], summary["tokensIn"]) == (1, tokens_of_bill(api.billed[0])[0])
+    failed = {plain(span["name"]) for span in saved_spans(shell) if span["status"].get("code")}
+    assert {"invoke_agent", "execute_tool Bash"} <= failed
+
+
+def test_a_kill_in_a_subagents_tool_keeps_the_input_of_its_call(api, shell):
+    script_by_prompt(
+        api,
+        CHILD=[Reply(wait_for_the_end(), "It is running.", event_delay=0.1), "Slept."],
+        Hi=[Reply(delegate("CHILD")), "Done."],
+    )
+    summary = killed_agent(shell, "\"name='Bash', input=\" in repr(message)")
+    assert summary["toolCalls"] == 2
+    assert summary["tokensIn"] == sum(tokens_of_bill(bill)[0] for bill in api.billed[:2])

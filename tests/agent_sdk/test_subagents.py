@@ -128,7 +128,12 @@ def test_subagents_behind_a_gateway_that_gives_every_answer_one_id(api, spans, b
         return Reply(*blocks, fields={"id": "relay"}, delay=delay)
 
     def work(*last):
-        return [relayed("First.", tool_use("Missing"), use_nap()), relayed(use_nap()), *last, relayed("Rested.")]
+        return [
+            relayed("First.", tool_use("Missing"), use_nap()),
+            relayed(use_nap()),
+            *last,
+            relayed("Rested."),
+        ]
 
     script_by_prompt(
         api,

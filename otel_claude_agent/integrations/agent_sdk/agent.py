@@ -65,21 +65,21 @@ class Agent:
 
     @property
     def has_tool_ahead_of_call(self) -> bool:
-        """Whether to wait for the transcript, so that a call ends before the tool that it asks for starts."""
+        """Whether to wait for the transcript, so that a call ends before its tools are announced."""
         calls = self.calls
         if calls.latest is not None or not (calls.open or calls.awaiting_request):
             return False
-        waiting = [tool.request.name for tool in self.tools.unfinished.values() if tool.span is None]
+        waiting = self.tools.unannounced()
         # No frame may come for as long as a tool runs. A wait does not hold up one that the CLI runs itself.
         if calls.awaiting_request and any(not name.startswith("mcp__") for name in waiting):
             return True
         return bool(waiting) and any(consumer.wants_order for consumer in self.run.consumers)
 
     def report_progress(self, *, may_wait: bool = True) -> None:
-        """End and start the spans that are due. A call is reported before its tools."""
+        """End the calls and announce the tools that are due. A call is reported before its tools."""
         self.calls.finish_final()
         if self.calls.latest is None and not (may_wait and self.has_tool_ahead_of_call):
-            self.tools.open_spans()
+            self.tools.announce()
 
     def stop_work(self, failure: Failure | None, at: int, *, cut_short: bool) -> None:
         self.calls.finish_all(failure, at, cut_short=cut_short)

@@ -1,8 +1,8 @@
 """Which of an agent's answers a block belongs to.
 
-A block may come twice, as a frame and as a row of the transcript, in either order. The message id does not tell
-answers apart, since a gateway may give them all one. A row names its request, and that does. Frames have less to
-go by, so in doubt they stay with the last answer, and the rows then show that there were two.
+A block may come twice, as a frame and as a row of the transcript, in either order. The message id does not
+tell answers apart, since a gateway may give them all one. A row names its request, and that does. Frames have
+less to go by, so in doubt they stay with the last answer, and the rows then show that there were two.
 """
 
 from __future__ import annotations

@@ -85,7 +85,7 @@ class Subagents:
         """For work that a tool hands to an agent without a task, as a forked skill does."""
         if call_id in self._known or (tool := self._state.tools.get(call_id)) is None:
             return None
-        return self.start(text_of(frame.get("agent_id")), call_id, frame, tool.start_ns or tool.asked_ns)
+        return self.start(text_of(frame.get("agent_id")), call_id, frame, tool.start_ns)
 
     def end(self, subagent: Subagent, failure: Failure | None, at: int) -> None:
         if subagent.end_ns is None:

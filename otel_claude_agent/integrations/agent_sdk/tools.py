@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from otel_claude_agent.core.records import Endpoint, Failure, ToolRequest
+from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.records import Consumer, Endpoint, Failure, ToolRequest
 from otel_claude_agent.tracing.operations import AgentRun, ToolCall
 from otel_claude_agent.wire.cli_totals import CliTotals
 
@@ -28,16 +29,42 @@ _RUN_SIDE_BY_SIDE = frozenset(
 )
 
 
+class AgentToolCall(ToolCall):
+    """Its span opens at once, so that a kill cannot lose it. Consumers hear of its start at `announce`."""
+
+    is_announced = False
+    _unaware: Sequence[Consumer] = ()
+
+    def _begin(self) -> None:
+        everyone = self.consumers
+        # The first consumer writes the span.
+        self.consumers, self._unaware = everyone[:1], everyone[1:]
+        super()._begin()
+        self.consumers = everyone
+        for consumer in self._unaware:
+            if consumer.wants_progress:
+                guarded(consumer.progressed)(self.record)
+
+    def announce(self) -> None:
+        if not self.is_announced:
+            self.is_announced = True
+            for consumer in self._unaware:
+                guarded(consumer.started)(self.record)
+
+
 @dataclass(slots=True)
 class AskedTool:
     request: ToolRequest
     queue: ToolQueue
     asked_ns: int
-    start_ns: int | None = None
+    span: AgentToolCall | None = None
     """None while it waits for the tools before it."""
-    span: ToolCall | None = None
     end_ns: int | None = None
     failure: Failure | None = None
+
+    @property
+    def start_ns(self) -> int:
+        return self.span.start_ns if self.span else self.asked_ns
 
 
 class ToolQueue:
@@ -53,21 +80,24 @@ class ToolQueue:
             self._advance(at)
         return tool
 
-    def open_spans(self) -> None:
+    def unannounced(self) -> list[str]:
+        """Their names."""
+        tools = self.unfinished.values()
+        return [tool.request.name for tool in tools if not (tool.span and tool.span.is_announced)]
+
+    def announce(self) -> None:
         for tool in self.unfinished.values():
-            if tool.start_ns is not None:
-                self.span_of(tool, tool.start_ns)
+            if tool.span:
+                tool.span.announce()
 
     def span_of(self, tool: AskedTool, seen_running_ns: int) -> ToolCall:
-        if tool.span is None:
-            tool.start_ns = max(tool.start_ns or seen_running_ns, self._run.start_ns)
-            tool.span = ToolCall(tool.request, self._run.as_parent(), tool.start_ns)
-            tool.span.on_abandon = self._state.on_abandon
-        return tool.span
+        span = self._open(tool, seen_running_ns)
+        span.announce()
+        return span
 
     def on_result(self, tool: AskedTool, block: Mapping[str, Any], failure: Failure | None, at: int) -> None:
         # One that overtakes the tools before it has run beside them.
-        beside = next(iter(self.unfinished.values())).start_ns or 0
+        beside = next(iter(self.unfinished.values())).start_ns
         self._finish(tool, max(tool.asked_ns, beside), block.get("content"), failure, at)
         self._advance(at)
 
@@ -83,7 +113,13 @@ class ToolQueue:
     def _advance(self, at: int) -> None:
         for position, tool in enumerate(self.unfinished.values()):
             shares = tool.request.name in _RUN_SIDE_BY_SIDE
-            if tool.start_ns is None and (shares or not position):
-                tool.start_ns = max(at, tool.asked_ns)
+            if shares or not position:
+                self._open(tool, max(at, tool.asked_ns))
             if not shares:
                 return
+
+    def _open(self, tool: AskedTool, start_ns: int) -> AgentToolCall:
+        if tool.span is None:
+            tool.span = AgentToolCall(tool.request, self._run.as_parent(), max(start_ns, self._run.start_ns))
+            tool.span.on_abandon = self._state.on_abandon
+        return tool.span

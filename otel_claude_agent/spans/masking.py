@@ -55,9 +55,8 @@ _SHAPES = {
         _prefixed("xox", f"[abeprs]-{_TOKEN}{{10,}}"),
         _prefixed("glpat-", f"{_TOKEN}{{16,}}"),
     ],
-    "Iza": [_prefixed("AIza", f"{_TOKEN}{{30,}}")],
+    "I(?:za|A)": [_prefixed("AIza", f"{_TOKEN}{{30,}}"), (r"A[KS]IA[A-Z0-9]{16}", MASK)],
     "J(?<=eyJ)": [_prefixed("eyJ", rf"{_TOKEN}{{8,}}(?:\.{_TOKEN}+){{0,4}}")],
-    "IA": [(r"A[KS]IA[A-Z0-9]{16}", MASK)],
     "_[A-Za-z0-9]{16}": [
         (rf"_(?=[A-Za-z0-9]{{16}})(?:{'|'.join(f'(?<={each}_)' for each in _UNDERSCORED)})\w+", f"_{MASK}")
     ],
@@ -91,7 +90,9 @@ _CARD = (
 )
 _CARD_ISSUER = r"4|5[1-5]|2[2-7]|3[04-8]|6(?:011|[245])"
 _SOCIAL_SECURITY_NUMBER = r"\d(?<![\w-].)\d\d-\d\d-\d{4}(?![\w-])"
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789 -", b"00000000000")
+_AS_OUTLINE = bytes.maketrans(b"123456789 ", b"000000000-")
+_CARD_OUTLINES = (b"0" * 13, b"0000-0000-0000-0000", b"0000-000000-0000")
+_SOCIAL_SECURITY_OUTLINE = b"000-00-0000"
 
 _KEY_END = f"(?i:{'|'.join(sorted({word[-3:] for word in _SECRET_WORDS}))})"
 _CLOSER = r"""[\\"' ]"""
@@ -113,9 +114,13 @@ def mask_text(text: str) -> str:
                 text = _compiled(pattern).sub(replacement, text)
     if "-" in text and _compiled(_OPTION_CUE).search(text):
         text = _mask_password_options(text)
-    # Far quicker than a pattern: is there a run of digits, spaces and dashes as long as the shortest number?
-    if len(text) > 10 and b"0" * 11 in text.encode(errors="ignore").translate(_DIGITS_AS_ZERO):
-        text = _compiled(_SOCIAL_SECURITY_NUMBER).sub(MASK, _mask_cards(text))
+    if len(text) >= len(_SOCIAL_SECURITY_OUTLINE):
+        # Looking for a number's outline is far quicker than trying its pattern at every digit.
+        outline = text.encode(errors="ignore").translate(_AS_OUTLINE)
+        if any(map(outline.__contains__, _CARD_OUTLINES)):
+            text = _mask_cards(text)
+        if _SOCIAL_SECURITY_OUTLINE in outline:
+            text = _compiled(_SOCIAL_SECURITY_NUMBER).sub(MASK, text)
     for character, separator in _SEPARATORS:
         if character in text and (first := _compiled(separator).search(text)):
             text = _mask_assignments(text, first)

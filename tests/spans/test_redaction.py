@@ -66,6 +66,7 @@ def test_a_known_shape_is_masked_in_any_text(secret, before, separator, after):
             '{"ssn": "***", "cardNumber": "***", "cvv": ***',
         ),
         ("Her number is 078-05-1120.", "Her number is ***."),
+        ("Amex 3782 822463 10005, é 3782-822463-10005", "Amex ***, é ***"),
         ("data:image/png;base64," + "A" * 100, "data:image/png;base64,…"),
     ],
 )

@@ -6,13 +6,15 @@ import base64
 import functools
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.signals import LogEvent
+
+if TYPE_CHECKING:
+    from otel_claude_agent.spans.signals import LogEvent
 
 Fields = dict[str, Any]
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.replay import Outcome, redirect
+from otel_claude_agent.replay import Outcome
 
 SUCCEEDED = "succeeded"
 """The fact that `run` notes when the program has ended with the status 0."""
@@ -36,7 +36,7 @@ class TapeWatch:
 
     def wait_until_ready(self, folder: str) -> dict[str, str]:
         """The variables that the program needs. Call it once the delivery process has `descriptor`."""
-        from otel_claude_agent.replay import agent_bodies
+        from otel_claude_agent.replay import agent_bodies, redirect
 
         os.close(self.descriptor)
         ready = json.loads(self._pipe.readline() or '{"error": "the delivery process did not start"}')

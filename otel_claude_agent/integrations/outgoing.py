@@ -17,7 +17,7 @@ from otel_claude_agent.tracing.operations import ModelCall
 from otel_claude_agent.tracing.origin import Origin, traced_origin
 from otel_claude_agent.wire.formats import request_of
 from otel_claude_agent.wire.reported import Header
-from otel_claude_agent.wire.routes import Route, hides_model, is_claude
+from otel_claude_agent.wire.routes import MESSAGES, Route, hides_model, is_claude
 
 _PROVIDER_HOSTS = (
     (re.compile(r"(?:^|\.)bedrock[\w.-]*\.(?:amazonaws\.com|api\.aws)$"), BEDROCK),
@@ -33,16 +33,18 @@ class Outgoing(NamedTuple):
     header: Header
     body: Mapping[str, Any]
     """In the route's own format."""
+    content: bytes = b""
+    """The same as JSON, where the client has made that."""
 
 
 class RoutedExchange(Exchange):
-    __slots__ = ("_base_url", "_request_header", "_route", "account")
+    __slots__ = ("_base_url", "_content", "_request_header", "_route", "account")
 
     def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
         route = outgoing.route
         params = request_of(route.format, outgoing.body)
         endpoint, self._base_url = _destination_of(route, outgoing.url)
-        self._route = route
+        self._route, self._content = route, outgoing.content
         self.sent_with(outgoing.header)
         is_stream = route.is_stream or params.get("stream") is True
         super().__init__(ModelRequest(model, params, endpoint, is_stream), origin)
@@ -56,7 +58,9 @@ class RoutedExchange(Exchange):
         """The response has begun."""
         self.note_request_id(header)
         if status < 300:
-            self.answered(compact_body(self.call.request.params), self.account, self._request_header, header)
+            as_sent = self._route.format == MESSAGES and self._content
+            body = as_sent or compact_body(self.call.request.params)
+            self.answered(body, self.account, self._request_header, header)
 
     def body_of(self, status: int, header: Header) -> Body:
         """The response has begun, and the call ends with its body."""

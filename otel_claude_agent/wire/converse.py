@@ -128,11 +128,11 @@ def _blocks(entries: Any, prompt: list[Json]) -> list[Json]:
 
 def _block(entry: Mapping[str, Any]) -> Json:
     """Each entry has one field, whose name is its kind."""
+    if "text" in entry:
+        return {"type": "text", "text": entry["text"]}
     kind, value = next(iter(entry.items()), ("unknown", None))
     fields = fields_of(value)
     match kind:
-        case "text":
-            return {"type": "text", "text": value}
         case "json":
             return {"type": "text", "text": json.dumps(value, ensure_ascii=False, default=str)}
         case "toolSpec":

@@ -235,3 +235,21 @@ def test_a_cost_in_the_body(api, spans, format, stream):
     api.script(Reply("Hi", usage={"cost": 0.0123}))
     Way("httpx", format, stream).ask(api.url)
     assert only(spans.chats).attributes["claude_agent.cost.reported_usd"] == 0.0123
+
+
+@pytest.mark.parametrize(
+    "layout", [{}, {"indent": 2}, {"sort_keys": True}, {"ensure_ascii": False, "separators": (",", ":")}]
+)
+def test_a_miss_is_diagnosed_however_the_json_is_laid_out(api, spans, layout):
+    api.script(*["Hi"] * 4)
+    messages = []
+    for day in ("Monday", "Monday", "Monday", "Friday"):
+        messages.append({"role": "user", "content": f"Question {len(messages)} about the café"})
+        system = [{"type": "text", "text": f"Café rules for {day}.\n" + "Be brief. " * 2000}]
+        request = QUESTION | {"system": system, "messages": messages, "cache_control": {"type": "ephemeral"}}
+        httpx.post(api.url + "/v1/messages", content=json.dumps(request, **layout))
+        messages.append({"role": "assistant", "content": "Hi"})
+    outcomes = [span.attributes["claude_agent.cache.outcome"] for span in spans.chats]
+    assert outcomes == ["write", "hit", "hit", "miss"]
+    last = spans.chats[-1].attributes
+    assert (last["claude_agent.cache.cause"], last["claude_agent.cache.offset"]) == ("system_changed", 15)

@@ -72,8 +72,9 @@ class BedrockExchange(RoutedExchange):
 def begin(client: Any, route: Route, parameters: Mapping[str, Any]) -> BedrockExchange | None:
     if (origin := untraced_origin()) is None or client.meta.service_model.service_name != "bedrock-runtime":
         return None
-    body = parameters if route.format == CONVERSE else fields_of(parse_json(_peek(parameters.get("body"))))
-    outgoing = Outgoing(route, client.meta.endpoint_url, lambda name: None, body)
+    content = b"" if route.format == CONVERSE else _peek(parameters.get("body"))
+    body = parameters if route.format == CONVERSE else fields_of(parse_json(content))
+    outgoing = Outgoing(route, client.meta.endpoint_url, lambda name: None, body, content)
     if (model := model_to_trace(outgoing)) is None:
         return None
     exchange = BedrockExchange(outgoing, model, origin)
@@ -81,18 +82,20 @@ def begin(client: Any, route: Route, parameters: Mapping[str, Any]) -> BedrockEx
     return exchange
 
 
-def _peek(body: Any) -> bytes | bytearray | str:
+def _peek(body: Any) -> bytes:
     """A file is read only if it can be put back as it was."""
-    if isinstance(body, (bytes, bytearray, str)):
-        return body
+    if isinstance(body, str):
+        return body.encode(errors="surrogatepass")
+    if isinstance(body, (bytes, bytearray)):
+        return bytes(body)
     try:
         position = body.tell()
         body.seek(position)
-        content: bytes = body.read()
+        content = body.read()
         body.seek(position)
     except (AttributeError, OSError, ValueError):
         return b""
-    return content
+    return _peek(content)
 
 
 def _text(value: str | bytes) -> str:

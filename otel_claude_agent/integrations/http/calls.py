@@ -28,12 +28,11 @@ class _Unanswered(Recent[int, Parent]):
 
 
 class HttpExchange(RoutedExchange):
-    __slots__ = ("_content",)
+    __slots__ = ()
 
-    def __init__(self, outgoing: Outgoing, content: bytes, model: str, origin: Origin) -> None:
-        self._content = content
+    def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
         unanswered = owner.current().memory(_Unanswered)
-        if unanswered and (parent := unanswered.take(hash(content))) and not origin.parent:
+        if unanswered and (parent := unanswered.take(hash(outgoing.content))) and not origin.parent:
             origin = origin.under(parent)
         super().__init__(outgoing, model, origin)
 
@@ -58,9 +57,9 @@ def begin(route: Route, url: str, header: Header, content: bytes) -> HttpExchang
     """None if it is not ours to trace."""
     if (origin := untraced_origin()) is None:
         return None
-    outgoing = Outgoing(route, url, header, fields_of(parse_json(content)))
+    outgoing = Outgoing(route, url, header, fields_of(parse_json(content)), content)
     model = model_to_trace(outgoing)
-    return None if model is None else HttpExchange(outgoing, content, model, origin)
+    return None if model is None else HttpExchange(outgoing, model, origin)
 
 
 def begin_httpx(client: Any, request: Any, route: Route) -> HttpExchange | None:

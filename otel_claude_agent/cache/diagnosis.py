@@ -57,8 +57,7 @@ class Finding(NamedTuple):
     cause: str
     location: str | None = None
     offset: int | None = None
-    before: str | None = None
-    after: str | None = None
+    texts: tuple[bytes, bytes] | None = None
     tokens: int = 0
     """What could have been read and was not."""
 
@@ -448,4 +447,4 @@ def _difference(call: JudgedCall, old: JudgedCall, section: int, count: int, tok
         return Finding(cause, place, tokens=tokens)
     # The first byte that differs may be in the middle of a character.
     offset = len(before[: common_prefix(before, after)].decode(errors="ignore"))
-    return Finding(cause, place, offset, before.decode(), after.decode(), tokens)
+    return Finding(cause, place, offset, (before, after), tokens)

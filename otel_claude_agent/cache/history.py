@@ -57,9 +57,8 @@ class RequestHistory:
             held = self._threads.get(previous_id)
             if held is None:
                 return outcome_of(first)
-        if (result := self._reader.read(request.body, request.betas, held, messages)) is None or not result[
-            0
-        ].weight:
+        result = self._reader.read(request.body, request.betas, held, messages)
+        if result is None or not result[0].weight:
             return outcome_of(first)
         prompt, new_bytes = result
         if is_thread and request.response_id:
@@ -99,11 +98,11 @@ class RequestHistory:
             return Verdict(outcome, prompt=encoded)
         if call.read != read:
             first = replace(first, cache_read_tokens=call.read)
-        cause, place, offset, before, after, tokens = finding
+        cause, place, offset, texts, tokens = finding
         lost = tariff.lost(first, tokens) if tariff else None
         if call.cached or cause not in ("no_breakpoint", "too_short", "unknown"):
             outcome = "miss"
-        return Verdict(outcome, cause, place, offset, lost, prompt=encoded, before=before, after=after)
+        return Verdict(outcome, cause, place, offset, lost, encoded, texts)
 
     def _key_and_cache(self, credential: str, scope: Hashable, model: str) -> tuple[FingerprintKey, int]:
         secret = self._shared_secret or credential or self._own_secret

@@ -198,6 +198,8 @@ class PromptReader:
             ends.append(offset - start)
             rows.append(row)
         new_bytes = ends[-1] - ends[kept] + (row.prefix.count - rows[kept].prefix.count) * BLOCK_MEMORY_BYTES
+        if len(ends) <= 2:
+            return row, new_bytes  # Most first messages get no second, so their bodies are not worth holding.
         # A marker that moved on changes the last messages, so that much may differ in the next turn.
         if kept and kept >= len(earlier.ends) - 4:
             alike = tuple(other for other in alike if other is not earlier)

@@ -13,7 +13,7 @@ def fields_of(value: Any) -> Mapping[str, Any]:
     """The top level of `value` as a mapping, without copying it. Anything else has no fields."""
     if type(value) is dict:
         return value
-    if value is None:
+    if value is None or type(value) is str:
         return NO_FIELDS
     try:
         # A field that is newer than the installed SDK is among the extras.

@@ -9,9 +9,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import time_ns
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from otel_claude_agent.core.fields import fields_of, text_of
+import msgspec
+from msgspec import Struct
+
+from otel_claude_agent.core.fields import NO_FIELDS, fields_of, text_of
 from otel_claude_agent.core.steps import Step, StepEvent
 from otel_claude_agent.core.usage import Usage
 
@@ -45,8 +48,7 @@ class ModelRequest:
     """Where the usage came from when the call itself was not seen: batch, managed_agent or reconciled."""
 
 
-@dataclass(slots=True)
-class SentRequest:
+class SentRequest(Struct):
     """A request as it went over the wire."""
 
     body: bytes
@@ -62,16 +64,19 @@ class SentRequest:
     """When the response began."""
     response_id: str | None = None
     """The id of the message that answered it, by which the next turn of a thread refers to it."""
-    credential: str = field(default="", repr=False)
+    credential: str = ""
     """The key or token that it was sent with, from which processes derive one key for fingerprints."""
     clock_offset_ns: int = 0
     """How far a scripted API's clock has been moved ahead of ours."""
     by_agent: bool = False
     """The Claude CLI made it, so the app does not place its markers."""
 
+    def __repr__(self) -> str:
+        """Without the credential."""
+        return f"<SentRequest to {self.model}>"
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+
+class Verdict(Struct, frozen=True, gc=False):
     outcome: str
     """`hit`, `write`, `miss` or `uncached`."""
     cause: str | None = None
@@ -79,13 +84,16 @@ class Verdict:
     location: str | None = None
     """The first block or parameter that differs, such as `messages[4].content[1]`. Never prompt text."""
     offset: int | None = None
-    """The index of the first character that differs, in `before` and `after`."""
+    """The index of the first character that differs, in both `texts`."""
     lost_usd: float | None = None
-    prompt: str | None = field(default=None, repr=False)
+    prompt: str | None = None
     """The fingerprints of the prompt, encoded for the span. They hold no text."""
-    before: str | None = field(default=None, repr=False)
-    """The whole earlier text of the block that differs, secrets and all."""
-    after: str | None = field(default=None, repr=False)
+    texts: tuple[bytes, bytes] | None = None
+    """The whole block that differs, before and after, secrets and all."""
+
+    def __repr__(self) -> str:
+        """Without the texts."""
+        return f"Verdict({self.outcome!r}, {self.cause!r}, {self.location!r}, {self.offset}, {self.lost_usd})"
 
 
 @dataclass(slots=True)
@@ -162,7 +170,7 @@ def previous_turn_of(request: Mapping[str, Any]) -> str | None:
     return text_of(fields_of(request.get("thread")).get("previous_message_id"))
 
 
-class CallSite(NamedTuple):
+class CallSite(Struct, frozen=True, gc=False):
     """A line of the program's own code."""
 
     path: str
@@ -170,34 +178,32 @@ class CallSite(NamedTuple):
     function: str
 
 
-@dataclass(slots=True, kw_only=True, eq=False)
-class Record:
+class Record(Struct, kw_only=True, eq=False):
     """What is known of one model call, tool call or agent run. Every consumer hears the same one."""
 
-    start_ns: int = field(default_factory=time_ns)
+    start_ns: int = msgspec.field(default_factory=time_ns)
     end_ns: int | None = None
     conversation_id: str | None = None
-    labels: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, Any] = NO_FIELDS
     """The attributes that the program asked for, through `labels()` or baggage."""
     site: CallSite | None = None
     failure: Failure | None = None
-    extra: dict[str, Any] = field(default_factory=dict)
+    extra: dict[str, Any] = msgspec.field(default_factory=dict)
     """Further attributes, which only one integration knows of."""
     wants_arguments: bool = False
     wants_results: bool = False
     """Whether some consumer shows a tool's arguments or its result, which are dear to mask."""
-    span: Any = field(init=False)
+    span: Any = None
     """OpenTelemetry's span."""
-    step: Step = field(init=False)
+    step: Step = cast(Step, None)
     """The same as plain data, whatever the sampler said. The first consumer keeps it up to date."""
 
 
-@dataclass(slots=True, eq=False)
 class CallRecord(Record):
     """One billed model call. An integration fills it, and pricing and the cache add to its response."""
 
     request: ModelRequest
-    response: ModelResponse = field(default_factory=ModelResponse)
+    response: ModelResponse = msgspec.field(default_factory=ModelResponse)
     sent: SentRequest | None = None
     """None where the request cannot be seen, or no attempt was answered."""
     chunks: int = 0
@@ -206,7 +212,6 @@ class CallRecord(Record):
     """Whether a live trace will show the text around a cache miss, which is dear to mask."""
 
 
-@dataclass(slots=True, eq=False)
 class ToolRecord(Record):
     request: ToolRequest
     agent_name: str | None = None
@@ -215,8 +220,7 @@ class ToolRecord(Record):
     result: Any = None
 
 
-@dataclass(slots=True, eq=False)
-class AgentTotals:
+class AgentTotals(Struct, eq=False):
     """The counts are one agent's alone. The cost includes that of its subagents."""
 
     name: str | None
@@ -243,7 +247,6 @@ class AgentTotals:
             agent = agent.above
 
 
-@dataclass(slots=True, eq=False)
 class AgentRecord(Record):
     """One turn of an agent, a subagent, or a run of a tool loop."""
 

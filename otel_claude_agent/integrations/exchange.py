@@ -107,16 +107,18 @@ class Exchange:
 
     def answered(self, body: bytes, account: Account, request_header: Header, header: Header) -> None:
         """An attempt succeeded. `body` is its request in the Messages API's form."""
-        request, offset = self.call.request, header(CLOCK_OFFSET_HEADER)
-        betas_in_body = ",".join(map(str, list_of(request.params.get("anthropic_beta"))))
+        record, offset = self.call.record, header(CLOCK_OFFSET_HEADER)
+        request, betas = record.request, request_header("anthropic-beta")
+        if not betas and "anthropic_beta" in request.params:
+            betas = ",".join(map(str, list_of(request.params["anthropic_beta"])))
         self._cost_usd = cost_in_headers(header)
-        self.call.record.sent = SentRequest(
+        record.sent = SentRequest(
             body,
             request.params,
             request.model or "",
             (*account.scope, request_header("anthropic-workspace-id") or ""),
-            request_header("anthropic-beta") or betas_in_body or None,
-            self.call.start_ns,
+            betas or None,
+            record.start_ns,
             time_ns(),
             credential=account.credential,
             clock_offset_ns=int(offset) if offset and offset.isdecimal() else 0,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import (
@@ -23,10 +23,7 @@ from otel_claude_agent.core.records import (
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.usage import describe_usage
 
-if TYPE_CHECKING:
-    pass
-
-_DOLLAR_DIGITS = 10
+_DOLLAR_PARTS = 1e10
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -202,13 +199,17 @@ def cache_fault_of(verdict: Verdict) -> dict[str, Any]:
         names.CACHE_CAUSE: verdict.cause,
         names.CACHE_LOCATION: verdict.location,
         names.CACHE_OFFSET: verdict.offset,
-        names.CACHE_LOST: verdict.lost_usd and round(verdict.lost_usd, _DOLLAR_DIGITS),
+        names.CACHE_LOST: verdict.lost_usd and _rounded(verdict.lost_usd),
     }
     return {name: value for name, value in details.items() if value is not None}
 
 
 def _describe_cost(name: str, usd: float, attributes: dict[str, Any]) -> None:
-    attributes[name] = round(usd, _DOLLAR_DIGITS)
+    attributes[name] = _rounded(usd)
     for threshold, tag in names.COST_TAGS.items():
         if usd > threshold:
             attributes[tag] = True
+
+
+def _rounded(usd: float) -> float:
+    return round(usd * _DOLLAR_PARTS) / _DOLLAR_PARTS

@@ -257,15 +257,12 @@ _MASKED_EACH_SIDE = 8192
 
 
 def excerpt_of_change(verdict: Verdict, content: Content) -> tuple[str, str] | None:
-    if verdict.before is None or verdict.after is None:
+    if verdict.texts is None:
         return None
     # A wide window is masked before the narrow one is cut, since the change may lie inside a secret.
     offset = verdict.offset or 0
     window = slice(max(0, offset - _MASKED_EACH_SIDE), offset + _MASKED_EACH_SIDE)
-    before, after = (
-        content.scrubber().text(verdict.before[window]),
-        content.scrubber().text(verdict.after[window]),
-    )
+    before, after = (content.scrubber().text(text.decode()[window]) for text in verdict.texts)
     change = len(os.path.commonprefix((before, after)))  # noqa: RUF071
     if change >= min(len(before), len(after)) and (before == after or change > offset - window.start):
         return None

@@ -27,6 +27,7 @@ from otel_claude_agent.spans.content import Content, as_attribute, excerpt_of_ch
 from otel_claude_agent.spans.masking import Scrubber
 
 _ERROR_TEXT_BUDGET = 4000
+_SPAN_KINDS = dict(SpanKind.__members__)
 # The first is private to OpenTelemetry's API, and `suppress_instrumentation()` sets both.
 SUPPRESSION_KEYS = (getattr(otel_context, "_SUPPRESS_INSTRUMENTATION_KEY", ""), "suppress_instrumentation")
 
@@ -35,11 +36,15 @@ def tracer_of(provider: trace.TracerProvider | None) -> trace.Tracer:
     return trace.get_tracer(names.SCOPE, __version__, provider, names.SCHEMA_URL)
 
 
+def span_context_in(context: Context) -> trace.SpanContext:
+    return trace.get_current_span(context).get_span_context() if context else trace.INVALID_SPAN_CONTEXT
+
+
 def start_span(record: Record, tracer: trace.Tracer, context: Context) -> None:
     """Give a record its span, with the attributes that a sampler may decide on."""
     name, kind, attributes = identity_of(record)
-    above = trace.get_current_span(context).get_span_context()
-    record.span = tracer.start_span(name, context, SpanKind[kind], attributes, None, record.start_ns)
+    above = span_context_in(context)
+    record.span = tracer.start_span(name, context, _SPAN_KINDS[kind], attributes, None, record.start_ns)
     own = record.span.get_span_context()
     if not own.is_valid or own.span_id == above.span_id:
         # There is no provider, and so there are no ids.

@@ -68,10 +68,12 @@ def expect(call: ModelCall, block: Any) -> AwaitedTool | None:
     if fields.get("type") != "tool_use" or not (call_id := text_of(fields.get("id"))):
         return None
     call.asks_for_tools = True
-    if call.origin.parent is None and call.is_open and _may_be_a_loop(call.request.params):
-        HandWrittenLoop(call)
+    loop = call.origin.parent
+    if loop is None:
+        if call.is_open and _may_be_a_loop(call.request.params):
+            HandWrittenLoop(call)
+        loop = call.origin.parent or Parent(call.record.span.get_span_context(), call.place)
     _watch_for_other_spans()
-    loop = call.origin.parent or Parent(call.record.span.get_span_context(), call.place)
     request = ToolRequest(text_of(fields.get("name")) or "unknown", call_id, fields.get("input"))
     tool = AwaitedTool(request, loop, time_ns(), call.tracer, call.record.conversation_id, call.place)
     owner.current().memory(_Awaited).put(call_id, tool, len(repr(request.arguments)))
@@ -83,7 +85,9 @@ def expect(call: ModelCall, block: Any) -> AwaitedTool | None:
 def settle(messages: Any, origin: Origin) -> Origin:
     """Give a span to each awaited tool that a request answers, and return the origin for that request."""
     awaited = owner.current().memory(_Awaited)
-    new = list_of(messages)[-len(since_the_model_spoke(messages)) - _MADE_UP_MESSAGES :] if awaited else ()
+    if not awaited:
+        return origin
+    new = list_of(messages)[-len(since_the_model_spoke(messages)) - _MADE_UP_MESSAGES :]
     for block in (
         fields_of(block) for message in map(fields_of, new) for block in list_of(message.get("content"))
     ):

@@ -108,7 +108,7 @@ class _Labelled(Iterator[Any]):
 
 def from_baggage(context: Context) -> dict[str, str]:
     """The only entries that are taken. Baggage comes from callers, and may hold anything."""
-    entries = baggage.get_all(context) if context else {}
+    entries = baggage.get_all(context)
     return {name: str(entries[name]) for name in names.FROM_BAGGAGE if name in entries}
 
 

@@ -74,7 +74,10 @@ class Operation(Generic[R]):
         self.consumers = tracing.consumers()
         if scope := origin.scope:
             self.consumers += scope.collectors + scope.listeners
-        self._take_from_surroundings(above)
+        try:
+            self._take_from_surroundings(above)
+        except Exception:
+            record_fault()
         start_span(record, tracer or tracing.tracer, origin.context)
         step = record.step
         if above:
@@ -123,10 +126,9 @@ class Operation(Generic[R]):
         if self._claim_end():
             self._end(failure or Failure("process_exit"), None)
 
-    @guarded
     def _take_from_surroundings(self, above: Place | None) -> None:
         record, origin = self.record, self.origin
-        carried = from_baggage(origin.context)
+        carried = from_baggage(origin.context) if origin.context else {}
         inherited, in_baggage = (
             above.conversation_id if above else None,
             carried.pop(names.CONVERSATION_ID, None),
@@ -200,7 +202,7 @@ class ModelCall(Operation[CallRecord]):
         """Tell of the usage so far, which is all that will be known if the process is killed."""
         if self.is_open and any(consumer.wants_progress for consumer in self.consumers):
             self.record.response = response
-            self._price()
+            self._prices.price(self.record)
             self._tell("progressed")
 
     def finish(
@@ -211,7 +213,10 @@ class ModelCall(Operation[CallRecord]):
             return
         end_ns = end_ns or time_ns()
         self.record.response, self.record.failure = response, failure
-        self._judge_cache(self._price())
+        try:
+            self._judge_cache(self._prices.price(self.record))
+        except Exception:
+            record_fault()
         if response.cache and response.cache.cause:
             self.record.is_shown_live = any(consumer.wants_order for consumer in self.consumers)
         if self.agent:
@@ -222,11 +227,6 @@ class ModelCall(Operation[CallRecord]):
         if isinstance(loop := self.origin.operation, HandWrittenLoop) and not goes_on:
             loop.end()
 
-    @guarded
-    def _price(self) -> Tariff | None:
-        return self._prices.price(self.record)
-
-    @guarded
     def _judge_cache(self, tariff: Tariff | None) -> None:
         record, response = self.record, self.record.response
         if (usage := response.usage) is None or record.request.source == "reconciled":

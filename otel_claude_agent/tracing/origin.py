@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from opentelemetry import context as otel_context
 from opentelemetry import trace
 from opentelemetry.context import Context
 
 from otel_claude_agent.core.records import AgentTotals, CallSite, Consumer
-from otel_claude_agent.spans.writer import SUPPRESSION_KEYS
+from otel_claude_agent.spans.writer import SUPPRESSION_KEYS, span_context_in
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.labels import Labels, call_site, current_labels
 from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
@@ -21,8 +21,7 @@ from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
 _PLACE_KEY = otel_context.create_key("otel-claude-place")
 
 
-@dataclass(slots=True, eq=False)
-class Place:
+class Place(Struct, eq=False):
     """What the operations below one of ours need of it. A context may live long, so this holds no content."""
 
     trace_id: str
@@ -36,7 +35,7 @@ class Place:
     end_ns: int = 0
 
 
-class Parent(NamedTuple):
+class Parent(Struct, frozen=True):
     """A span to hang others under, with nothing else of its context."""
 
     span: trace.SpanContext
@@ -55,7 +54,7 @@ class Scope(NamedTuple):
 current_scope: ContextVar[Scope | None] = ContextVar("otel_claude_scope", default=None)
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True):
     """The OpenTelemetry context, the scope and the labels of one moment. Another task may use it later."""
 
     context: Context
@@ -74,7 +73,7 @@ class Origin(NamedTuple):
 
     @property
     def parent(self) -> Parent | None:
-        span, place = trace.get_current_span(self.context).get_span_context(), self.place
+        span, place = span_context_in(self.context), self.place
         return Parent(span, place) if place or span.is_valid else None
 
     def under(self, parent: Parent) -> Origin:
@@ -89,7 +88,7 @@ class Origin(NamedTuple):
         scope = Scope(
             self.scope.collectors if self.scope else (), (Listeners(tuple(listeners)),), call_site()
         )
-        return self._replace(scope=scope)
+        return Origin(self.context, scope, self.labels)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -122,8 +121,8 @@ def traced_origin() -> Origin | None:
     if not is_tracing():
         return None
     origin = here()
-    return None if suppressed(origin.context) else origin
+    return None if origin.context and suppressed(origin.context) else origin
 
 
 def suppressed(context: Context) -> bool:
-    return bool(context) and any(map(context.get, SUPPRESSION_KEYS))
+    return any(map(context.get, SUPPRESSION_KEYS))

@@ -21,7 +21,7 @@ def test_a_timestamp_is_found_on_every_call_while_the_question_differs_too(bench
     for second in range(1, 10):
         verdict = bench.send(turns(prose(second, 30)), system=[text(stamped(second, at), MARK)])
         assert named(verdict) == ("miss", "system_changed", "system[0]")
-        assert (verdict.before, verdict.after) == (stamped(second - 1, at), stamped(second, at))
+        assert verdict.texts == (stamped(second - 1, at).encode(), stamped(second, at).encode())
         assert verdict.offset == at + 7
         assert verdict.lost_usd == pytest.approx(3000 * WRITE_OVER_READ)
 
@@ -91,7 +91,7 @@ def test_an_edit_in_place_is_found_among_other_conversations(bench, system, toke
     messages[edited]["content"] = prose("another", tokens)
     verdict = bench.send(messages, system=system)
     assert named(verdict) == ("miss", "messages_changed", f"messages[{edited}].content[0]")
-    assert verdict.before == story("b", 7, tokens)[edited]
+    assert verdict.texts[0].decode() == story("b", 7, tokens)[edited]
 
 
 def test_a_partial_miss_costs_only_what_was_not_read(bench):
@@ -139,7 +139,7 @@ def test_a_cleared_tool_result(bench):
 
     bench.send(history(prose("file", 5000)), system=SYSTEM)
     verdict = bench.send(history("[cleared]"), system=SYSTEM)
-    assert (verdict.location, verdict.after) == ("messages[2].content[0]", "[cleared]")
+    assert (verdict.location, verdict.texts[1]) == ("messages[2].content[0]", b"[cleared]")
 
 
 def test_reordered_keys_in_a_tool_input(bench):

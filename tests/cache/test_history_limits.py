@@ -3,11 +3,11 @@
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from otel_claude_agent.cache import diagnosis
 from otel_claude_agent.cache.generations import Generations

@@ -4,8 +4,8 @@
     python -m benchmarks.replay speed [--calls N]
 
 `steady` records four apps with `otel-claude run`, stops the server, and replays each from new folders with no
-key. It fails unless every replay prints the same and costs the same. `speed` times a tool loop against the
-scripted API, which answers at once, and against its tape.
+key. It fails unless every replay prints the same and costs the same. `speed` gives the CPU time of a replay,
+from reading the tape to the last answer, for N calls and for ten times as many.
 """
 
 import argparse
@@ -15,10 +15,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from otel_claude_agent.replay.in_process import recording, replaying
-from otel_claude_agent.testing import Reply, ScriptedAPI, clean_environment, tool_use
+import httpx
+
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.replay.in_process import replaying
+from otel_claude_agent.replay.recording import Json, Recording, usage_as_json
+from otel_claude_agent.replay.tape import write_tape
+from otel_claude_agent.runs.wording import counted
+from otel_claude_agent.testing import ScriptedAPI, clean_environment, tool_use
+from otel_claude_agent.testing.prompt_cache import count_tokens
 from tests.replay import apps
 
 CHECKOUT = Path(__file__).parents[1]
@@ -86,51 +95,83 @@ def steady(names: list[str], times: int) -> bool:
     return are_all_same
 
 
+def turn(loop: int, number: int) -> list[Json]:
+    """A tool call and its result."""
+    call = tool_use("look_up", {"order": number}, id=f"toolu_{loop}_{number}")
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": apps.look_up(number, 4)}
+    return [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+
+
+def opening(loop: int, system: str) -> Json:
+    """A loop's first request. Its messages come last."""
+    return {
+        "model": apps.MODEL,
+        "max_tokens": 99,
+        "cache_control": apps.MARKER,
+        "tools": apps.TOOLS,
+        "system": [{"type": "text", "text": system, "cache_control": apps.MARKER}],
+        "messages": [{"role": "user", "content": f"Check the orders of shop {loop}."}],
+    }
+
+
+def recordings(loops: int, calls: int) -> Iterator[Recording]:
+    """Each call reads what the one before it wrote. The scripted API would take minutes to bill them."""
+    for loop in range(loops):
+        request, read = opening(loop, apps.HANDBOOK), 0
+        written = count_tokens(request)
+        for number in range(calls):
+            asked, answered = turn(loop, number)
+            started_ms = (loop * calls + number) * 2000
+            usage = Usage(cache_read_tokens=read, cache_write_tokens=written, output_tokens=30)
+            yield Recording(
+                started_ms=started_ms,
+                answered_ms=started_ms + 1000,
+                ended_ms=started_ms + 1000,
+                usage=usage_as_json(usage),
+                answer={"content": asked["content"], "stop_reason": "tool_use"},
+                request=request,
+            )
+            request = {**request, "messages": [*request["messages"], asked, answered]}
+            read, written = read + written, count_tokens([asked, answered])
+
+
+def replay(tape: Path, loops: int, calls: int, *, is_changed: bool) -> None:
+    """The client only joins bytes and sends them, so that nearly all the time is the replay's."""
+    with replaying(tape) as player, httpx.Client(base_url=player.url) as client:
+        for loop in range(loops):
+            history = bytearray()
+            for number in range(calls):
+                system = f"Call {number}.\n" * is_changed + apps.HANDBOOK
+                body = json.dumps(opening(loop, system)).encode().removesuffix(b"]}") + history + b"]}"
+                client.post("/v1/messages", content=body).raise_for_status()
+                history += b"," + json.dumps(turn(loop, number)).encode()[1:-1]
+    billed = f"of {loops * calls} is simulated" if is_changed else "is as recorded"
+    assert player.outcome().lines[0].endswith(billed), player.outcome()
+
+
+def cpu_seconds(times: int, work: Callable[[], None]) -> str:
+    """The median, for this process, which is both the client and the server."""
+    seconds = []
+    for _ in range(times):
+        began = time.process_time()
+        work()
+        seconds.append(time.process_time() - began)
+    return f"{statistics.median(seconds):.2f} s"
+
+
 def speed(calls: int) -> None:
-    def loop(api: ScriptedAPI, stamp: bool) -> tuple[float, float]:
-        """Seconds on the clock, and of this process's CPU, which has the server too."""
-        client, messages = api.client(), [{"role": "user", "content": "Go"}]
-        began, began_cpu = time.perf_counter(), time.process_time()
-        for _ in range(calls):
-            text = f"Call {time.time_ns() % 10**9}.\n" * stamp + apps.HANDBOOK
-            system = [{"type": "text", "text": text, "cache_control": apps.MARKER}]
-            reply = client.messages.create(model=apps.MODEL, max_tokens=99, system=system, messages=messages)
-            result = {
-                "type": "tool_result",
-                "tool_use_id": reply.content[0].id,
-                "content": apps.look_up(1, 4),
-            }
-            messages += [
-                {"role": "assistant", "content": [reply.content[0].to_dict()]},
-                {"role": "user", "content": [result]},
+    print("| Calls | Tape | Write the tape | Replay | Replay, every call changed |\n|---|--:|--:|--:|--:|")
+    for loops, length, times in ((1, calls, 3), (10, calls, 1), (1, 10 * calls, 1)):
+        with tempfile.TemporaryDirectory() as folder:
+            tape = Path(folder, "loop.tape")
+            works = [
+                partial(write_tape, tape, list(recordings(loops, length))),
+                partial(replay, tape, loops, length, is_changed=False),
+                partial(replay, tape, loops, length, is_changed=True),
             ]
-        return time.perf_counter() - began, time.process_time() - began_cpu
-
-    def replay(stamp: bool) -> tuple[float, float]:
-        with replaying(tape) as player:
-            seconds = loop(api, stamp)
-        assert player.outcome().lines[0].startswith(f"replayed {calls} of")
-        return seconds
-
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ScriptedAPI(responder=lambda _: Reply(tool_use("look_up"))) as api,
-    ):
-        tape = Path(folder, "loop.tape")
-        with recording(tape) as save:
-            loop(api, False)
-            save(has_succeeded=True)
-        print(
-            f"A tool loop of {calls} calls, whose tape has {tape.stat().st_size / 1000:.0f} kB. Medians of 3:"
-        )
-        ways = {
-            "scripted API": lambda: loop(api, False),
-            "replay": lambda: replay(False),
-            "replay, every call changed": lambda: replay(True),
-        }
-        for name, way in ways.items():
-            clock, cpu = map(statistics.median, zip(*(way() for _ in range(3)), strict=True))
-            print(f"{name}: {clock:.2f} s, {cpu:.2f} s of CPU")
+            figures = " | ".join(cpu_seconds(times, work) for work in works)
+            size = tape.stat().st_size / 1e6
+        print(f"| {counted(loops, 'tool loop')} of {length:,} | {size:.1f} MB | {figures} |", flush=True)
 
 
 def main() -> None:

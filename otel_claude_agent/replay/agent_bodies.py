@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from otel_claude_agent.core.fields import fields_of
-from otel_claude_agent.replay.recording import Json, Recording, blocks_of, usage_as_json
+from otel_claude_agent.replay.recording import Json, Recording, blocks_of, storable_json, usage_as_json
 from otel_claude_agent.wire.messages import read_usage
 
 _SLACK_MS = 1000
@@ -63,7 +63,7 @@ def _request_in(file: Path) -> Json:
 
 def _parse(text: bytes) -> Any:
     try:
-        return json.loads(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
+        return storable_json(text)
     except (ValueError, RecursionError):
         return None
 

@@ -52,13 +52,15 @@ class _Prompts:
         self._blocks: dict[int, Block] = {}
         self._prefixes: dict[int, Prefix] = {EMPTY.id: EMPTY}
 
-    def read(self, request: Json, thread: Prompt | None) -> Prompt | None:
-        if (result := self._reader.read(msgspec.json.encode(request), request.get("betas"), thread)) is None:
+    def read(self, request: Json, messages: list[bytes], thread: Prompt | None) -> Prompt | None:
+        """`messages` is the JSON of each message, which `request` leaves out."""
+        result = self._reader.read(msgspec.json.encode(request), request.get("betas"), thread, messages)
+        if result is None:
             return None
         prompt = result[0]
-        tools, system, messages = map(self._shared, prompt.sections)
+        tools, system, history = map(self._shared, prompt.sections)
         markers = [marker._replace(prefix=self._shared(marker.prefix)) for marker in prompt.markers]
-        return replace_fields(prompt, tools=tools, system=system, messages=messages, markers=markers)
+        return replace_fields(prompt, tools=tools, system=system, messages=history, markers=markers)
 
     def _shared(self, prefix: Prefix) -> Prefix:
         new = []
@@ -140,11 +142,11 @@ class Biller:
 
     def _read(self, take: Take, request: Outline) -> Prompt | None:
         held = self._threads.get(previous_turn_of(request.settings) or "")
-        prompt = self._prompts.read(request.as_request(), held)
+        prompt = self._prompts.read(*request.as_request(), held)
         answer = take.recording.answer
         if prompt and answer and request.settings.get("thread"):
-            turn = {"messages": [{"role": "assistant", "content": answer["content"]}]}
-            if after := self._prompts.read(turn, prompt):
+            turn = msgspec.json.encode({"role": "assistant", "content": answer["content"]})
+            if after := self._prompts.read({"messages": []}, [turn], prompt):
                 self._threads[str(answer.get("id"))] = after
         return prompt
 

@@ -26,6 +26,8 @@ class Differences:
         self.renames = Renames()
         self._compared: set[tuple[Item, Item]] = set()
         self._first_sent: dict[tuple[int, Item], Item] = {}
+        """By the recorded item and all that came before it."""
+        self._sent_as_recorded: set[Item] = set()
 
     def compare(
         self, sent: Outline, recorded: Outline, *, by_agent: bool
@@ -37,22 +39,32 @@ class Differences:
         for section in SECTIONS:
             mine, theirs = sent.items[section], recorded.items[section]
             items[section] = kept = list(mine)
-            alike = {item.essence: item for item in reversed(theirs)} if mine != theirs else {}
-            for index, (item, original) in enumerate(itertools.zip_longest(mine, theirs)):
+            alike: dict[int, Item] = {}
+            # In a long history, all or nearly all of the messages are the recorded ones.
+            end = _end_of_differences(mine, theirs) if section == "messages" else None
+            for index, (item, original) in enumerate(itertools.zip_longest(mine[:end], theirs[:end])):
                 prefix = hash((prefix, id(original)))
                 if item is None or original is None or item.essence != original.essence:
                     found = found or _difference(section, index, item, original)
                     if item is not None:
+                        alike = alike or {each.essence: each for each in reversed(theirs)}
                         kept[index] = alike.get(item.essence, item)
-                # A time that stood still on the tape and now moves from call to call does break the cache.
-                elif not by_agent and _varies(self._first_sent.setdefault((prefix, original), item), item):
+                elif not by_agent and self._varies(prefix, item, original):
                     found = found or Difference(f"{section}[{index}]", "now varies from call to call")
                 else:
                     kept[index] = original
                 if item is not original and item and original:
                     self._learn_names(item, original)
+            if end is not None:
+                self._sent_as_recorded.update(mine[end:])
         found = found or _other_difference(sent, recorded)
         return Outline(items, sent.markers, sent.settings), found
+
+    def _varies(self, prefix: int, item: Item, original: Item) -> bool:
+        """A time or an id that stood still on the tape, and now moves between calls, breaks the cache."""
+        first = original if original in self._sent_as_recorded else item
+        first = self._first_sent.setdefault((prefix, original), first)
+        return first is not item and _fine_details(first) != _fine_details(item)
 
     def _learn_names(self, item: Item, original: Item) -> None:
         if (item, original) in self._compared:
@@ -66,13 +78,16 @@ class Differences:
                     self.renames.learn(old, new)
 
 
-def _varies(first: Item, later: Item) -> bool:
+def _end_of_differences(mine: list[Item], theirs: list[Item]) -> int:
+    """The index from which the two are the same."""
+    if len(mine) != len(theirs):
+        return max(len(mine), len(theirs))
+    return bytes(map(operator.is_, mine, theirs)).rfind(False) + 1
+
+
+def _fine_details(item: Item) -> list[str]:
     """The minute or the day may well turn during a replay, so only a finer time or an id counts."""
-
-    def details(item: Item) -> list[str]:
-        return sorted([*FINE_TIME.findall(item.text), *(name for each in item.pieces for name in each.names)])
-
-    return first is not later and details(first) != details(later)
+    return sorted([*FINE_TIME.findall(item.text), *(name for each in item.pieces for name in each.names)])
 
 
 def _is_same(one: Piece, other: Piece) -> bool:

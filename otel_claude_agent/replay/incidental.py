@@ -1,5 +1,6 @@
 """What differs between two runs of one program, and says nothing about it: dates, paths, ids and timings."""
 
+import functools
 import re
 
 from otel_claude_agent.replay.portable import FOLDER, HOME
@@ -34,18 +35,28 @@ _OF_THE_CLI = re.compile(
     re.MULTILINE,
 )
 REMINDER = re.compile(r"<system-reminder>(.*?)</system-reminder>", re.DOTALL)
+_REMEMBERED_LINES = 10_000
 
 
 def essence_of(text: str, names: list[str], *, by_agent: bool) -> str:
     """The text without those. Its paths and ids are added to `names`, since an answer may repeat them."""
+    if by_agent:
+        text = REMINDER.sub(r"\1", _OF_THE_CLI.sub("", text)).strip()
+    # Line by line, since a prompt that differs in each call keeps most of its lines.
+    lines = list(map(_essence_of_line, text.split("\n")))
+    names += [name for _, found in lines for name in found]
+    return "\n".join([essence for essence, _ in lines])
+
+
+@functools.lru_cache(_REMEMBERED_LINES)
+def _essence_of_line(line: str) -> tuple[str, tuple[str, ...]]:
+    names = []
 
     def set_aside(found: re.Match[str]) -> str:
         names.append(found[0])
         return "<path>" if "/" in found[0] or found[0] in (FOLDER, HOME) else "<id>"
 
-    if by_agent:
-        text = REMINDER.sub(r"\1", _OF_THE_CLI.sub("", text)).strip()
-    return _TIME.sub("<time>", _NAME.sub(set_aside, text))
+    return _TIME.sub("<time>", _NAME.sub(set_aside, line)), tuple(names)
 
 
 class Renames:

@@ -48,7 +48,7 @@ class Matcher:
 
     def history_of(self, outline: Outline) -> tuple[str, ...]:
         """Examples and prefills are in the model's role too, but they are the program's own words."""
-        return tuple([each for each in outline.said if each in self._answers])
+        return tuple(filter(self._answers.__contains__, outline.said))
 
     def find(self, request: Outline, *, by_agent: bool) -> Take | None:
         """A program may have begun to drop old turns, so the model's last turn alone will do."""

@@ -55,6 +55,10 @@ class Item:
         return " ".join(texts)
 
     @functools.cached_property
+    def encoded(self) -> bytes:
+        return msgspec.json.encode(self.value)
+
+    @functools.cached_property
     def words(self) -> frozenset[str]:
         return frozenset(_WORD.findall(self.text))
 
@@ -73,20 +77,30 @@ class Outline:
     @functools.cached_property
     def said(self) -> tuple[str, ...]:
         """What is in the model's role so far."""
-        said = tuple(each for item in self.items["messages"] for each in item.said)
+        said = tuple([each for item in self.items["messages"] for each in item.said])
         return (*said, previous) if (previous := previous_turn_of(self.settings)) else said
 
-    def as_request(self) -> Json:
-        sections = {section: [item.value for item in items] for section, items in self.items.items()}
+    def as_request(self) -> tuple[Json, list[bytes]]:
+        """The request without its messages, and the JSON of each of them. The markers are back in place."""
+        sections = {section: [item.value for item in self.items[section]] for section in ("tools", "system")}
+        messages = [item.encoded for item in self.items["messages"]]
         for (section, number, index), marker in self.markers.items():
-            value = sections[section][number]
             if section != "messages":
-                sections[section][number] = {**value, "cache_control": marker}
-            elif blocks := list(value["content"]):
-                index = min(index, len(blocks) - 1)
-                blocks[index] = {**blocks[index], "cache_control": marker}
-                sections[section][number] = {**value, "content": blocks}
-        return {**self.settings, **sections}
+                sections[section][number] = {**sections[section][number], "cache_control": marker}
+                continue
+            message = msgspec.json.decode(messages[number])
+            if blocks := message["content"]:
+                blocks[min(index, len(blocks) - 1)]["cache_control"] = marker
+                messages[number] = msgspec.json.encode(message)
+        return {**self.settings, **sections, "messages": []}, messages
+
+
+class _Reading(NamedTuple):
+    value: Json
+    """It is held so that no other value gets its id."""
+    item: Item
+    markers: dict[int, Json]
+    """By the index of their block."""
 
 
 class Outliner:
@@ -94,7 +108,7 @@ class Outliner:
 
     def __init__(self) -> None:
         self._by_text: dict[tuple[bytes, bool], Item] = {}
-        self._by_identity: dict[tuple[int, bool], tuple[Json, Item, dict[int, Json]]] = {}
+        self._by_identity: dict[bool, dict[int, _Reading]] = {False: {}, True: {}}
 
     def outline(self, request: Json, *, by_agent: bool) -> Outline:
         settings = {name: value for name, value in request.items() if name not in SECTIONS}
@@ -103,19 +117,20 @@ class Outliner:
         if betas and not by_agent:
             named = betas if isinstance(betas, list) else str(betas).split(",")
             settings["betas"] = ",".join(sorted({str(beta).strip() for beta in named}))
-        outline = Outline({section: [] for section in SECTIONS}, {}, settings)
-        for section, items in outline.items.items():
-            for value in request.get(section, ()):
-                if section == "system" and str(value.get("text")).startswith(BILLING_BLOCK):
-                    continue
-                known = self._by_identity.get((id(value), by_agent))
-                _, item, markers = known or self._read(value, section == "messages", by_agent)
-                for index, marker in markers.items():
-                    outline.markers[section, len(items), index] = marker
+        outline, known = Outline({}, {}, settings), self._by_identity[by_agent]
+        for section in SECTIONS:
+            values = request.get(section, ())
+            if section == "system":
+                values = [each for each in values if not str(each.get("text")).startswith(BILLING_BLOCK)]
+            items = outline.items[section] = []
+            for value in values:
+                _, item, markers = known.get(id(value)) or self._read(value, section == "messages", by_agent)
+                if markers:
+                    outline.markers |= {(section, len(items), index): each for index, each in markers.items()}
                 items.append(item)
         return outline
 
-    def _read(self, value: Json, is_message: bool, by_agent: bool) -> tuple[Json, Item, dict[int, Json]]:
+    def _read(self, value: Json, is_message: bool, by_agent: bool) -> _Reading:
         split = [_unmarked(block) for block in (blocks_of(value.get("content")) if is_message else [value])]
         blocks = [block for block, _ in split]
         plain = {**value, "content": blocks} if is_message else blocks[0]
@@ -127,9 +142,8 @@ class Outliner:
             said = said_in(blocks) if role == "assistant" else ()
             item = self._by_text[key] = Item(plain, pieces, essence, said)
         markers = {index: marker for index, (_, marker) in enumerate(split) if marker}
-        # It holds the value, so that no other gets its id.
-        known = self._by_identity[id(value), by_agent] = value, item, markers
-        return known
+        reading = self._by_identity[by_agent][id(value)] = _Reading(value, item, markers)
+        return reading
 
 
 def said_in(blocks: list[Json]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec.structs import replace
 
 from otel_claude_agent.cache.rules import MAX_MARKERS
+from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import record_fault
 from otel_claude_agent.core.records import SIMULATED_REQUEST
 from otel_claude_agent.replay import Outcome, answers
@@ -19,8 +20,8 @@ from otel_claude_agent.replay.differences import Differences
 from otel_claude_agent.replay.log import ReplayLog
 from otel_claude_agent.replay.matching import Matcher, Take
 from otel_claude_agent.replay.outline import Outline, Outliner
-from otel_claude_agent.replay.portable import Portable, with_text
-from otel_claude_agent.replay.recording import CANCELLED, Json, Recording
+from otel_claude_agent.replay.portable import Portable, parse_request, with_text
+from otel_claude_agent.replay.recording import CANCELLED, Json, Recording, storable_json
 from otel_claude_agent.replay.tape import read_tape
 from otel_claude_agent.replay.timing import CallOrder, TapeClock, Timestamps
 from otel_claude_agent.testing.http import LoopbackServer, Response
@@ -28,7 +29,7 @@ from otel_claude_agent.testing.prompt_cache import CHARACTERS_PER_TOKEN
 from otel_claude_agent.testing.script import Request
 from otel_claude_agent.wire.formats import request_of
 from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER
-from otel_claude_agent.wire.routes import Route, route_of
+from otel_claude_agent.wire.routes import MESSAGES, Route, route_of
 
 _COUNTING_PATHS = ("/count_tokens", "/count-tokens", "/count-tokens:rawPredict")
 
@@ -45,7 +46,7 @@ class Player:
         """Made at the first change. Until then the recorded usage holds."""
         self._unbilled: list[Take] = []
         self._clock = TapeClock()
-        self._server = LoopbackServer(self._respond)
+        self._server = LoopbackServer(self._respond, parses_json=False)
         self.url = self._server.url
 
     def outcome(self) -> Outcome:
@@ -81,11 +82,16 @@ class Player:
         )
 
     def _call(self, request: Request, route: Route, by_agent: bool) -> Response:
-        fields = dict(request_of(route.format, request.body))
+        try:
+            body = (parse_request if route.format == MESSAGES else storable_json)(request.content)
+        except ValueError:
+            return answers.refusal(self._log.refused("the body of a call is not JSON"), route)
+        body = dict(fields_of(body))
+        fields = dict(request_of(route.format, body))
         fields["model"] = route.model or fields.get("model")
         fields["betas"] = request.headers.get("anthropic-beta") or fields.get("anthropic_beta")
         if by_agent and fields.get("max_tokens") == 1:
-            return answers.success(_model_check(fields["model"]), route, request.body)
+            return answers.success(_model_check(fields["model"]), route, body)
         with self._lock:
             portable = self._portable.for_request(fields)
             sent = self._outliner.outline(portable.request(fields), by_agent=by_agent)
@@ -99,7 +105,7 @@ class Player:
             if not take.is_used:
                 return answers.failed_attempt(recording.retries[take.attempts - 1], route)
             try:
-                response = self._answer(take, sent, portable, route, request.body)
+                response = self._answer(take, sent, portable, route, body)
             finally:
                 self._order.done(take)
         if recording.error and recording.error.type == CANCELLED and not recording.answer:

@@ -1,14 +1,16 @@
 """Make JSON fit to commit and to replay elsewhere: no secrets, and no names of this machine's folders."""
 
+import contextlib
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
-from otel_claude_agent.replay.recording import Json, blocks_of
+from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.replay.recording import Json, blocks_of, storable_json
 from otel_claude_agent.spans.masking import MASK, is_secret_key, mask_text
 
 FOLDER, HOME = "<<cwd>>", "<<home>>"
@@ -26,6 +28,9 @@ _NOT_THE_PROMPT = (
 _AGENTS_FOLDER = re.compile(r" - Primary working directory: (.+)")
 _REMEMBERED_ITEMS = 20_000
 _OPENING_MESSAGES = 8
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def with_text(value: Any, change: Callable[[str], str]) -> Any:
@@ -62,6 +67,28 @@ def _is_opaque(holder: Json, key: str) -> bool:
     return key in _OPAQUE_FIELDS or (key == "data" and holder.get("type") in _BINARY_TYPES)
 
 
+def parse_request(content: bytes) -> Json:
+    """With its messages left as JSON, since nearly all of them are known from the call before."""
+    with contextlib.suppress(ValueError, KeyError):
+        fields = _decode_fields(content)
+        messages = _Unparsed(map(bytes, _decode_items(fields.pop("messages"))))
+        if {text[0] for text in messages} <= set(b"{"):
+            return {name: storable_json(bytes(text)) for name, text in fields.items()} | {
+                "messages": messages
+            }
+    return dict(fields_of(storable_json(content)))
+
+
+class _Unparsed(list[bytes]):
+    """The JSON of each message."""
+
+
+def _encoded(items: Any, limit: int | None = None) -> Iterable[bytes]:
+    if isinstance(items, _Unparsed):
+        return items[:limit]
+    return map(msgspec.json.encode, blocks_of(items)[:limit])
+
+
 class Portable:
     """For the calls made in one working folder. It and HOME become placeholders."""
 
@@ -78,13 +105,11 @@ class Portable:
         whole_names = (rf"{name}(?<![\w.>-]{name})(?![\w-]|\.\w)" for name in map(re.escape, longest_first))
         self._pattern = re.compile("|".join(whole_names) or "(?!)")
         # Each call of a conversation repeats the messages of the one before.
-        self._item = functools.lru_cache(_REMEMBERED_ITEMS)(
-            lambda text: self.value(msgspec.json.decode(text))
-        )
+        self._item = functools.lru_cache(_REMEMBERED_ITEMS)(lambda text: self.value(storable_json(text)))
 
     def for_request(self, request: Json) -> "Portable":
         """An agent may have a working folder of its own, which the CLI names at the start."""
-        messages = blocks_of(request.get("messages"))[:_OPENING_MESSAGES]
+        messages = blocks_of([*map(storable_json, _encoded(request.get("messages"), _OPENING_MESSAGES))])
         for content in (*(message.get("content") for message in messages), request.get("system")):
             for block in blocks_of(content):
                 if found := _AGENTS_FOLDER.search(str(block.get("text"))):
@@ -104,7 +129,7 @@ class Portable:
         fields = {}
         for name, value in request.items():
             if name in ("tools", "system", "messages"):
-                fields[name] = [self._item(msgspec.json.encode(item)) for item in blocks_of(value)]
+                fields[name] = list(map(self._item, _encoded(value)))
             elif name not in _NOT_THE_PROMPT and value is not None:
                 fields[name] = _masked_field(request, name)
         return fields

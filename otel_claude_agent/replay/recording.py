@@ -1,7 +1,9 @@
 """One call as a tape holds it."""
 
+import json
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from otel_claude_agent.core.usage import Usage
@@ -72,6 +74,15 @@ def usage_as_json(usage: Usage) -> Json:
             fields[name] = sum(each.get(name, 0) for each in passes if each["type"] == "message")
         return {**{name: value for name, value in fields.items() if value is not None}, "iterations": passes}
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def storable_json(text: bytes) -> Any:
+    """Half of a surrogate pair becomes `?`, as it is on a tape. Raises `ValueError` if it is not JSON."""
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:
+        value = json.loads(text.decode(errors="replace"))
+        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def blocks_of(content: Any) -> list[Json]:

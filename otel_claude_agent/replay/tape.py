@@ -7,7 +7,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -91,10 +91,22 @@ def _check_header(path: Path, reader: _Reader) -> None:
         raise InputError(f"the tape {path} has version {version}, and this reads version {VERSION}. {advice}")
 
 
+class _History(NamedTuple):
+    """Messages that are written. Each call of a conversation repeats those of the call before."""
+
+    name: str | None
+    markers: list[Json]
+    last_message: Json
+    """It is held so that no other message gets its id."""
+    continued: dict[int, _History]
+    """By the id of the next message."""
+
+
 class _Writer:
     def __init__(self) -> None:
         self._written: set[str] = set()
         self._new_rows: list[Any] = []
+        self._no_messages = _History(None, [], {}, {})
 
     def rows(self, recordings: Sequence[Recording]) -> Iterator[Any]:
         yield {"tape": FORMAT, "version": VERSION}
@@ -110,27 +122,33 @@ class _Writer:
 
     def _request(self, request: Json) -> Json:
         """The markers move from call to call, so they are kept apart from the blocks."""
-        row, markers = dict(request), []
-
-        def names(blocks: Any, *place: str | int) -> list[str]:
-            found = []
-            for index, block in enumerate(blocks_of(blocks)):
-                if marker := block.get("cache_control"):
-                    markers.append({"at": [*place, index], "value": marker})
-                found.append(self._block({key: block[key] for key in block if key != "cache_control"}))
-            return found
-
+        row: Json = dict(request)
+        markers: list[Json] = []
         for section in ("tools", "system"):
             if section in request:
-                row[section] = names(request[section], section)
-        last = None
+                row[section] = self._blocks(request[section], [section], markers)
+        last = self._no_messages
         for index, message in enumerate(blocks_of(request.get("messages"))):
-            fields = {**message, "content": names(message.get("content"), "messages", index)}
-            name = _name_of([last, fields])
-            if self._is_new(name):
-                self._new_rows.append({"message": name, "after": last, "value": fields})
-            last = name
-        return {**row, "messages": last, "markers": markers}
+            last = last.continued.get(id(message)) or self._message(message, index, last)
+        return {**row, "messages": last.name, "markers": [*markers, *last.markers]}
+
+    def _message(self, message: Json, index: int, before: _History) -> _History:
+        markers = list(before.markers)
+        fields = {**message, "content": self._blocks(message.get("content"), ["messages", index], markers)}
+        name = _name_of([before.name, fields])
+        if self._is_new(name):
+            self._new_rows.append({"message": name, "after": before.name, "value": fields})
+        history = before.continued[id(message)] = _History(name, markers, message, {})
+        return history
+
+    def _blocks(self, content: Any, place: list[str | int], markers: list[Json]) -> list[str]:
+        """Their names. Their markers are added to `markers`."""
+        names = []
+        for index, block in enumerate(blocks_of(content)):
+            if marker := block.get("cache_control"):
+                markers.append({"at": [*place, index], "value": marker})
+            names.append(self._block({key: block[key] for key in block if key != "cache_control"}))
+        return names
 
     def _block(self, block: Json) -> str:
         name = _name_of(block)

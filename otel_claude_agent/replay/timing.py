@@ -17,7 +17,8 @@ from otel_claude_agent.replay.recording import Recording
 _FIRST_PATIENCE_SECONDS = 3.0
 _LEAST_PATIENCE_SECONDS = 0.01
 _LONGEST_TOOL_SECONDS = 30
-_STAMP = re.compile(r"(?<![\d:])\d\d?:\d\d:(\d\d)(?![.,]?\d)|\b(1[6-9]\d{8})\b(?!\.\d)")
+# A time of day, or seconds since 1970. The search is far quicker when the pattern begins with the digit.
+_STAMP = re.compile(r"\d(?:(?<![\d:]\d)\d?:\d\d:\d\d(?![.,]?\d)|(?<=\b1)[6-9]\d{8}\b(?!\.\d))")
 _MARGIN_SECONDS = 0.02
 
 
@@ -112,7 +113,7 @@ class Timestamps:
             return item
         now = int(time.time())
         # It was made a moment ago, so it may be of the second before.
-        ages = {(now - int(on_clock or since_epoch)) % 60 for on_clock, since_epoch in stamps}
+        ages = {(now - int(stamp.rpartition(":")[2])) % 60 for stamp in stamps}
         if item.essence not in self._first and min(ages) > 1:
             return item
         first, first_ms = self._first.setdefault(item.essence, (item, started_ms))

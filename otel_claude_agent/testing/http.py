@@ -1,4 +1,4 @@
-"""A small HTTP server on loopback, under the scripted API."""
+"""A small HTTP server on loopback, under the scripted API and the replay."""
 
 import contextlib
 import socket
@@ -23,11 +23,13 @@ class Response:
 
 
 class LoopbackServer(ThreadingHTTPServer):
+    """Without `parses_json`, a request's `body` is empty, and only its `content` has what was sent."""
+
     request_queue_size = 1024
 
-    def __init__(self, respond: Callable[[Request], Response]) -> None:
+    def __init__(self, respond: Callable[[Request], Response], *, parses_json: bool = True) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.respond = respond
+        self.respond, self.parses_json = respond, parses_json
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), name="scripted-api", daemon=True).start()
 
@@ -52,7 +54,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(content) < length:
             raise ConnectionError
         headers = {name.lower(): value for name, value in self.headers.items()}
-        body = dict(fields_of(parse_json(content)))
+        body = dict(fields_of(parse_json(content))) if self.server.parses_json else {}
         response = self.server.respond(Request(self.path, headers, body, content=content))
         self.send_response(response.status)
         for name, value in {"content-type": response.content_type, **response.headers}.items():

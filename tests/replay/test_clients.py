@@ -1,6 +1,7 @@
 """Every client is answered from the tape, whatever its URL, with no credentials."""
 
 import asyncio
+import json
 
 import anthropic
 import botocore.config
@@ -209,3 +210,14 @@ def test_a_path_or_an_id_in_an_answer_is_that_of_this_run(api, deck):
         "to": "/scratch/run-2/notes/b.txt",
         "log": "/scratch/run-10",
     }
+
+
+def test_a_body_that_the_api_refused_is_refused_again(api, deck):
+    def app():
+        half_a_pair = json.dumps(question("Cut: \ud83d"))
+        return httpx.post(f"{api.url}/v1/messages", content=half_a_pair).status_code
+
+    api.script(Rejection(400, message="The request body is not valid JSON."))
+    recorded = deck.record(app)
+    assert deck.replay(app).is_like(recorded)
+    assert recorded.result == 400

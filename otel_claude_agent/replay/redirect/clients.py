@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import ssl
 import sys
-from typing import Any
+from typing import Any, TypedDict, cast
 from urllib.parse import unquote, urlsplit
+
+import msgspec
 
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.patching import Arguments, Keywords, Patches
@@ -185,10 +187,21 @@ def patch_litellm(patches: Patches, url: str) -> None:
         patches.wrap(patches.library, target, call_extension)
 
 
+class _Naming(TypedDict, total=False):
+    model: Any
+    anthropic_version: Any
+
+
 def _is_for_claude(route: Route | None, content: bytes) -> bool:
     """Behind one of Bedrock's opaque ARNs, only the body tells that the model is Claude."""
     if route is None or not may_call_claude(route, content):
         return False
-    body = fields_of(parse_json(content))
+    if route.model and is_claude(route.model):
+        return True
+    try:
+        # Most of a body is its messages, and this skips them.
+        body = msgspec.json.decode(content, type=_Naming)
+    except (ValueError, RecursionError):
+        body = cast(_Naming, fields_of(parse_json(content)))
     model = route.model or text_of(body.get("model")) or ""
     return is_claude(model) or (hides_model(model) and "anthropic_version" in body)

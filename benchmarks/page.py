@@ -1,4 +1,4 @@
-"""How long the page of 10,000 steps takes to write, open and use: python -m benchmarks.page
+"""How long the page takes to write, open and use: `python -m benchmarks.page [STEPS...]`.
 
 Needs Chromium on PATH.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from playwright.sync_api import Browser
 
+from benchmarks.report import megabytes, sizes_asked_for
 from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
@@ -19,16 +20,16 @@ from tests.page.browser import chromium
 from tests.page.long_agent import otel_claude, prose, save_runs
 from tests.runs.saved import SONNET, Saved, at
 
-CALLS = 5000
+TURNS, REPEATS = 50, 3
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
-def save_one_conversation(path: Path) -> None:
+def save_one_conversation(path: Path, calls: int) -> None:
     """Made-up spans with real descriptions of their prompts. Sending requests this long is too slow."""
     saved, history, messages, cached = Saved(), RequestHistory(), [], 0
-    agent = saved.agent("long", 0, CALLS * 1000)
+    agent = saved.agent("long", 0, calls * 1000)
     messages.append({"role": "user", "content": prose(0, 2000)})
-    for turn in range(CALLS):
+    for turn in range(calls):
         start, total = turn * 1000, 3000 + 60 * turn
         params = {"model": SONNET, "cache_control": {"type": "ephemeral"}, "messages": messages}
         body = msgspec.json.encode(params)
@@ -74,27 +75,31 @@ def seconds_in(browser: Browser, page: Path) -> list[float]:
     return seconds
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
-        many, one, page = (Path(scratch, name) for name in ("many.jsonl", "one.jsonl", "page.html"))
-        save_runs(many, turns=50, conversations=CALLS // 50)
-        save_one_conversation(one)
-        print(
-            "| Run | Saved file | Page | Write | Open | Its CPU | List | A step | Search |\n|---|"
-            + "--:|" * 8
+def print_rows(browser: Browser, folder: Path, steps: int) -> None:
+    many, one, page = (folder / name for name in (f"many-{steps}.jsonl", "one.jsonl", "page.html"))
+    save_runs(many, turns=TURNS, conversations=max(steps // 2 // TURNS, 1))
+    save_one_conversation(one, steps // 2)
+    for label, saved, flags in (
+        (f"{steps:,} steps, in conversations of {2 * TURNS}", many, ()),
+        ("The same, with content", many, ("--include-content",)),
+        (f"{steps:,} steps, in one conversation", one, ()),
+    ):
+        start = time.perf_counter()
+        otel_claude(folder, "report", saved, "--html", page, *flags)
+        writing = time.perf_counter() - start
+        tries = (seconds_in(browser, page) for _ in range(REPEATS))
+        times = (
+            f"{seconds:.2f} s" for seconds in (writing, *map(statistics.median, zip(*tries, strict=True)))
         )
-        for label, saved, flags in (
-            ("100 conversations", many, ()),
-            ("100 conversations, with content", many, ("--include-content",)),
-            ("One conversation", one, ()),
-        ):
-            start = time.perf_counter()
-            otel_claude(scratch, "report", saved, "--html", page, *flags)
-            writing = time.perf_counter() - start
-            medians = map(statistics.median, zip(*(seconds_in(browser, page) for _ in range(5)), strict=True))
-            sizes = (f"{file.stat().st_size / 1e6:,.1f} MB" for file in (saved, page))
-            times = (f"{seconds:.2f} s" for seconds in (writing, *medians))
-            print(f"| {' | '.join((label, *sizes, *times))} |", flush=True)
+        print(f"| {' | '.join((label, megabytes(saved), megabytes(page), *times))} |", flush=True)
+
+
+def main() -> None:
+    sizes = sizes_asked_for(__doc__, "steps", 1000)
+    print("| Run | Saved file | Page | Write | Open | Its CPU | List | A step | Search |\n|---|" + "--:|" * 8)
+    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+        for steps in sizes:
+            print_rows(browser, Path(scratch), steps)
 
 
 if __name__ == "__main__":

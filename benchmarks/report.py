@@ -1,4 +1,4 @@
-"""Time and peak memory of the saved-run commands: `python -m benchmarks.report [CALLS...]`. Needs Unix.
+"""CPU time and peak memory of the saved-run commands: `python -m benchmarks.report [CALLS...]`. Needs Unix.
 
 The spans are copies of those that `otel-claude demo --save` writes, with new ids and times. For runs in
 which every prompt differs, see `benchmarks.bill`.
@@ -6,15 +6,12 @@ which every prompt differs, see `benchmarks.bill`.
 
 import argparse
 import itertools
-import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from otel_claude_agent.testing.environment import clean_environment
@@ -28,24 +25,42 @@ TIME = re.compile(r'(?<=UnixNano":")\d{10}')
 MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
-def measure(folder: Path, *arguments: object, repeats: int) -> tuple[float, float, float]:
-    """Median seconds by the clock and of CPU, and peak megabytes. The output is left in `folder/out`."""
+def measure(folder: Path, *arguments: object) -> str:
+    """The CPU time and the peak memory of one command, as a table's cell. Its output is in `folder/out`."""
     command = [sys.executable, "-m", "otel_claude_agent", *map(str, arguments)]
-    seconds, cpu_seconds, peaks = [], [], []
-    for _ in range(repeats):
-        with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
-            start = time.perf_counter()
-            process = subprocess.Popen(
-                command, env=clean_environment(folder, UNSERVED_URL), stdout=out, stderr=err
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds.append(time.perf_counter() - start)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            sys.exit((folder / "err").read_text())
-        cpu_seconds.append(usage.ru_utime + usage.ru_stime)
-        peaks.append(usage.ru_maxrss * MAXRSS_BYTES / 1e6)
-    return statistics.median(seconds), statistics.median(cpu_seconds), max(peaks)
+    with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
+        environment = clean_environment(folder, UNSERVED_URL)
+        process = subprocess.Popen(command, env=environment, stdout=out, stderr=err)
+        _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit((folder / "err").read_text())
+    return f"{usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss * MAXRSS_BYTES / 1e6:,.0f} MB"
+
+
+def check_counted(folder: Path, calls: int) -> None:
+    # Only the start is read: a child's peak memory begins at that of this process.
+    with (folder / "out").open() as out:
+        start = out.read(2000)
+    if not re.search(rf'"modelCalls": {calls},|\b{calls:,} model calls', start):
+        sys.exit(f"the output does not count {calls} calls:\n{start}")
+
+
+def sizes_asked_for(about: str | None, unit: str, usual: int) -> list[int]:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument(unit, nargs="*", type=int, default=[usual, 10 * usual])
+    return getattr(parser.parse_args(), unit)
+
+
+def megabytes(*files: Path) -> str:
+    return f"{sum(file.stat().st_size for file in files) / 1e6:,.1f} MB"
+
+
+def print_table(corner: str, columns: dict[str, dict[str, str]]) -> None:
+    """Each column has its cells by the row's label."""
+    print(f"| {' | '.join((corner, *columns))} |\n|---|{'--:|' * len(columns)}")
+    for label in next(iter(columns.values())):
+        print(f"| {' | '.join((label, *(cells[label] for cells in columns.values())))} |")
 
 
 def copies(run: list[str], calls: int) -> Iterator[str]:
@@ -69,65 +84,36 @@ def seen_by_another_tracer(lines: Iterator[str]) -> Iterator[str]:
         yield theirs.replace('"traceId":"0', '"traceId":"f')
 
 
-def one_document(lines: Iterator[str]) -> Iterator[str]:
-    """As Jaeger's API answers."""
-    yield '{"result":{"resourceSpans":['
-    for position, line in enumerate(lines):
-        yield "," * bool(position) + line.removeprefix('{"resourceSpans":[').removesuffix("]}\n")
-    yield "]}}"
+def column(folder: Path, run: list[str], calls: int) -> dict[str, str]:
+    saved, small = folder / "saved.jsonl", folder / "demo.jsonl"
 
+    def report_on(lines: Iterable[str]) -> str:
+        with saved.open("w") as file:
+            file.writelines(lines)
+        cell = measure(folder, "report", saved)
+        check_counted(folder, calls)
+        return cell
 
-def check_counted(folder: Path, calls: int) -> None:
-    # Only the start is read: a child's peak memory begins at that of this process.
-    with (folder / "out").open() as out:
-        summary, _ = json.JSONDecoder().raw_decode(out.read(2000).partition('"summary": ')[2])
-    if summary["modelCalls"] != calls:
-        sys.exit(f"the report counted {summary}, not {calls} calls")
+    chat = next(line for line in run if CHAT in line)
+    doubled, plain = report_on(seen_by_another_tracer(copies([chat], calls))), report_on(copies(run, calls))
+    return {
+        "The file": megabytes(saved),
+        "`report`": plain,
+        "`report`, each call also seen by another tracer": doubled,
+        "`report --html`": measure(folder, "report", saved, "--html", folder / "page.html"),
+        "`show`": measure(folder, "show", saved),
+        "`compare`, with a small run": measure(folder, "compare", small, saved),
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("calls", nargs="*", type=int, default=[100_000, 1_000_000])
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
+    sizes = sizes_asked_for(__doc__, "calls", 10_000)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        demo, big = folder / "demo.jsonl", folder / "big.jsonl"
-
-        def row(label: str, file: Path, *arguments: object, repeats: int = options.repeats) -> None:
-            seconds, cpu, megabytes = measure(folder, *arguments, repeats=repeats)
-            size = file.stat().st_size / 1e6
-            print(
-                f"| {label} | {size:,.0f} MB | {seconds:.2f} s | {cpu:.2f} s | {megabytes:,.0f} MB |",
-                flush=True,
-            )
-
-        def write(lines: Iterator[str]) -> None:
-            with big.open("w") as file:
-                file.writelines(lines)
-
-        measure(folder, "demo", "--save", demo, repeats=1)
-        run = demo.read_text().splitlines(keepends=True)
-        print("| Command | File | Time | CPU | Peak memory |\n|---|--:|--:|--:|--:|")
-        row("`--help`", demo, "--help", repeats=11)
-        row(f"`show`, {len(run)} spans", demo, "show", demo, repeats=11)
-        for calls in options.calls:
-            write(copies(run, calls))
-            if calls == options.calls[0]:
-                row(f"`report`, {calls:,} calls", big, "report", big)
-                row(f"`show`, {calls:,} calls", big, "show", big)
-            row(f"`report --json`, {calls:,} calls", big, "report", big, "--json")
-            check_counted(folder, calls)
-        calls, chat = options.calls[0], next(line for line in run if CHAT in line)
-        shapes = {
-            "each in a trace of its own": copies([chat], calls),
-            "each seen by a second tracer": seen_by_another_tracer(copies([chat], calls)),
-            "in one JSON document": one_document(copies([chat], calls)),
-        }
-        for shape, lines in shapes.items():
-            write(lines)
-            row(f"`report --json`, {calls:,} calls, {shape}", big, "report", big, "--json")
-            check_counted(folder, calls)
+        measure(folder, "demo", "--save", folder / "demo.jsonl")
+        run = (folder / "demo.jsonl").read_text().splitlines(keepends=True)
+        columns = {f"{calls:,} calls": column(folder, run, calls) for calls in sizes}
+    print_table("CPU time, peak memory", columns)
 
 
 if __name__ == "__main__":

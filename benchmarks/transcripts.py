@@ -1,4 +1,4 @@
-"""Time and memory of `report` on Claude Code transcripts: `python -m benchmarks.transcripts [MEGABYTES]`.
+"""CPU time and peak memory on Claude Code transcripts: `python -m benchmarks.transcripts [MEGABYTES...]`.
 
 Each made-up session has 200 calls, in rows like the CLI's. Every call reads a file of 4 KB, so that a history
 grows to about 200,000 tokens.
@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.cache_miss import HANDBOOK, MODEL, TOOLS, prose
-from benchmarks.report import measure
+from benchmarks.report import measure, print_table, sizes_asked_for
 
 CALLS = 200
 FILE_TEXT = prose("file", 4000)[:4000]
@@ -61,21 +61,25 @@ def rows_of(session: int) -> Iterator[dict]:
         tail, cached = [digest({"role": "assistant", "content": blocks}), digest(result)], cached + written
 
 
+def column(folder: Path, wanted_bytes: int) -> dict[str, str]:
+    projects, size, sessions = folder / f"projects-{wanted_bytes}", 0, 0
+    projects.mkdir()
+    while size < wanted_bytes:
+        text = msgspec.json.Encoder().encode_lines(rows_of(sessions))
+        size += (projects / f"{sessions}.jsonl").write_bytes(text)
+        sessions += 1
+    cell = measure(folder, "report", "--json", projects)
+    report = json.loads((folder / "out").read_text())
+    if report["summary"]["modelCalls"] != sessions * CALLS or report["parts"][0]["kind"] != "tool_result":
+        sys.exit(f"the report is wrong: {report['summary']}, {report['parts'][0]}")
+    return {"Model calls": f"{sessions * CALLS:,}", "`report --json`": cell}
+
+
 def main() -> None:
-    wanted = int(sys.argv[1] if sys.argv[1:] else 1000) * 10**6
+    sizes = sizes_asked_for(__doc__, "megabytes", 100)
     with tempfile.TemporaryDirectory() as scratch:
-        projects, size, sessions = Path(scratch, "projects"), 0, 0
-        projects.mkdir()
-        while size < wanted:
-            text = msgspec.json.Encoder().encode_lines(rows_of(sessions))
-            size += (projects / f"{sessions}.jsonl").write_bytes(text)
-            sessions += 1
-        seconds, cpu, megabytes = measure(Path(scratch), "report", "--json", projects, repeats=1)
-        report = json.loads(Path(scratch, "out").read_text())
-        if report["summary"]["modelCalls"] != sessions * CALLS or report["parts"][0]["kind"] != "tool_result":
-            sys.exit(f"the report is wrong: {report['summary']}, {report['parts'][0]}")
-        label = f"`report --json`, transcripts of {sessions * CALLS:,} calls"
-        print(f"| {label} | {size / 1e6:,.0f} MB | {seconds:.2f} s | {cpu:.2f} s | {megabytes:,.0f} MB |")
+        columns = {f"{size:,} MB of transcripts": column(Path(scratch), size * 10**6) for size in sizes}
+    print_table("CPU time, peak memory", columns)
 
 
 if __name__ == "__main__":

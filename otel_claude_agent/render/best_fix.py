@@ -4,7 +4,7 @@ from otel_claude_agent.core.steps import Step
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.render.text import BOLD, paint
 from otel_claude_agent.runs.attributes import has_usage, site_of
-from otel_claude_agent.runs.bill import BilledCall
+from otel_claude_agent.runs.billed_call import BilledCall
 from otel_claude_agent.runs.fixes import BestFix
 from otel_claude_agent.runs.repricing import tariff_of
 from otel_claude_agent.runs.wording import before_and_after, counted, joined, part_name, percent, visible

@@ -9,8 +9,6 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-import msgspec
-
 from otel_claude_agent.core.fields import fields_of, list_of
 from otel_claude_agent.render.replay import events_of_node
 from otel_claude_agent.render.tables import prompt_change
@@ -27,7 +25,7 @@ from otel_claude_agent.render.text import (
     paint,
 )
 from otel_claude_agent.runs.attributes import CONTENT, labels_of
-from otel_claude_agent.runs.bill import BilledCall, PromptBlock
+from otel_claude_agent.runs.bill import PromptBlock
 from otel_claude_agent.runs.conversations import requests_before
 from otel_claude_agent.runs.events import Shown
 from otel_claude_agent.runs.run import Run
@@ -92,20 +90,18 @@ class StepView:
 
     def _prompt(self) -> Iterator[str]:
         call, before = self._node.call, requests_before(self._run.chats()).get(self._node)
-        if call and before and before.call and self._run.bill.prompt_of(call):
-            call = msgspec.structs.replace(call, previous=before.call)
         if before:
             is_other = before.conversation != self._node.conversation
             yield from self._heading(
                 f"Changed since step {before.number}" + ", of another conversation" * is_other
             )
             for text in (
-                *self._change(call, before),
+                *self._change(before),
                 *_changed_text(_attributes_of(before), self._attributes),
             ):
                 yield from self._wrapped(text, _PLAIN)
         yield from self._heading("What the prompt held")
-        if not (blocks := self._run.bill.blocks_of(call) if call else []):
+        if not (blocks := self._run.bill.blocks_of(call, before.call if before else None) if call else []):
             sizes = ((names.MESSAGE_COUNT, "message"), (names.TOOL_COUNT, "tool"))
             known = (
                 counted(count, noun)
@@ -125,8 +121,9 @@ class StepView:
             hue = DIM if not position else YELLOW if before and status != "same" else _PLAIN
             yield paint(text, hue, self._colour)
 
-    def _change(self, call: BilledCall | None, before: Node) -> Iterator[str]:
-        change = self._run.bill.change_of(call) if call else None
+    def _change(self, before: Node) -> Iterator[str]:
+        call = self._node.call
+        change = self._run.bill.change_of(call, before.call) if call and before.call else None
         if change is None:
             now, then = (node.spend.tokens_in if node.spend else 0 for node in (self._node, before))
             yield f"The prompt went from {then:,} to {now:,} tokens."

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.bill import Bill, CostlyBlock, Part, PromptChange
+from otel_claude_agent.runs.bill import Bill, PromptChange
 from otel_claude_agent.runs.comparison import MEASURES, Change, Comparison, cells_of, whole
+from otel_claude_agent.runs.parts import CostlyBlock, Part
 from otel_claude_agent.runs.report import Group, Miss, Report, ToolUse
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.wording import (

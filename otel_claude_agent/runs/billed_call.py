@@ -38,7 +38,7 @@ class BilledCall(Struct, eq=False):
     has_prompt: bool = False
     by_agent: bool = False
     sent: PromptCall | None = None
-    """In a long run it is let go once the call is counted. `Bill.prompt_of` always has it."""
+    """In a long run it is let go once the call is counted. `Bill.restore_prompts` brings it back."""
     previous: BilledCall | None = None
     """The call whose history this one continues."""
     opener: BilledCall | None = None
@@ -72,6 +72,10 @@ class BilledCall(Struct, eq=False):
             conversation,
             step,
         )
+
+    @property
+    def first_of_conversation(self) -> BilledCall:
+        return self.opener or self
 
     @property
     def price_factor(self) -> float:

@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 from otel_claude_agent.cache.places import LAST_REQUEST, Place
 from otel_claude_agent.cache.prompt import MESSAGES
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.bill import STRETCHES, Bill, BilledCall, Part
+from otel_claude_agent.runs.bill import Bill
+from otel_claude_agent.runs.billed_call import BilledCall
 from otel_claude_agent.runs.mendings import Mending
+from otel_claude_agent.runs.parts import Part
+from otel_claude_agent.runs.rebuilding import STRETCHES
 from otel_claude_agent.runs.trials import WORTH_A_CHANGE, Plan, Trials
 
 SIMULATED_CALLS = 2000
@@ -24,6 +27,8 @@ _WORTH_A_LOOK = 0.005
 """The least share of the whole bill that a group of calls has to cost."""
 _WORTH_A_LIST = 0.03
 """The least share of a group's cost that its fixes together have to save."""
+_WORTH_A_ROW = 0.001
+"""The least share of the whole bill that a fix has to save."""
 _NEXT_TO_NOTHING = 0.1
 """A change that alone saves under this share of what it saves with the others is given with one of them."""
 _LONG_BYTES = 2000
@@ -61,9 +66,11 @@ def find_fixes(bill: Bill) -> list[Fix]:
     """In the order in which to apply them. Empty for a healthy run."""
     groups = [group for group in _groups(bill) if _cost(group) > bill.cost_usd * _WORTH_A_LOOK]
     samples = [_sample(group, _cost(group) / bill.cost_usd) for group in groups]
-    trials = [Trials(sample) for sample in samples]
+    trials = list(map(Trials, samples, groups))
     _protect_shared_markers(trials)
-    lists = [_fixes_of(*each) for each in zip(trials, samples, groups, strict=True)]
+    lists = [
+        _fixes_of(*each, bill.cost_usd * _WORTH_A_ROW) for each in zip(trials, samples, groups, strict=True)
+    ]
     fixes = list(merge(*lists, _moves_between_accounts(bill), key=lambda fix: -fix.saves_usd))
     remaining = bill.cost_usd
     for fix in fixes:
@@ -166,7 +173,7 @@ def _sample(calls: list[BilledCall], share_of_bill: float) -> list[BilledCall]:
         return calls
     conversations: dict[BilledCall, list[BilledCall]] = defaultdict(list)
     for call in calls:
-        conversations[call.opener or call].append(call)
+        conversations[call.first_of_conversation].append(call)
     chosen, passed, taken = [], 0, Counter[int]()
     for conversation in conversations.values():
         stretch = passed * STRETCHES // len(calls)
@@ -208,7 +215,9 @@ class _Change(NamedTuple):
     plan: Plan = Plan()
 
 
-def _fixes_of(trials: Trials, sample: list[BilledCall], group: list[BilledCall]) -> list[Fix]:
+def _fixes_of(
+    trials: Trials, sample: list[BilledCall], group: list[BilledCall], least_usd: float
+) -> list[Fix]:
     if not trials.drafts:
         return []
     mendings, plan = trials.cheapest()
@@ -216,10 +225,11 @@ def _fixes_of(trials: Trials, sample: list[BilledCall], group: list[BilledCall])
         _Change(each.cause, each.advice, frozenset([each])) for each in trials.mendings if each in mendings
     ]
     changes += _marker_changes(plan, trials.drafts[0].sent.by_agent)
-    steps = list(_in_order(trials, changes, WORTH_A_CHANGE * trials.cost(mendings, plan)))
+    scale, sites = _cost(group) / _cost(sample), _sites(group)
+    least = max(WORTH_A_CHANGE * trials.cost(mendings, plan), least_usd / scale)
+    steps = list(_in_order(trials, changes, least))
     if sum(saving for _, saving in steps) < _cost(sample) * _WORTH_A_LIST:
         return []
-    scale, sites = _cost(group) / _cost(sample), _sites(group)
     return [
         Fix(
             list(dict.fromkeys(change.cause for change in together)),

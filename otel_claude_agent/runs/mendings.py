@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from otel_claude_agent.pricing.rates import TokenRates
 from otel_claude_agent.runs.billed_call import BilledCall
 
 _SHORT_BYTES = 1000
+_EVERY_CALL = "differs from call to call"
 _LONGEST_HISTORY_TOKENS = 180_000
 
 
@@ -44,6 +46,8 @@ class Draft(Struct, eq=False):
     moved_tokens: float = 0.0
     """What a mending has moved to after the last marker."""
     previous: Draft | None = None
+    unplayed_ns: int = 0
+    """The time up to this call that was filled by calls which the sample leaves out."""
 
     @property
     def prompt(self) -> Prompt:
@@ -93,6 +97,21 @@ def _turns(drafts: Sequence[Draft]) -> Iterator[tuple[Draft, Draft]]:
     return ((draft.previous, draft) for draft in drafts if draft.previous)
 
 
+def _how_it_varies(drafts: Sequence[Draft], value_of: Callable[[Prompt], object]) -> str:
+    """By how many calls differ from the turn before, or for a first turn from the call before."""
+    changes = sum(
+        value_of(draft.prompt) != value_of((draft.previous or before).prompt)
+        for before, draft in pairwise(drafts)
+    )
+    if changes <= 1 < len(drafts) - 1:
+        return "changed during the run"
+    return _EVERY_CALL if 2 * changes >= len(drafts) - 1 else "differs between some calls"
+
+
+def _tools_vary(drafts: Sequence[Draft]) -> str:
+    return _how_it_varies(drafts, attrgetter("tools.id"))
+
+
 def _row(blocks: Sequence[Block]) -> Prefix:
     row = EMPTY
     for block in blocks:
@@ -109,11 +128,11 @@ def _one_cache(drafts: Sequence[Draft]) -> Mending | None:
         # On the dearest of its models, so that the saving does not rest on a weaker one.
         dearest: dict[BilledCall, Draft] = {}
         for draft in drafts:
-            best = dearest.setdefault(draft.call.opener or draft.call, draft)
+            best = dearest.setdefault(draft.call.first_of_conversation, draft)
             if draft.rates.input > best.rates.input:
-                dearest[draft.call.opener or draft.call] = draft
+                dearest[draft.call.first_of_conversation] = draft
         for draft in drafts:
-            best = dearest[draft.call.opener or draft.call]
+            best = dearest[draft.call.first_of_conversation]
             draft.sent.cache, draft.rates, draft.minimum = best.sent.cache, best.rates, best.minimum
 
     cause = (
@@ -154,13 +173,15 @@ def _same_tool_definitions(drafts: Sequence[Draft]) -> Mending | None:
         for tool in tools:
             if tool.name and first.setdefault((names, tool.name), tool).fingerprint != tool.fingerprint:
                 changed = changed or tool.name
+    if not changed:
+        return None
 
     def rewrite(tools: list[Block]) -> list[Block]:
         names = _names(tools)
         return [first.get((names, tool.name), tool) for tool in tools]
 
-    advice = f"The definition of the tool {changed} differs from call to call: keep it the same."
-    return Mending("tools_changed", advice, _rewrite_tools(rewrite)) if changed else None
+    advice = f"The definition of the tool {changed} {_tools_vary(drafts)}: keep it the same."
+    return Mending("tools_changed", advice, _rewrite_tools(rewrite))
 
 
 def _same_tool_order(drafts: Sequence[Draft]) -> Mending | None:
@@ -168,7 +189,7 @@ def _same_tool_order(drafts: Sequence[Draft]) -> Mending | None:
     if len({tuple(tool.name for tool in tools) for tools in rows}) == len(set(map(_names, rows))):
         return None
     sort = _rewrite_tools(lambda tools: sorted(tools, key=lambda tool: tool.name or ""))
-    return Mending("tools_changed", "The tools come in a different order from call to call: sort them.", sort)
+    return Mending("tools_changed", f"The order of the tools {_tools_vary(drafts)}: sort them.", sort)
 
 
 def _same_tools(drafts: Sequence[Draft]) -> Mending | None:
@@ -176,7 +197,7 @@ def _same_tools(drafts: Sequence[Draft]) -> Mending | None:
         """Subagents are meant to have tools of their own, so an agent's count only within a conversation."""
         system = draft.as_sent.prompt.system
         if draft.sent.by_agent or not system.count:
-            return draft.call.opener or draft.call
+            return draft.call.first_of_conversation
         return max((prefix.block for prefix in system.after()), key=lambda each: each.weight).family
 
     offered: dict[Hashable, dict[str | None, Block]] = {}
@@ -194,7 +215,7 @@ def _same_tools(drafts: Sequence[Draft]) -> Mending | None:
         for draft in drafts:
             draft.prompt.tools = rows.get(prompt_of(draft), draft.prompt.tools)
 
-    advice = "The set of tools differs from call to call: offer all of them every time, in one order."
+    advice = f"The set of tools {_tools_vary(drafts)}: offer all of them every time, in one order."
     return Mending("tools_changed", advice, apply, lengthens_prompts=True)
 
 
@@ -252,7 +273,7 @@ def _steady_system(drafts: Sequence[Draft]) -> Mending | None:
             system = draft.prompt.system
             draft.prompt.system = rewritten[system]
             draft.moved_tokens += system.tokens - rewritten[system].tokens
-            if draft.sent.by_agent and (opener := (draft.call.opener or draft.call).sent):
+            if draft.sent.by_agent and (opener := draft.call.first_of_conversation.sent):
                 # The CLI marks the end of the prompt, so what is moved there sets each conversation apart.
                 draft.prompt.settings = Settings(
                     {**draft.prompt.settings.values, "moved": opener.prompt.system.id}
@@ -263,11 +284,9 @@ def _steady_system(drafts: Sequence[Draft]) -> Mending | None:
         what, target = "A part of the agent's system prompt", "into the prompt that you send it"
     else:
         target = "to the end of the last message, after the last marker"
-    return Mending(
-        "system_changed",
-        f"{what} differs from call to call, as a time or an id does: move it {target}.",
-        apply,
-    )
+    how = _how_it_varies(drafts, attrgetter("system.id"))
+    example = ", as a time or an id does" * (how == _EVERY_CALL)
+    return Mending("system_changed", f"{what} {how}{example}: move it {target}.", apply)
 
 
 def _split_blocks(drafts: Sequence[Draft], section: int) -> Mending | None:

@@ -81,10 +81,11 @@ class Split:
 
     def __init__(self) -> None:
         self._parts: dict[PartKey, Part] = {}
-        self._costly: dict[Block, CostlyBlock] = {}
+        self._costly: dict[int, CostlyBlock] = {}
+        """By fingerprint, as are the repeats: a block that was let go and rebuilt is another object."""
         self._called: set[str | None] = {None}
         self._loops: dict[Hashable, RepeatedCall] = {}
-        self._repeats: dict[Block, RepeatedCall] = {}
+        self._repeats: dict[int, RepeatedCall] = {}
         self._awaited: dict[str | None, list[RepeatedCall | None]] = defaultdict(list)
         # The rest are for the calls since the last `settle`.
         self._rates: dict[Prefix, float] = defaultdict(float)
@@ -119,18 +120,18 @@ class Split:
             self._new[block] = prefix, call
             if block.kind == "tool_use":
                 self._called.add(block.name)
-                key = call.opener or call, block.name, block.sketch
+                key = call.first_of_conversation, block.name, block.sketch
                 repeat = self._loops.get(key)
                 self._awaited[block.name].append(repeat)
                 if repeat is None:
                     self._loops[key] = RepeatedCall(block.name, 1, 0.0, call)
                 else:
                     repeat.times += 1
-                    self._repeats[block] = repeat
+                    self._repeats[block.fingerprint] = repeat
             elif block.kind == "tool_result":
                 awaited = self._awaited[block.name]
                 if awaited and (repeat := awaited.pop(0)):
-                    self._repeats[block] = repeat
+                    self._repeats[block.fingerprint] = repeat
 
     def add_unseen_calls(self, tools: Prefix) -> None:
         """The last reply of a conversation is in no prompt, so any tool that it could have called counts."""
@@ -213,11 +214,11 @@ class Split:
             part.cost_usd += cost
             if block in self._new:
                 part.tokens += block.tokens
-        for block in self._costly.keys() & costs.keys():
-            self._costly[block].part.cost_usd += costs[block]
-            self._costly[block].part.calls += sends[block]
-        for block in self._repeats.keys() & costs.keys():
-            self._repeats[block].cost_usd += costs[block]
+            if costly := self._costly.get(block.fingerprint):
+                costly.part.cost_usd += cost
+                costly.part.calls += sends[block]
+            if repeat := self._repeats.get(block.fingerprint):
+                repeat.cost_usd += cost
         self._loops = {key: loop for key, loop in self._loops.items() if loop.times > 1}
         for since_then in (self._rates, self._sections, self._overpaid, self._new):
             since_then.clear()
@@ -253,6 +254,5 @@ class Split:
             prefix, call = self._new[block]
             sections = call.sent.prompt.sections if call.sent else ()
             section = next(n for n, last in enumerate(sections) if last.first(prefix.count) is prefix)
-            self._costly[block] = CostlyBlock(
-                Part(*part_of(block), block.tokens), call, location(section, prefix)
-            )
+            costly = CostlyBlock(Part(*part_of(block), block.tokens), call, location(section, prefix))
+            self._costly.setdefault(block.fingerprint, costly)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from otel_claude_agent.cache.conversations import Openings, repeat_of
@@ -58,9 +59,9 @@ class Plan(NamedTuple):
 
 
 class Trials:
-    def __init__(self, calls: Sequence[BilledCall]) -> None:
-        """The calls are in the order of time, and each has a prompt and rates."""
-        self.drafts = _calibrate(_drafts_of(calls))
+    def __init__(self, sample: Sequence[BilledCall], group: Sequence[BilledCall]) -> None:
+        """Both are in the order of time. Each call of the sample has a prompt and rates."""
+        self.drafts = _calibrate(_drafts_of(sample, group))
         self.mendings = find_mendings(self.drafts) if self.drafts else []
         self.needed_places: set[Place] = set()
         """Markers that calls outside the group may depend on."""
@@ -188,7 +189,7 @@ class _Options:
             yield from (plan.toggle("lengthened", place) for place in (*marked, *sorted(plan.added)))
 
 
-def _drafts_of(calls: Sequence[BilledCall]) -> list[Draft]:
+def _drafts_of(calls: Sequence[BilledCall], group: Sequence[BilledCall]) -> list[Draft]:
     sent = [call.sent for call in calls if call.sent]
     # The counters know better than the table how short a prefix is cached.
     shortest: dict[int, float] = {}
@@ -204,6 +205,12 @@ def _drafts_of(calls: Sequence[BilledCall]) -> list[Draft]:
         drafts[call] = Draft(
             call, each, places, rates, scale_of(each), minimum, previous=drafts.get(call.previous)
         )
+    unplayed_ns = 0
+    for earlier, call in pairwise(group):
+        if (draft := drafts.get(call)) is None:
+            unplayed_ns += call.start_ns - earlier.start_ns
+        else:
+            draft.unplayed_ns = unplayed_ns
     return copy_drafts(list(drafts.values()))
 
 
@@ -233,7 +240,13 @@ def _play(drafts: Sequence[Draft], plan: Plan) -> Iterator[CacheUse]:
             places = lifetimes[key] = plan.lifetimes(draft.places)
         sent.prompt.markers = place_markers(sent.prompt, places)
         read, for_an_hour, cached = simulator.send(
-            sent.prompt, sent.cache, sent.started_ns, sent.answered_ns, draft.minimum / scale
+            sent.prompt,
+            sent.cache,
+            sent.started_ns,
+            sent.answered_ns,
+            draft.minimum / scale,
+            draft.call.first_of_conversation,
+            draft.unplayed_ns,
         )
         cached *= scale
         known_read = min(max(read * scale, draft.least_read), draft.most_read, cached)

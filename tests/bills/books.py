@@ -5,7 +5,8 @@ from unittest import mock
 
 from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.records import SentRequest
-from otel_claude_agent.runs.bill import Bill, BilledCall
+from otel_claude_agent.runs.bill import Bill
+from otel_claude_agent.runs.billed_call import BilledCall
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import prompt_cache
 from otel_claude_agent.wire.messages import read_usage

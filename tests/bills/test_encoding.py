@@ -94,7 +94,7 @@ def test_a_damaged_attribute_breaks_nothing(calls, data):
         call.encoded_prompt = sound
     assert sum(part.cost_usd for part in bill.parts) == pytest.approx(bill.cost_usd)
     assert all(0 < fix.saves_usd < bill.cost_usd for fix in find_fixes(bill))
-    assert len(list(bill.contexts())) == len(calls)
+    assert len(list(bill.contexts(calls))) == len(calls)
 
 
 messages = st.lists(

@@ -205,3 +205,40 @@ def test_an_agent_with_subagents_side_by_side_has_nothing_to_fix():
     bill = bill_of(agent)
     assert "unknown" not in {part.kind for part in bill.parts}
     assert (len(bill.calls), find_fixes(bill)) == (6, [])
+
+
+def test_the_gaps_of_a_sample_are_not_taken_for_pauses(monkeypatch):
+    books = Books()
+    for number in range(400):
+        books.ask(text("Yes."), system=[text(f"Call {number}\n{POLICY}", MARK)], messages=[user("Late?")])
+        books.wait(10)
+    [whole] = find_fixes(books.bill())
+    monkeypatch.setattr(fixes, "SIMULATED_CALLS", 100)
+    [sampled] = find_fixes(books.bill())
+    assert (sampled.causes, sampled.is_extrapolated) == (["system_changed"], True)
+    assert sampled.saves_usd == pytest.approx(whole.saves_usd, rel=0.02)
+
+
+def test_a_sample_still_finds_real_pauses(monkeypatch):
+    books = Books()
+    for number in range(200):
+        books.ask(text("Yes."), system=SYSTEM, messages=[user(f"Is {number} late?")])
+        books.wait(600)
+    monkeypatch.setattr(fixes, "SIMULATED_CALLS", 100)
+    assert [(fix.causes, fix.is_extrapolated) for fix in find_fixes(books.bill())] == [(["expired"], True)]
+
+
+@pytest.mark.parametrize(
+    ("calls_alike", "words"),
+    [
+        (1, "differs from call to call, as a time"),
+        (3, "differs between some calls:"),
+        (6, "changed during the run:"),
+    ],
+)
+def test_the_advice_says_how_often_a_prompt_changed(calls_alike, words):
+    def request(history):
+        return {"system": f"Shift {len(history) // 2 // calls_alike}\n{POLICY}", "messages": marked(history)}
+
+    apps.chat(books := Books(), "Ada", 12, request)
+    assert find_fixes(books.bill())[0].advice.startswith(f"A part of system[0] {words}")

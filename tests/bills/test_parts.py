@@ -84,7 +84,7 @@ def test_a_tool_that_the_last_reply_may_have_called_is_not_flagged():
 
 def test_the_blocks_of_one_call_and_what_is_new_in_it(loop):
     call = loop.calls[3]
-    blocks = loop.blocks_of(call)
+    blocks = loop.blocks_of(call, call.previous)
     assert sum(block.tokens for block in blocks) == pytest.approx(call.usage.input_tokens, abs=len(blocks))
     assert [(each.location, each.marker) for each in blocks if each.marker] == [
         ("system[0]", "5m"),
@@ -94,12 +94,18 @@ def test_the_blocks_of_one_call_and_what_is_new_in_it(loop):
         ("tool_use", "written"),
         ("tool_result", "written"),
     ]
-    assert loop.change_of(call) == (None, 2, pytest.approx(call.usage.cache_write_tokens, abs=1), 0, 0)
-    assert (call.previous, call.opener, loop.change_of(loop.calls[0])) == (loop.calls[2], loop.calls[0], None)
+    assert loop.change_of(call, call.previous) == (
+        None,
+        2,
+        pytest.approx(call.usage.cache_write_tokens, abs=1),
+        0,
+        0,
+    )
+    assert (call.previous, call.opener) == (loop.calls[2], loop.calls[0])
 
 
 def test_the_context_of_each_call_adds_up(loop):
-    for call, context in loop.contexts():
+    for call, context in loop.contexts(loop.calls):
         assert sum(context.values()) == pytest.approx(call.usage.input_tokens, abs=len(context))
         assert (("tool_result", "orders") in context) == (call.step > 3)
 
@@ -109,7 +115,7 @@ def test_conversations_are_followed_through_a_window_and_a_changing_prompt():
     apps.support_bot(books, {"time", "order", "window"})
     bill = books.bill()
     assert [call.opener or call for call in bill.calls] == [bill.calls[step // 9 * 9] for step in range(54)]
-    assert bill.change_of(bill.calls[8]).removed_blocks > 0
+    assert bill.change_of(bill.calls[8], bill.calls[8].previous).removed_blocks > 0
 
 
 def test_output_thinking_searches_and_short_prompts():
@@ -147,12 +153,42 @@ def test_a_long_run_read_in_batches_has_the_same_figures(monkeypatch):
         return [(each.kind, each.name, each.calls, round(each.cost_usd, 2)) for each in parts]
 
     whole = books.bill()
-    blocks, causes = whole.blocks_of(whole.calls[40]), find_fixes(whole)[0].causes
-    monkeypatch.setattr("otel_claude_agent.runs.bill.BATCH_CALLS", 20)
-    monkeypatch.setattr("otel_claude_agent.runs.bill._SAMPLED_CALLS", 1)
-    monkeypatch.setattr("otel_claude_agent.runs.bill._FEWEST_SAMPLED_CALLS", 3)
+    blocks, causes = whole.blocks_of(whole.calls[40], whole.calls[39]), find_fixes(whole)[0].causes
+    monkeypatch.setattr("otel_claude_agent.runs.rebuilding.BATCH_CALLS", 20)
+    monkeypatch.setattr("otel_claude_agent.runs.rebuilding._SAMPLED_CALLS", 1)
+    monkeypatch.setattr("otel_claude_agent.runs.rebuilding._FEWEST_SAMPLED_CALLS", 3)
     batched = books.bill()
     assert sum(call.sent is None for call in batched.calls) > 10
     assert figures(batched) == figures(whole)
     assert [(fix.causes, fix.is_extrapolated) for fix in find_fixes(batched)[:1]] == [(causes, True)]
-    assert batched.blocks_of(batched.calls[40]) == blocks
+    assert batched.blocks_of(batched.calls[40], batched.calls[39]) == blocks
+
+
+@pytest.mark.parametrize("stamps", [False, True])
+@pytest.mark.parametrize("is_described_again", [False, True])
+def test_a_conversation_that_pauses_for_many_batches_is_still_one(is_described_again, stamps, monkeypatch):
+    books, history = Books(), [user(document("terms", 2000), "Read this.")]
+    for turn in range(6):
+        *earlier, last = marked(history)
+        last["content"] += [text(f"It is {turn} o'clock.")] * stamps
+        history += (
+            books.ask(text(f"Reply {turn}."), system=POLICY, messages=[*earlier, last]),
+            user(f"{turn}?"),
+        )
+        if turn % 2:
+            for other in range(25):
+                books.ask(text("Yes."), system=POLICY, messages=[user(f"{turn} {other}?")])
+            if is_described_again:
+                books.restart()
+
+    def figures(bill):
+        parts = [*bill.parts, bill.costly_blocks[0].part]
+        rows = [(each.kind, each.calls, round(each.tokens, -1), round(each.cost_usd, 3)) for each in parts]
+        return rows, [call.previous and call.previous.step for call in bill.calls]
+
+    whole = figures(books.bill())
+    assert whole[1][27] == 2
+    monkeypatch.setattr("otel_claude_agent.runs.rebuilding.BATCH_CALLS", 8)
+    assert figures(books.bill()) == whole
+    selected = Bill(books.calls[27:], context=books.calls[:27])
+    assert "unknown" not in {each.kind for each in selected.parts}

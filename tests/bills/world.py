@@ -2,7 +2,8 @@
 
 from contextlib import ExitStack
 
-from otel_claude_agent.runs.bill import Bill, BilledCall
+from otel_claude_agent.runs.bill import Bill
+from otel_claude_agent.runs.billed_call import BilledCall
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, ScriptedAPI, capture_spans
 from otel_claude_agent.wire.messages import read_usage

@@ -86,7 +86,7 @@ def test_a_prompts_blocks_are_those_of_the_bill(visit, files, run, turn):
     rows = tab.locator(".blocks tbody tr").evaluate_all(
         "rows => rows.map(r => [...r.cells].map(c => c.innerText))"
     )
-    for row, block in zip(rows, run.bill.blocks_of(node.call), strict=True):
+    for row, block in zip(rows, run.bill.blocks_of(node.call, node.call.previous), strict=True):
         place, name, tokens, billed_as, status = row
         assert (place, billed_as, status or "same") == (block.location, block.billed_as, block.status)
         assert int(tokens.replace(",", "")) == pytest.approx(block.tokens, abs=1)

@@ -20,7 +20,7 @@ from otel_claude_agent.render.tables import (
     part_table,
     tool_table,
 )
-from otel_claude_agent.runs.bill import BilledCall
+from otel_claude_agent.runs.billed_call import BilledCall
 from otel_claude_agent.runs.report import Report
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.runs.wording import (

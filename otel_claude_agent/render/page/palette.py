@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from otel_claude_agent.runs.bill import Part, PartKey
+from otel_claude_agent.runs.parts import Part, PartKey
 from otel_claude_agent.runs.wording import part_name
 
 _COLOURS = 8

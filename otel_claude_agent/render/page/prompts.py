@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from otel_claude_agent.cache.conversations import PromptCall
-from otel_claude_agent.cache.prompt import Block, Prefix, location
-from otel_claude_agent.cache.rules import ONE_HOUR_NS
+from otel_claude_agent.cache.prompt import Block, Prefix
 from otel_claude_agent.render.page.palette import Palette
 from otel_claude_agent.render.page.stores import START, Store, Texts
-from otel_claude_agent.runs.bill import part_of, scale_of
+from otel_claude_agent.runs.bill import marker_lifetimes
+from otel_claude_agent.runs.billed_call import scale_of
+from otel_claude_agent.runs.parts import part_of
 from otel_claude_agent.runs.wording import block_name
 
 
@@ -26,10 +27,7 @@ class Prompts:
             "scale": scale_of(sent),
             "read": sent.read,
             "cached": sent.cached,
-            "markers": {
-                location(section, prefix): "1h" if lifetime_ns == ONE_HOUR_NS else "5m"
-                for section, prefix, lifetime_ns in sent.prompt.markers
-            },
+            "markers": marker_lifetimes(sent.prompt),
         }
 
     def as_json(self) -> dict[str, Any]:

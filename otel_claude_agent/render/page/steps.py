@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any
 
-from msgspec.structs import replace
-
 from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.render.page.content import Content, text_form
 from otel_claude_agent.render.page.figures import figures_of
@@ -47,6 +45,8 @@ class Steps:
         self.numbered = {node.number: node for node in self._nodes if node.number}
         self.tools_before: dict[int, list[Node]] = {}
         """By the number of a model call, the tool calls since its agent's call before."""
+        calls = [node.call for node in self._nodes if node.call]
+        run.bill.restore_prompts(calls)
         # A trace of one step would fill its whole line, so those share one scale.
         longest = max((trace.duration_ms for trace in self.traces if len(trace.nodes) == 1), default=0) or 1
         self._rows = [
@@ -55,7 +55,7 @@ class Steps:
             for node in trace.nodes
         ]
         self._calls = self._link_calls()
-        for call, context in run.bill.contexts():
+        for call, context in run.bill.contexts(calls):
             if node := self.numbered.get(call.step or 0):
                 self._row_of(node)["context"] = palette.layered(context)
 
@@ -128,7 +128,7 @@ class Steps:
         if fault := node.cache_fault:
             advice = texts.add(f"Fix: {FIXES[fault.cause]}") if fault.cause in FIXES else None
             row |= {"miss": cache_fault(*fault), "missPlace": fault.location, "advice": advice}
-        if sent := node.call and self._run.bill.prompt_of(node.call):
+        if sent := node.call and node.call.sent:
             row["prompt"] = self._prompts.add(sent)
         if self._include_content:
             read_content = self._content.of_tool if row["kind"] == "tool" else self._content.of_call
@@ -168,12 +168,12 @@ class Steps:
         return [node for calls in conversations.values() for node in calls]
 
     def _compare(self, chat: Node, before: Node) -> None:
-        change = chat.call and self._run.bill.change_of(replace(chat.call, previous=before.call))
+        change = chat.call and before.call and self._run.bill.change_of(chat.call, before.call)
         self._row_of(chat).update(before=self._indexes[before], change=change and prompt_change(change))
 
     def _size_results(self, chat: Node) -> None:
         """A tool call learns the size of its result, where the next prompt has just one of that tool."""
-        sent = chat.call and self._run.bill.prompt_of(chat.call)
+        sent = chat.call and chat.call.sent
         if not (sent and (reply := sent.prompt.messages.reply)):
             return
         latest = [prefix.block for prefix in sent.prompt.messages.after(reply.count)]

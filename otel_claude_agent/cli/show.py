@@ -57,7 +57,7 @@ def show(
     from otel_claude_agent.render.text import TextTrace, summary_line, wants_colour
     from otel_claude_agent.render.tree import Tree, chosen_steps
     from otel_claude_agent.runs.attributes import CONTENT
-    from otel_claude_agent.runs.events import Shown
+    from otel_claude_agent.runs.events import EVENT_ATTRIBUTES, Shown
 
     colour = wants_colour(1)
     if step is not None:
@@ -69,8 +69,8 @@ def show(
     shown = Shown(args, results, include_content)
     asks_for_args = args and bool(include_args or read_variable("include_args") or results or include_content)
     asked_for = CONTENT - replay.not_shown(shown._replace(args=asks_for_args))
-    left_out = () if trace_format == "spans" else replay.not_shown(shown)
-    run = load(files, left_out=left_out, asked_for=asked_for, keep_steps=True)
+    left_out, kept = ((), None) if trace_format == "spans" else (replay.not_shown(shown), EVENT_ATTRIBUTES)
+    run = load(files, left_out=left_out, asked_for=asked_for, keep_steps=True, kept=kept)
     summary, wanted = run.summary.as_json(), chosen_steps(errors=errors, misses=misses)
     nodes = list(filter(wanted, run.nodes()) if wanted else run.nodes())
     if trace_format == "spans":

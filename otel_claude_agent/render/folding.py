@@ -5,8 +5,9 @@ from __future__ import annotations
 import statistics
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from otel_claude_agent.runs.attributes import stop_reason_of
 from otel_claude_agent.runs.events import Shown
@@ -115,7 +116,9 @@ def _kind(node: Node) -> Hashable:
 
 def _loop_at(start: int, nodes: list[Node], looks: list[object]) -> tuple[int, int]:
     """The length of a round and the number of rounds. With no loop, one round of one step."""
-    for length in range(1, _LONGEST_ROUND + 1):
+    for length in range(1, min(_LONGEST_ROUND, (len(nodes) - start) // _FEWEST_ROUNDS) + 1):
+        if looks[start] != looks[start + length]:
+            continue
         first, rounds = looks[start : start + length], 1
         if any(node.operation == names.EXECUTE_TOOL for node in nodes[start : start + length]):
             while looks[start + length * rounds : start + length * (rounds + 1)] == first:

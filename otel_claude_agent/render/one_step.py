@@ -28,6 +28,7 @@ from otel_claude_agent.runs.attributes import CONTENT, labels_of
 from otel_claude_agent.runs.bill import PromptBlock
 from otel_claude_agent.runs.conversations import requests_before
 from otel_claude_agent.runs.events import Shown
+from otel_claude_agent.runs.json_values import parsed_messages
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.traces import Node
@@ -164,7 +165,7 @@ class StepView:
 
 
 def _attributes_of(node: Node) -> Mapping[str, Any]:
-    return node.step.attributes if node.step else {}
+    return node.step.attributes | parsed_messages(node.step.attributes) if node.step else {}
 
 
 def _tokens(spend: Spend) -> str:

@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from operator import itemgetter
 
+from msgspec.structs import replace
+
 from otel_claude_agent.render.json_text import dump_step
 from otel_claude_agent.runs.attributes import CONTENT, MESSAGES, RESULTS, TRANSCRIPT_SCOPE
 from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
+from otel_claude_agent.runs.json_values import parsed_messages
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
 
@@ -69,4 +72,5 @@ def events_of(nodes: list[Node], shown: Shown) -> list[Event]:
 
 
 def spans_of(nodes: list[Node]) -> Iterator[str]:
-    return (dump_step(node.step) for node in nodes if node.step)
+    for step in (node.step for node in nodes if node.step):
+        yield dump_step(replace(step, attributes=step.attributes | parsed_messages(step.attributes)))

@@ -9,6 +9,7 @@ from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.steps import LocalDetails, Step, StepEvent
 from otel_claude_agent.runs.attributes import (
+    CONTENT,
     amount_of,
     count_of,
     duration_ms,
@@ -23,6 +24,18 @@ from otel_claude_agent.spans.content import structured
 from otel_claude_agent.wire.messages import since_the_model_spoke
 
 Event = dict[str, Any]
+
+_TOLD = (
+    *(names.OPERATION, names.AGENT_NAME, names.TOOL_NAME, names.TOOL_CALL_ID, names.TOOL_INFERRED),
+    *(names.REQUEST_MODEL, names.RESPONSE_MODEL, names.MESSAGE_COUNT, names.TOOL_COUNT),
+    *(names.INPUT_TOKENS, names.OUTPUT_TOKENS, names.CACHE_READ_TOKENS, names.CACHE_WRITE_TOKENS),
+    *(names.REASONING_TOKENS, names.USAGE_SOURCE, names.USAGE_PARTIAL, names.TIME_TO_FIRST_CHUNK),
+    *(names.COST, names.TOTAL_COST, names.UNPRICED_CALLS, names.PARTIAL_CALLS),
+    *(names.STOP_REASON, names.FINISH_REASONS, names.ERROR_TYPE, names.STATUS_CODE, names.API_MISS_REASON),
+    *(names.CACHE_OUTCOME, names.CACHE_CAUSE, names.CACHE_LOCATION, names.CACHE_OFFSET, names.CACHE_LOST),
+)
+EVENT_ATTRIBUTES = CONTENT.union(_TOLD)
+"""All that events are made from."""
 
 _NOTE_PREFIX = "claude_agent."
 _NO_DETAILS = LocalDetails()

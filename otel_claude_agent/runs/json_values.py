@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta
 
-from otel_claude_agent.runs.attributes import CONTENT
+from otel_claude_agent.runs.attributes import CONTENT, MESSAGES
 from otel_claude_agent.spans import names
 
 MAX_DOCUMENT_BYTES = 1024 * 2**20
@@ -17,8 +17,8 @@ MAX_NESTING = 64
 CUT = "…"
 DAMAGE = (msgspec.DecodeError, ValueError, RecursionError)
 """What decoding raises for bytes that are not in the format."""
-STRUCTURED = frozenset((*CONTENT, names.FINISH_REASONS, names.ITERATIONS))
-"""The attributes that a file may hold as JSON text."""
+STRUCTURED = (CONTENT - MESSAGES) | {names.FINISH_REASONS, names.ITERATIONS}
+"""Attributes that a file may hold as JSON text, which is parsed as it is read."""
 
 T = TypeVar("T")
 Id = Annotated[str, Meta(min_length=1, max_length=64)]
@@ -54,6 +54,11 @@ def parsed(value: Any) -> Any:
         except DAMAGE:
             pass
     return value
+
+
+def parsed_messages(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Each call repeats its whole history, so messages stay text until a view looks at them."""
+    return {name: parsed(attributes[name]) for name in MESSAGES.intersection(attributes)}
 
 
 def shallow(value: Any, depth: int = 0) -> Any:

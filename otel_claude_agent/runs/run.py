@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.steps import Step
@@ -14,6 +14,7 @@ from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.runs.attributes import TRANSCRIPT_SCOPE, has_usage, mask_secrets, tracer_of, translate
 from otel_claude_agent.runs.conversations import name_conversations
 from otel_claude_agent.runs.grouping import NO_VALUE, Grouping, group_of
+from otel_claude_agent.runs.json_values import parsed_messages
 from otel_claude_agent.runs.repeats import mark_repeats
 from otel_claude_agent.runs.repricing import price, tariff_of
 from otel_claude_agent.runs.selection import EVERYTHING, Selection, find_conversation
@@ -26,13 +27,15 @@ from otel_claude_agent.spans.usage import usage_of
 if TYPE_CHECKING:
     from otel_claude_agent.runs.bill import Bill
 
+_SHARED_TEXTS, _SHORT = 20_000, 80
+
 
 class Run:
     """Each step comes with the name of its file. Steps may come in any order, and more than once.
 
-    `keep_steps` keeps each whole, and `prices` come before the saved costs. `with_bill` keeps what the
-    bill and the conversations need, for which the price list has to be loaded.
-    `by` has the keys that a report groups by.
+    `keep_steps` keeps each, with only the attributes in `kept` if that is given. `prices` come before the
+    saved costs. `with_bill` keeps what the bill and the conversations need, for which the price list has to
+    be loaded. `by` has the keys that a report groups by.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class Run:
         steps: Iterable[tuple[str, Step]],
         *,
         keep_steps: bool = False,
+        kept: Container[str] | None = None,
         prices: Prices | None = None,
         with_bill: bool = False,
         by: Iterable[str] = (),
@@ -49,7 +53,8 @@ class Run:
         self.damaged_lines = 0
         """Of the files, as counted by whoever read them."""
         self.grouping = Grouping(by)
-        self._keep_steps, self._bill_call = keep_steps, None
+        self._keep_steps, self._kept, self._bill_call = keep_steps, kept, None
+        self._texts: dict[str, str] = {}
         if with_bill or selection.conversation is not None:
             from otel_claude_agent.runs.billed_call import BilledCall
 
@@ -112,19 +117,32 @@ class Run:
         if step.scope not in (names.SCOPE, TRANSCRIPT_SCOPE):
             translate(step)
             if self._keep_steps:
+                attributes |= parsed_messages(attributes)
                 mask_secrets(step)
         is_chat = attributes.get(names.OPERATION) == names.CHAT
         if is_chat and not price(attributes, self._prices, anew=self._reprice):
             self._not_repriced.add((step.trace_id, step.span_id))
         node = Node.of(step)
-        if self._keep_steps:
-            node.step = step
         if self.grouping.keys:
             node.tags = self.grouping.tags_of(step)
         if is_chat and self._bill_call and (has_usage(attributes) or names.COST in attributes):
             usage, tariff = usage_of(attributes), tariff_of(attributes, self._prices)
             node.call = self._bill_call(attributes, step.start_ns, usage, tariff, site=node.site)
+        if self._keep_steps:
+            node.step = step
+            step.trace_id, step.attributes = node.trace_id, self._compacted(attributes)
         return node
+
+    def _compacted(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Most of a span's memory is names and short values that the spans before it had too."""
+        if len(self._texts) > _SHARED_TEXTS:
+            self._texts.clear()
+        share, kept = self._texts.setdefault, self._kept
+        return {
+            share(name, name): share(value, value) if type(value) is str and len(value) < _SHORT else value
+            for name, value in attributes.items()
+            if kept is None or name in kept
+        }
 
     def _newest_run(self, source: str, nodes: list[Node]) -> Iterator[Node]:
         starts: dict[str | None, int] = {}

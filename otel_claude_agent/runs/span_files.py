@@ -53,13 +53,38 @@ def read_spans(
     start, span_format = _format_of(blocks)
     if span_format is None:
         return
-    for first_line, piece in _documents(chain((start,), blocks), span_format.start):
-        for line, steps in _decode(first_line, piece, span_format, left_out):
-            for step in steps:
-                if step is None:
-                    on_damage(line)
-                else:
-                    yield step
+    for line, steps in _decoded(chain((start,), blocks), span_format, left_out):
+        for step in steps:
+            if step is None:
+                on_damage(line)
+            else:
+                yield step
+
+
+def _decoded(
+    blocks: Iterable[bytes], span_format: _Format, left_out: Container[str]
+) -> Iterator[tuple[int, Iterable[Step | None]]]:
+    """Each document's line and steps. Most are one whole line, and then no search for starts is needed."""
+    cutter = _Cutter(span_format.start)
+    for block in blocks:
+        lines = io.BytesIO(block)
+        # The first line may have begun in the block before.
+        for first_line, piece in cutter.add(lines.readline()):
+            yield from _decode(first_line, piece, span_format, left_out)
+        is_between = not cutter.pending or cutter.pending.endswith((b"}\n", b"}\r\n"))
+        for text in lines if is_between and not span_format.is_among_other_output else ():
+            is_start = span_format.start.match(text)
+            steps = _line_of_steps(text.rstrip(), span_format, left_out) if is_start else None
+            if steps is None or not text.endswith(b"\n"):
+                lines.seek(-len(text), io.SEEK_CUR)
+                break
+            if cutter.pending:
+                yield from _decode(*cutter.rest(), span_format, left_out)
+            yield cutter.line, steps
+            cutter.line += 1
+        for first_line, piece in cutter.add(lines.read()):
+            yield from _decode(first_line, piece, span_format, left_out)
+    yield from _decode(*cutter.rest(), span_format, left_out)
 
 
 def _format_of(blocks: Iterator[bytes]) -> tuple[bytes, _Format | None]:
@@ -78,24 +103,32 @@ def _format_of(blocks: Iterator[bytes]) -> tuple[bytes, _Format | None]:
     return bytes(start), _OTLP
 
 
-def _documents(blocks: Iterable[bytes], starts: re.Pattern[bytes]) -> Iterator[tuple[int, bytearray]]:
-    """Each piece with the number of its first line. It runs up to the start of the next document."""
-    pending, line, searched = bytearray(), 1, 0
-    for block in blocks:
-        pending += block
-        cut = 0
-        for start, end in [found.span() for found in starts.finditer(pending, searched)]:
+class _Cutter:
+    """Cuts text into pieces, each with the number of its first line, that run up to the next document."""
+
+    def __init__(self, starts: re.Pattern[bytes]) -> None:
+        self.pending, self.line = bytearray(), 1
+        self._starts, self._searched = starts, 0
+
+    def add(self, text: bytes) -> Iterator[tuple[int, bytearray]]:
+        pending, cut = self.pending, 0
+        pending += text
+        for start, end in [found.span() for found in self._starts.finditer(pending, self._searched)]:
             if start > cut:
-                yield line, pending[cut:start]
-                line += pending.count(b"\n", cut, start)
-            cut, searched = start, end
+                yield self.line, pending[cut:start]
+                self.line += pending.count(b"\n", cut, start)
+            cut, self._searched = start, end
         del pending[:cut]
-        searched = max(searched - cut, len(pending) - _LONGEST_START)
+        self._searched = max(self._searched - cut, len(pending) - _LONGEST_START)
         if len(pending) > MAX_DOCUMENT_BYTES:
             raise TooLargeError(
-                f"line {line:,} starts a JSON document of more than {MAX_DOCUMENT_BYTES:,} bytes"
+                f"line {self.line:,} starts a JSON document of more than {MAX_DOCUMENT_BYTES:,} bytes"
             )
-    yield line, pending
+
+    def rest(self) -> tuple[int, bytearray]:
+        line, piece = self.line, self.pending
+        self.pending, self.line, self._searched = bytearray(), line + piece.count(b"\n"), 0
+        return line, piece
 
 
 def _decode(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.runs.attributes import RECONCILED, amount_of, count_of, has_usage, is_partial
@@ -14,8 +15,7 @@ DOLLAR_DIGITS = 10
 """Enough for one token at the lowest rate, and few enough to hide the noise of adding floats."""
 
 
-@dataclass(slots=True)
-class Spend:
+class Spend(Struct, gc=False):
     calls: int = 0
     errors: int = 0
     tokens_in: int = 0

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import attrgetter
 from sys import intern
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.runs.attributes import (
@@ -33,8 +36,7 @@ class CacheFault(NamedTuple):
     offset: int | None
 
 
-@dataclass(slots=True, eq=False)
-class Node:
+class Node(Struct, eq=False):
     operation: str | None
     """None for a span that is not a model call, a tool call or an agent, and for a repeat."""
     name: str
@@ -139,8 +141,8 @@ class Node:
 
 
 def _shared(attributes: Attributes, name: str) -> str | None:
-    label = label_of(attributes, name)
-    return label and intern(label)
+    label = attributes.get(name)
+    return intern(label) if type(label) is str and label else None
 
 
 @dataclass(slots=True)

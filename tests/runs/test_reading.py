@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_claude_agent.runs import span_files
+from otel_claude_agent.runs import events, span_files
 from otel_claude_agent.runs.span_files import read_spans
 from otel_claude_agent.spans import names
 from tests.runs.saved import Saved, agent_run, at
@@ -25,6 +25,8 @@ LAYOUTS = {
     "pretty document": json.dumps(WHOLE, indent="\t", sort_keys=True).replace("\n", "\r\n"),
     "array": json.dumps(DOCUMENTS, indent=0),
     "Jaeger": json.dumps({"result": WHOLE}, indent=1),
+    "a line in a wrapper": f'{{"result":\n{json.dumps(WHOLE)}\n}}\n',
+    "lines, pretty, lines": "\n".join((*LINES[:2], json.dumps(DOCUMENTS[2], indent=1), *LINES[3:])),
     "another key first": "\n".join(json.dumps({"host": "a", **document}) for document in DOCUMENTS),
     "metrics and logs": '{"resourceMetrics":[{}]}\n' + RUN + '{"resourceLogs":[{}]}\n{"resourceSpans":[]}',
     "named enums": RUN.replace('"code":2', '"code":"STATUS_CODE_ERROR"').replace(
@@ -63,6 +65,13 @@ def test_a_torn_line_is_named_and_the_rest_is_read(torn, data):
     whole, _ = read(RUN.encode())
     assert steps == whole[:torn] + whole[torn + 1 :]
     assert damaged_lines == [torn + 1]
+
+
+@given(st.sets(st.integers(0, len(LINES) - 1)), st.integers(1, 9000))
+def test_where_blocks_end_changes_no_line_number(torn, size):
+    data = "".join(f"{line[:100] if n in torn else line}\n" for n, line in enumerate(LINES)).encode()
+    steps, damaged_lines = read(data, size)
+    assert (len(steps), damaged_lines) == (len(LINES) - len(torn), [n + 1 for n in sorted(torn)])
 
 
 def test_one_damaged_span_does_not_lose_its_batch():
@@ -158,6 +167,25 @@ def damaged(generator):
         start = generator.randrange(len(data))
         data[start : start + generator.choice((0, 1, 500))] = generator.randbytes(generator.randrange(3))
     return data
+
+
+def test_show_keeps_every_attribute_that_an_event_reads():
+    class Watched(dict):
+        def get(self, name, default=None):
+            asked.add(name)
+            return super().get(name, default)
+
+        def __contains__(self, name):
+            asked.add(name)
+            return super().__contains__(name)
+
+    asked = set()
+    for step in read(RUN.encode())[0]:
+        step.attributes, step.depth, step.failed = Watched(step.attributes), 1, True
+        events.start_event(step, events.Shown(True, True, True))
+        events.end_event(step, events.Shown(True, True, True))
+    assert names.CACHE_LOST in asked
+    assert asked <= events.EVENT_ATTRIBUTES
 
 
 @settings(max_examples=30)

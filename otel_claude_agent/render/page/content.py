@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
+
+import msgspec
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.render.page.stores import START, Store, Texts
 from otel_claude_agent.runs.attributes import Attributes, count_of
+from otel_claude_agent.runs.json_values import DAMAGE, parsed
 from otel_claude_agent.runs.wording import visible
 from otel_claude_agent.spans import names
 
 _LONGEST_LINE = 100
 _json = partial(json.dumps, ensure_ascii=False, default=str)
+_each_as_text = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def text_form(value: Any) -> str:
@@ -28,7 +33,7 @@ class Content:
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
         self._pieces, self._messages, self._histories = Store(), Store(), Store()
-        self._known_messages: dict[str, int] = {}
+        self._known_messages: dict[str | bytes, tuple[int, bool]] = {}
         self._tools_by_call: dict[str | None, str] = {}
 
     def of_tool(self, attributes: Attributes) -> dict[str, Any]:
@@ -42,7 +47,7 @@ class Content:
 
     def of_call(self, attributes: Attributes) -> dict[str, Any]:
         """A model call's request and reply, or what an agent was asked and answered."""
-        replies = _listed(attributes.get(names.OUTPUT_MESSAGES))
+        replies = _listed(parsed(attributes.get(names.OUTPUT_MESSAGES)))
         parts = (fields_of(part) for reply in replies for part in list_of(fields_of(reply).get("parts")))
         said = [text_of(part.get("content")) for part in parts if part.get("type") == "text"]
         return {
@@ -57,7 +62,7 @@ class Content:
 
     def _request(self, attributes: Attributes) -> dict[str, Any] | None:
         system = _listed(attributes.get(names.SYSTEM_INSTRUCTIONS))
-        messages = _listed(attributes.get(names.INPUT_MESSAGES))
+        messages = list(self._history_of(attributes.get(names.INPUT_MESSAGES)))
         if not system and not messages:
             return None
         preamble = [self._part("system", part) for part in system]
@@ -65,13 +70,10 @@ class Content:
             listed = ", ".join(text_form(fields_of(tool).get("name", tool)) for tool in tools)
             preamble.insert(0, self._piece("tools", listed))
         history = START
-        for message in messages:
-            key = repr(message)
-            if key not in self._known_messages:
-                self._known_messages[key] = self._messages.add(self._pieces_of(message))
-            history = self._histories.add((history, self._known_messages[key]))
+        for message, _ in messages:
+            history = self._histories.add((history, message))
         count = count_of(attributes, names.MESSAGE_COUNT)
-        has_reply = any(fields_of(message).get("role") == "assistant" for message in messages)
+        has_reply = any(is_reply for _, is_reply in messages)
         return {
             "preamble": preamble,
             "history": history,
@@ -79,6 +81,20 @@ class Content:
             # The span of a call that the Claude CLI made has only the messages that are new in it.
             "onlyNew": count is None and not has_reply,
         }
+
+    def _history_of(self, messages: Any) -> Iterator[tuple[int, bool]]:
+        """Each message's index, and whether the model said it. One that was sent before is not parsed."""
+        try:
+            unparsed = _each_as_text(messages)
+        except (TypeError, *DAMAGE):
+            unparsed = None
+        for message in _listed(parsed(messages)) if unparsed is None else unparsed:
+            key = repr(message) if unparsed is None else bytes(message)
+            if key not in self._known_messages:
+                whole = message if isinstance(key, str) else parsed(key.decode(errors="replace"))
+                is_reply = fields_of(whole).get("role") == "assistant"
+                self._known_messages[key] = self._messages.add(self._pieces_of(whole)), is_reply
+            yield self._known_messages[key]
 
     def _pieces_of(self, message: Any) -> tuple[int, ...]:
         fields = fields_of(message)

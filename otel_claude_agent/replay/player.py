@@ -22,6 +22,7 @@ from otel_claude_agent.replay.matching import Matcher, Take
 from otel_claude_agent.replay.outline import Outline, Outliner
 from otel_claude_agent.replay.portable import Portable, parse_request, with_text
 from otel_claude_agent.replay.recording import CANCELLED, Json, Recording, storable_json
+from otel_claude_agent.replay.redirect.barrier import STOPPED_PATH, why_stopped
 from otel_claude_agent.replay.tape import read_tape
 from otel_claude_agent.replay.timing import CallOrder, TapeClock, Timestamps
 from otel_claude_agent.testing.http import LoopbackServer, Response
@@ -71,6 +72,8 @@ class Player:
             return answers.refusal(self._log.refused("an internal error kept a call from its answer"), route)
 
     def _other_request(self, request: Request, path: str, by_agent: bool) -> Response:
+        if path == STOPPED_PATH:
+            return answers.refusal(self._log.refused(why_stopped(request.content.decode())), None)
         if path.endswith(_COUNTING_PATHS):
             self._log.estimated_counts += not by_agent
             tokens = len(request.content) // CHARACTERS_PER_TOKEN

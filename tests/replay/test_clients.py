@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import urllib.request
 
 import anthropic
 import botocore.config
@@ -9,7 +10,9 @@ import botocore.exceptions
 import httpx
 import httpx2
 import pytest
+import requests
 
+from otel_claude_agent.replay.redirect import barrier
 from otel_claude_agent.testing import Rejection, Reply, ScriptedAPI, thinking, tool_use
 from tests.conftest import UNSERVED_URL
 from tests.replay.apps import MARKER, MODEL, ON_BEDROCK, bedrock_app, clerk, graph_agent, tool_loop
@@ -221,3 +224,32 @@ def test_a_body_that_the_api_refused_is_refused_again(api, deck):
     recorded = deck.record(app)
     assert deck.replay(app).is_like(recorded)
     assert recorded.result == 400
+
+
+def test_a_client_that_no_tape_covers_is_stopped_and_fails_the_replay(api, deck, monkeypatch):
+    def post(path, **headers):
+        request = urllib.request.Request(api.url + path, json.dumps(question()).encode(), headers)
+        with urllib.request.urlopen(request) as response:
+            return response.status
+
+    def app():
+        version = {"Anthropic-Version": "2023-06-01"}
+        for call in (
+            lambda: post("/v1/messages", **version),
+            lambda: post(f"/model/{ON_BEDROCK}/invoke"),
+            lambda: requests.post(f"{api.url}/v1/messages", json=question(), headers=version),
+            # All that a client such as aiohttp shows is the name that it looks up.
+            lambda: asyncio.run(asyncio.open_connection("localhost", 1)),
+        ):
+            with pytest.raises(OSError, match="was stopped, as tapes do not cover its client"):
+                call()
+        return post("/weather")
+
+    monkeypatch.setattr(barrier, "_API_HOST", "localhost")
+    api.serve("/weather", {})
+    deck.record(lambda: None)
+    replayed = deck.replay(app)
+    assert (replayed.result, replayed.outcome.has_failed) == (200, True)
+    assert "a call to 127.0.0.1 was stopped" in replayed.said
+    api.script("Hello")
+    assert post("/v1/messages", **{"anthropic-version": "2023-06-01"}) == 200

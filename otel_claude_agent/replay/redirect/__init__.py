@@ -19,6 +19,7 @@ import pkgutil
 from collections.abc import Mapping
 
 from otel_claude_agent.core.patching import Patches
+from otel_claude_agent.replay.redirect.barrier import lower_barrier, raise_barrier
 
 NO_ANSWER_HEADER = "otel-claude-no-answer"
 """On a response that stands for a timeout or a lost connection."""
@@ -47,8 +48,11 @@ class Redirection:
         self._patches = [patches_for(*each) for each in _LIBRARIES.items()]
         for patches in self._patches:
             patches.install()
+        self._url = url
+        raise_barrier(url)
 
     def close(self) -> None:
+        lower_barrier(self._url)
         for patches in self._patches:
             patches.remove()
 

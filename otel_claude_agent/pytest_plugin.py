@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -39,11 +41,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def claude_trace(_claude_tape: None) -> Iterator[TraceContext]:
-    """The test's Claude calls, from all its threads and tasks."""
+    """The test's Claude calls, from all its threads, tasks and Python processes."""
     from otel_claude_agent.trace_context import TraceContext
 
     trace = TraceContext()
-    with trace.whole_process():
+    with trace.whole_process(), _children_traced(on_step=trace._collector.take_from_child) as catch_up:
+        trace._collector.catch_up = catch_up
         yield trace
 
 
@@ -67,9 +70,10 @@ def _claude_tape(request: pytest.FixtureRequest) -> Iterator[None]:
 def _record(item: pytest.Item, path: Path) -> Iterator[None]:
     from otel_claude_agent.replay.in_process import recording
 
-    with recording(path) as save:
-        yield
-        outcome = save(has_succeeded=item.stash.get(_HAS_PASSED, False))
+    with recording(path) as tape:
+        with _children_traced(on_recording=tape.take):
+            yield
+        outcome = tape.save(has_succeeded=item.stash.get(_HAS_PASSED, False))
     _report(item, "teardown", outcome)
 
 
@@ -80,13 +84,21 @@ def _replay(item: pytest.Item, path: Path) -> Iterator[None]:
         )
     from otel_claude_agent.replay.in_process import replaying
 
-    with replaying(path) as player:
+    with replaying(path) as player, _children_traced(replay_url=player.url):
         item.stash[_PLAYER] = player
         yield
         del item.stash[_PLAYER]
         # A fixture may have made a call after the test had passed.
         if item.stash.get(_HAS_PASSED, False) and (outcome := player.outcome()).has_failed:
             _report(item, "teardown", outcome)
+
+
+def _children_traced(**what_for: Any) -> AbstractContextManager[Callable[[], None]]:
+    if os.name != "posix":
+        return nullcontext(lambda: None)
+    from otel_claude_agent.launch.children import children_traced
+
+    return children_traced(**what_for)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,18 +5,20 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from otel_claude_agent import integrations
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.records import CallRecord, Consumer, Record
 from otel_claude_agent.core.steps import Step, StepEvent
+from otel_claude_agent.export.feed import Message, Moment
 from otel_claude_agent.instrumentor import nested_options, open_tracing
 from otel_claude_agent.render.json_text import dump_step
 from otel_claude_agent.render.text import TextTrace, summary_line
 from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
 from otel_claude_agent.runs.summary import Summary
+from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.origin import Scope, current_scope
 
@@ -31,7 +33,10 @@ class _Collector(Consumer):
         self.wants_arguments, self.wants_results = args, results
         self.events: list[Event] = []
         self.steps: list[Step] = []
-        self.running_calls: set[Record] = set()
+        self.running_calls: set[Record | str] = set()
+        """A child's are known by their span's id."""
+        self.catch_up: Callable[[], None] = lambda: None
+        """Brings in what child processes have sent."""
 
     def started(self, record: Record) -> None:
         if isinstance(record, CallRecord):
@@ -42,9 +47,25 @@ class _Collector(Consumer):
         self._keep(note_event(record.step, event))
 
     def ended(self, record: Record) -> None:
-        self.running_calls.discard(record)
-        self.steps.append(record.step)
-        self._keep(end_event(record.step, self._shown()))
+        self._end(record, record.step)
+
+    def take_from_child(self, message: Message) -> None:
+        moment, step = message.moment, message.step
+        if step.scope != names.SCOPE:
+            return
+        if moment is Moment.STARTED:
+            if step.attributes.get(names.OPERATION) == names.CHAT:
+                self.running_calls.add(step.span_id)
+            self._keep(start_event(step, self._shown()))
+        elif moment is Moment.NOTED:
+            self._keep(note_event(step, step.events[-1]))
+        elif moment is Moment.ENDED:
+            self._end(step.span_id, step)
+
+    def _end(self, call: Record | str, step: Step) -> None:
+        self.running_calls.discard(call)
+        self.steps.append(step)
+        self._keep(end_event(step, self._shown()))
 
     def _shown(self) -> Shown:
         has_content = owner.current().content.on_spans
@@ -92,7 +113,7 @@ class TraceContext:
     @property
     def events(self) -> list[Event]:
         """The events so far, as in the JSON trace."""
-        return list(self._collector.events)
+        return list(self._collected().events)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -125,14 +146,18 @@ class TraceContext:
     def _repr_html_(self) -> str:
         return self._as_run()._repr_html_()
 
+    def _collected(self) -> _Collector:
+        self._collector.catch_up()
+        return self._collector
+
     def _as_run(self) -> SavedRun:
         from otel_claude_agent.render.notebook import SavedRun
 
-        return SavedRun.of(tuple(self._collector.steps))
+        return SavedRun.of(tuple(self._collected().steps))
 
     def _summary(self) -> Summary:
         summary = Summary(exact_time=True)
-        for step in tuple(self._collector.steps):
+        for step in tuple(self._collected().steps):
             summary.add(step)
         return summary
 
@@ -144,5 +169,5 @@ class TraceContext:
             case "json":
                 return json.dumps({"trace": {"events": self.events, "summary": self.summary}})
             case "spans":
-                return "\n".join(map(dump_step, self._collector.steps))
+                return "\n".join(map(dump_step, self._collected().steps))
         raise InputError(f"the trace format must be text, json or spans, not {trace_format!r}")

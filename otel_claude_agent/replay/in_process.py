@@ -8,6 +8,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from otel_claude_agent.instrumentor import nested_options, open_tracing
 from otel_claude_agent.replay import Outcome, agent_bodies, redirect
@@ -17,9 +18,15 @@ from otel_claude_agent.replay.tape_maker import TapeMaker
 from otel_claude_agent.tracing.operations import abandon_open_operations
 
 
+class OpenTape(NamedTuple):
+    take: Callable[[bytes], None]
+    """`TapeMaker.take`, for the calls of other processes."""
+    save: Callable[..., Outcome]
+    """`TapeMaker.save`, to be called before the block ends."""
+
+
 @contextlib.contextmanager
-def recording(path: Path) -> Iterator[Callable[..., Outcome]]:
-    """Gives `TapeMaker.save`, to be called before the block ends."""
+def recording(path: Path) -> Iterator[OpenTape]:
     with tempfile.TemporaryDirectory(prefix="otel-claude-") as bodies:
         maker = TapeMaker(path, Path(bodies))
         recorder, options = Recorder(maker.take), nested_options()
@@ -30,24 +37,24 @@ def recording(path: Path) -> Iterator[Callable[..., Outcome]]:
             return maker.save(has_succeeded=has_succeeded)
 
         with (
-            _variables(agent_bodies.environment_for(bodies)),
+            variables_set(agent_bodies.environment_for(bodies)),
             open_tracing(dataclasses.replace(options, consumers=(*options.consumers, recorder))),
         ):
-            yield save
+            yield OpenTape(maker.take, save)
 
 
 @contextlib.contextmanager
 def replaying(path: Path) -> Iterator[Player]:
     with (
         contextlib.closing(Player(path)) as player,
-        _variables(redirect.environment_for(player.url)),
+        variables_set(redirect.environment_for(player.url)),
         contextlib.closing(redirect.Redirection(player.url)),
     ):
         yield player
 
 
 @contextlib.contextmanager
-def _variables(values: Mapping[str, str]) -> Iterator[None]:
+def variables_set(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

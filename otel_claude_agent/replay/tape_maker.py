@@ -60,10 +60,10 @@ class TapeMaker:
             write_tape(path, calls)
         except OSError as error:
             return Outcome([f"cannot write the tape {path}: {error.strerror}"], has_failed=True)
-        lines.append(
-            f"recorded {counted(len(calls), 'call')} in {path}. It holds their prompts and answers, with"
-            " secrets masked: read it before you commit it"
-        )
+        caution = ". It holds their prompts and answers, with secrets masked: read it before you commit it"
+        lines.append(f"recorded {counted(len(calls), 'call')} in {path}{caution if calls else ''}")
+        if failed := sum(call.answer is None for call in calls):
+            lines.append(f"{counted(failed, 'call')} got no answer, and will fail again in a replay")
         if with_secrets:
             lines.append(
                 f"{counted(with_secrets, 'answer')} held a secret, and a replay gives *** in its place"

@@ -41,8 +41,8 @@ class Deck:
 
     def record(self, app):
         self._move()
-        with recording(self.tape) as save, TraceContext().whole_process() as trace:
-            return Played(app(), trace, save(has_succeeded=True))
+        with recording(self.tape) as tape, TraceContext().whole_process() as trace:
+            return Played(app(), trace, tape.save(has_succeeded=True))
 
     def replay(self, app):
         self._move()

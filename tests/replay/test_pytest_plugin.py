@@ -102,3 +102,37 @@ def test_the_example_passes_from_its_tape(shell, api):
     assert "1 passed" in done.stdout
     assert "Claude tapes" not in done.stdout
     assert not api.requests
+
+
+def test_the_calls_of_child_processes_are_taped_and_counted(shell, api):
+    child = f"""
+        import httpx, otel_claude_agent
+
+        def ask(text):
+            body = dict(model="{MODEL}", max_tokens=9, messages=[dict(role="user", content=text)])
+            answer = httpx.post("{api.url}/v1/messages", json=body).json()["content"][0]["text"]
+            assert answer == text.upper() and otel_claude_agent.flush()
+    """
+    test = """
+        import multiprocessing, subprocess, sys, pytest
+        from child import ask
+
+        @pytest.mark.claude_tape
+        def test_children(claude_trace):
+            ask("here")
+            subprocess.run([sys.executable, "-c", "import child; child.ask('started')"], check=True)
+            forked = multiprocessing.get_context("fork").Process(target=ask, args=["forked"])
+            forked.start()
+            forked.join()
+            assert (forked.exitcode, claude_trace.summary["modelCalls"]) == (0, 3)
+            assert [event["type"] for event in claude_trace.events] == ["llm_request", "llm_response"] * 3
+            claude_trace.assert_cost_below(0.01)
+    """
+    api.responder = lambda request: request.body["messages"][0]["content"].upper()
+    shell.write("child.py", child)
+    shell.write("test_children.py", test)
+    recorded = shell.run(*PYTEST, "--claude-record", env=ONLY_THESE_PLUGINS)
+    assert (recorded.returncode, "recorded 3 calls" in recorded.stdout) == (0, True), recorded.stdout
+    replayed = shell.run(*PYTEST, env=ONLY_THESE_PLUGINS)
+    assert (replayed.returncode, "Claude tapes" in replayed.stdout) == (0, False), replayed.stdout
+    assert len(api.requests) == 3

@@ -37,9 +37,9 @@ def test_each_recording_is_replayed_at_its_own_cost(tmp_path):
         )
         if not rows:
             continue
-        with recording(tape) as save:
+        with recording(tape) as open_tape:
             recorded = send_all(rows, httpx.MockTransport(lambda request: next(answers)))  # noqa: B023
-            assert not save(has_succeeded=True).has_failed, name
+            assert not open_tape.save(has_succeeded=True).has_failed, name
         with replaying(tape) as player:
             replayed = send_all(rows, httpx.MockTransport(lambda request: pytest.fail("It left the replay.")))
         summary, *remarks = player.outcome().lines

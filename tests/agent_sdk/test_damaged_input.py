@@ -191,3 +191,12 @@ def test_a_transcript_gives_each_whole_entry_once_however_it_grows(tmp_path):
         assert numbers == [line for line in lines if isinstance(line, int)]
 
     check()
+
+
+def test_a_frame_that_comes_early_leaves_no_call_open(api, caplog):
+    frames = record(api)
+    caplog.set_level(logging.CRITICAL, "claude_agent_sdk")
+    for position, early in enumerate(frames):
+        with capture_spans():
+            seen_by_the_app([early, *frames[:position], *frames[position + 1 :]])
+        assert not operations._open, early

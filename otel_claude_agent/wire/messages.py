@@ -7,9 +7,9 @@ from typing import Any
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import ModelResponse
 from otel_claude_agent.core.usage import Iteration, Usage
+from otel_claude_agent.wire.reported import reported_cost
 
 _COUNTERS = ("fresh_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens")
-_MAX_DOLLARS = 1e9
 _ATTEMPT_KINDS = ("message", "fallback_message")
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 """A refusal before any output is free, except in these categories."""
@@ -67,22 +67,6 @@ def read_usage(reported: Any) -> Usage:
     if iterations := get("iterations"):
         _sum_iterations(usage, iterations)
     return usage
-
-
-def reported_cost(usage: Mapping[str, Any]) -> float | None:
-    """The dollars that a gateway wrote into a `usage` object, of any format."""
-    if (cost := usage.get("cost")) is None:
-        cost = usage.get("estimated_cost") or fields_of(usage.get("pydantic_ai_gateway")).get("cost_estimate")
-        return _dollars(cost)
-    total = _dollars(fields_of(cost).get("total_cost", cost))
-    if total is not None and usage.get("is_byok") is True:
-        # With the user's own provider key, OpenRouter's `cost` is only its fee.
-        total += _dollars(fields_of(usage.get("cost_details")).get("upstream_inference_cost")) or 0.0
-    return total
-
-
-def _dollars(amount: Any) -> float | None:
-    return float(amount) if type(amount) in (int, float) and 0 <= amount < _MAX_DOLLARS else None
 
 
 def _count(holder: Any, name: str) -> int:

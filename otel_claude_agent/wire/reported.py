@@ -1,6 +1,5 @@
 """What endpoints report beside the Messages API's own usage: Bedrock's counts, and a gateway's cost."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ Header = Callable[[str], str | None]
 CLOCK_OFFSET_HEADER = "otel-claude-clock-offset-ns"
 """How far the scripted API has moved its cache's clock."""
 
+_MAX_DOLLARS = 1e9
 _BEDROCK_COUNTERS = {
     "input_tokens": ("inputTokenCount", "input"),
     "output_tokens": ("outputTokenCount", "output"),
@@ -40,7 +40,22 @@ def cost_in_headers(header: Header) -> float | None:
     if (reported := header("x-litellm-response-cost")) is None:
         return None
     try:
-        cost = float(reported)
+        return _dollars(float(reported)) or None
     except ValueError:
         return None
-    return cost if 0 < cost < math.inf else None
+
+
+def reported_cost(usage: Mapping[str, Any]) -> float | None:
+    """The dollars that a gateway wrote into a `usage` object, of any format."""
+    if (cost := usage.get("cost")) is None:
+        cost = usage.get("estimated_cost") or fields_of(usage.get("pydantic_ai_gateway")).get("cost_estimate")
+        return _dollars(cost)
+    total = _dollars(fields_of(cost).get("total_cost", cost))
+    if total is not None and usage.get("is_byok") is True:
+        # With the user's own provider key, OpenRouter's `cost` is only its fee.
+        total += _dollars(fields_of(usage.get("cost_details")).get("upstream_inference_cost")) or 0.0
+    return total
+
+
+def _dollars(amount: Any) -> float | None:
+    return float(amount) if type(amount) in (int, float) and 0 <= amount < _MAX_DOLLARS else None

@@ -20,6 +20,7 @@ _OPTIONS = (
     "redact",
     "listeners",
     "prices",
+    "metric_labels",
 )
 
 

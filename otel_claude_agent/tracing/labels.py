@@ -6,7 +6,8 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -16,6 +17,7 @@ from opentelemetry.context import Context
 
 from otel_claude_agent.core.records import CallSite
 from otel_claude_agent.spans import names
+from otel_claude_agent.tracing.generators import is_generator, wrap_generator
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -69,41 +71,10 @@ class labels:
             with self:
                 return await function(*args, **kwargs)
 
-        # A generator has the labels while it runs, and its reader does not have them between items.
-        def generate(*args: Any, **kwargs: Any) -> Any:
-            return (yield from _Labelled(self, function(*args, **kwargs)))
-
-        async def generate_async(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-            items = function(*args, **kwargs)
-            resume, given = items.asend, None
-            while True:
-                try:
-                    with self:
-                        item = await resume(given)
-                except StopAsyncIteration:
-                    return
-                try:
-                    resume, given = items.asend, (yield item)
-                except BaseException as error:
-                    resume, given = items.athrow, error
-
-        kinds = (
-            (inspect.isasyncgenfunction, generate_async),
-            (inspect.isgeneratorfunction, generate),
-            (inspect.iscoroutinefunction, call_async),
-        )
-        wrapper: Any = next((wrapper for is_kind, wrapper in kinds if is_kind(function)), call)
+        if is_generator(function):
+            return cast(F, wrap_generator(function, lambda args, kwargs: nullcontext(lambda: self)))
+        wrapper = call_async if inspect.iscoroutinefunction(function) else call
         return cast(F, functools.wraps(function)(wrapper))
-
-
-class _Labelled(Iterator[Any]):
-    def __init__(self, block: labels, items: Any) -> None:
-        self._next, self.send, self.throw, self.close = map(
-            block, (items.__next__, items.send, items.throw, items.close)
-        )
-
-    def __next__(self) -> Any:
-        return self._next()
 
 
 def from_baggage(context: Context) -> dict[str, str]:

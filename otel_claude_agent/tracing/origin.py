@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -98,9 +98,11 @@ class Origin(Struct, frozen=True):
         try:
             yield
         finally:
-            current_labels.reset(labels_token)
-            current_scope.reset(scope_token)
-            otel_context.detach(context_token)
+            # A coroutine that is collected gets here in some other context, where the tokens mean nothing.
+            with suppress(ValueError):
+                current_labels.reset(labels_token)
+                current_scope.reset(scope_token)
+                otel_context.detach(context_token)
 
 
 def here() -> Origin:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from types import TracebackType
 from typing import Any, TypeVar, cast, overload
 
@@ -13,6 +14,7 @@ from opentelemetry import context as otel_context
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.tracing import awaited_tools
+from otel_claude_agent.tracing.generators import StepBlock, is_generator, wrap_generator
 from otel_claude_agent.tracing.operations import ToolCall, reported_failure
 from otel_claude_agent.tracing.origin import here, suppressed
 
@@ -71,7 +73,7 @@ def traced_tool(function: F, /) -> F: ...
 @overload
 def traced_tool(*, name: str | None = None) -> Callable[[F], F]: ...
 def traced_tool(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
-    """Give each call of a function, sync or async, an `execute_tool` span."""
+    """Give each call of a function or a generator, sync or async, an `execute_tool` span."""
     if function is None:
         return lambda later: _wrap(later, name)
     return _wrap(function, name)
@@ -85,24 +87,52 @@ def _wrap(function: F, name: str | None) -> F:
     except ValueError:
         positional = []
 
-    def running(args: tuple[Any, ...], kwargs: dict[str, Any]) -> RunningTool:
+    def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> ToolCall | None:
         arguments = {
             key: value for key, value in zip(positional, args, strict=False) if key not in ("self", "cls")
         }
         if len(args) > len(positional):
             arguments["args"] = args[len(positional) :]
-        return RunningTool(_start_function(tool_name, {**arguments, **kwargs}))
+        return _start_function(tool_name, {**arguments, **kwargs})
+
+    if is_generator(function):
+        return cast(F, wrap_generator(function, lambda args, kwargs: _generating(start(args, kwargs))))
 
     @functools.wraps(function)
     def call_sync(*args: Any, **kwargs: Any) -> Any:
-        with running(args, kwargs) as tool:
+        with RunningTool(start(args, kwargs)) as tool:
             tool.result = function(*args, **kwargs)
             return tool.result
 
     @functools.wraps(function)
     async def call_async(*args: Any, **kwargs: Any) -> Any:
-        with running(args, kwargs) as tool:
+        with RunningTool(start(args, kwargs)) as tool:
             tool.result = await function(*args, **kwargs)
             return tool.result
 
     return cast(F, call_async if inspect.iscoroutinefunction(function) else call_sync)
+
+
+@contextmanager
+def _generating(call: ToolCall | None) -> Iterator[StepBlock]:
+    if call is None:
+        yield nullcontext
+        return
+    inside, failure = call.as_parent(), None
+
+    @contextmanager
+    def step() -> Iterator[None]:
+        nonlocal inside
+        with inside.entered():
+            yield
+            inside = here()  # A span or a label of the generator's own may last over several items.
+
+    try:
+        yield step
+    except GeneratorExit:
+        raise  # Its reader has had enough, which is no failure.
+    except BaseException as error:
+        failure = guarded(Failure.of)(error)
+        raise
+    finally:
+        guarded(call.finish)(None, failure)

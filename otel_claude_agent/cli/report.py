@@ -79,6 +79,8 @@ def _write_page(path: str, text: str) -> None:
             with open(path, encoding="utf-8-sig", errors="replace") as existing:
                 if existing.read(1024).lstrip()[:1] not in ("", "<"):
                     raise InputError(f"{path} exists and is not an HTML page, so it is left alone")
+            # The mode below applies only to a new file.
+            os.chmod(path, _OWNER_ONLY)
         with open(
             path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, _OWNER_ONLY)
         ) as out:

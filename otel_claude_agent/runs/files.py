@@ -39,16 +39,16 @@ def _json_files(folder: str) -> list[str]:
     return sorted(str(path) for path in found if _JSON_FILE.search(path.name) and path.is_file())
 
 
-def blocks_of(path: str, on_progress: Callable[[int], object]) -> Iterator[bytes]:
+def blocks_of(path: str, on_progress: Callable[[int], object], size: int = _BLOCK_BYTES) -> Iterator[bytes]:
     """A compressed file that was cut short gives as much as there is, and ends in a torn line."""
     try:
         with ExitStack() as stack:
             raw: Any = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
-            stream: Any = io.BufferedReader(_Counted(raw, on_progress), _BLOCK_BYTES)
+            stream: Any = io.BufferedReader(_Counted(raw, on_progress), size)
             if stream.peek(2).startswith(_GZIP_MAGIC):
                 stream = stack.enter_context(gzip.open(stream))
             encoding = json.detect_encoding(stream.peek(4)[:4])
-            blocks = _until_cut(stream)
+            blocks = _until_cut(stream, size)
             if encoding.startswith("utf-8"):
                 yield from blocks
             else:
@@ -60,9 +60,9 @@ def blocks_of(path: str, on_progress: Callable[[int], object]) -> Iterator[bytes
         raise InputError(f"cannot read {file_name(path)}: its compression is cut short") from None
 
 
-def _until_cut(stream: io.BufferedIOBase) -> Iterator[bytes]:
+def _until_cut(stream: io.BufferedIOBase, size: int) -> Iterator[bytes]:
     try:
-        yield from iter(lambda: stream.read1(_BLOCK_BYTES), b"")
+        yield from iter(lambda: stream.read1(size), b"")
     except EOFError:
         yield b"{ "
 

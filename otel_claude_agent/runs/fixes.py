@@ -15,7 +15,6 @@ from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.runs.bill import Bill
 from otel_claude_agent.runs.billed_call import BilledCall
 from otel_claude_agent.runs.mendings import Mending
-from otel_claude_agent.runs.parts import Part
 from otel_claude_agent.runs.rebuilding import STRETCHES
 from otel_claude_agent.runs.trials import WORTH_A_CHANGE, Plan, Trials
 
@@ -76,35 +75,6 @@ def find_fixes(bill: Bill) -> list[Fix]:
     for fix in fixes:
         remaining = fix.bill_after_usd = max(remaining - fix.saves_usd, 0.0)
     return fixes
-
-
-class BestFix:
-    """Finds the first fix of a run that is given call by call. It keeps the first 1,000 calls."""
-
-    def __init__(self) -> None:
-        self._calls: list[BilledCall] = []
-        self._later_cost_usd = 0.0
-
-    def costliest_part(self) -> tuple[Part, float] | None:
-        """Among the calls that are kept, with its share of their cost."""
-        bill = Bill(self._calls)
-        known = (part for part in bill.parts if part.kind != "unknown" and part.cost_usd > 0)
-        return next(((part, part.cost_usd / bill.cost_usd) for part in known), None)
-
-    def add(self, call: BilledCall) -> None:
-        if len(self._calls) < SIMULATED_CALLS // 2:
-            self._calls.append(call)
-        else:
-            self._later_cost_usd += call.cost_usd
-
-    def find(self) -> Fix | None:
-        bill = Bill(self._calls)
-        fix = next(iter(find_fixes(bill)), None)
-        if fix and self._later_cost_usd:
-            whole = bill.cost_usd + self._later_cost_usd
-            fix.saves_usd *= whole / bill.cost_usd
-            fix.bill_after_usd, fix.is_extrapolated = whole - fix.saves_usd, True
-        return fix
 
 
 def _cost(calls: Iterable[BilledCall]) -> float:

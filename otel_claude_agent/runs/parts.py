@@ -219,7 +219,11 @@ class Split:
                 costly.part.calls += sends[block]
             if repeat := self._repeats.get(block.fingerprint):
                 repeat.cost_usd += cost
-        self._loops = {key: loop for key, loop in self._loops.items() if loop.times > 1}
+        # A call that was made once is remembered for one more round, in case its loop has only begun.
+        recent = {call for _, call in self._new.values()}
+        self._loops = {
+            key: loop for key, loop in self._loops.items() if loop.times > 1 or loop.first_call in recent
+        }
         for since_then in (self._rates, self._sections, self._overpaid, self._new):
             since_then.clear()
 

@@ -94,7 +94,7 @@ class _Reader:
     def _spans_of(self, path: str, file: str) -> Generator[tuple[str, Step], None, bytes | None]:
         """Returns the start of a file that is no trace. A transcript waits for the others."""
         if os.path.isfile(file):
-            start = _start_of(blocks_of(file, lambda size: None))
+            start = _start_of(blocks_of(file, lambda size: None, START_BYTES))
             blocks = blocks_of(file, self._on_progress)
         else:
             rest = blocks_of(file, self._on_progress)

@@ -135,7 +135,7 @@ class TranscriptFile:
 
     def read(self, blocks: Iterable[bytes], on_damage: Callable[[int], object]) -> None:
         for number, line in enumerate(_lines(blocks), 1):
-            if line := line.strip().removeprefix(b"\xef\xbb\xbf"):
+            if (line := line.removeprefix(b"\xef\xbb\xbf")) and not line.isspace():
                 try:
                     if (row := decode_leniently(_row_of, line)).get("type") in _READ:
                         self._add(row)
@@ -352,12 +352,12 @@ def _failure_of(row: Row) -> Failure | None:
 def _lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
     unended: list[bytes] = []
     for block in blocks:
-        for line in io.BytesIO(block):
-            if line.endswith(b"\n"):
-                yield b"".join((*unended, line)) if unended else line
-                unended = []
-            else:
-                unended.append(line)
+        lines = io.BytesIO(block).readlines()
+        last = [lines.pop()] if lines and not block.endswith(b"\n") else []
+        if lines:
+            lines[0], unended = b"".join((*unended, lines[0])), []
+        yield from lines
+        unended += last
         if sum(map(len, unended)) > MAX_DOCUMENT_BYTES:
             raise TooLargeError(f"it has a line of more than {MAX_DOCUMENT_BYTES:,} bytes")
     yield b"".join(unended)

@@ -1,22 +1,25 @@
 """What a fix is said to save, against what the mended app is really billed."""
 
 import random
+import re
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otel_claude_agent.cache.rules import FIXES
+from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.render import best_fix
 from otel_claude_agent.runs import fixes
 from otel_claude_agent.runs.bill import Bill
-from otel_claude_agent.runs.fixes import BestFix, find_fixes
+from otel_claude_agent.runs.fixes import find_fixes
 from otel_claude_agent.testing import Reply
 from tests.agent_sdk.support import delegate, options, run_client, script_by_prompt
 from tests.bills import apps
 from tests.bills.apps import APPS, POLICY, document, marked, user
 from tests.bills.books import Books
-from tests.bills.world import bill_of
+from tests.bills.world import World, bill_of
 from tests.cache.conversations import MARK, MODEL, prose, text
 
 SYSTEM = [text(POLICY, MARK)]
@@ -188,12 +191,24 @@ def test_a_long_run_is_sampled_and_says_so(monkeypatch):
     [whole] = find_fixes(books.bill())
     monkeypatch.setattr(fixes, "SIMULATED_CALLS", 120)
     [sampled] = find_fixes(books.bill())
-    best = BestFix()
-    for call in books.calls:
-        best.add(call)
-    for fix in (sampled, best.find()):
-        assert (fix.advice, fix.is_extrapolated, whole.is_extrapolated) == (whole.advice, True, False)
-        assert fix.saves_usd == pytest.approx(whole.saves_usd, rel=0.05)
+    assert (sampled.advice, sampled.is_extrapolated, whole.is_extrapolated) == (whole.advice, True, False)
+    assert sampled.saves_usd == pytest.approx(whole.saves_usd, rel=0.05)
+
+
+def test_the_live_summary_of_a_long_run_says_what_it_rests_on(monkeypatch):
+    def summary():
+        line = best_fix.BestFixLine()
+        for span in world.chats:
+            line.add(Step("chat", "t", "s", None, span.start_time, span.end_time, dict(span.attributes)))
+        return line.line()
+
+    with World() as world:
+        for number in range(40):
+            world.ask(text("Yes."), system=POLICY, messages=[user(f"Is {number} late?")])
+    before, after = re.search(r"of the bill\nBest fix: (\S+) → \$(\S+)", summary()).groups()
+    monkeypatch.setattr(best_fix, "KEPT_CALLS", 30)
+    found = re.search(r"in 30 calls · \S+ of the first 30 calls' cost\n.*: (\S+) → about \$(\S+)", summary())
+    assert (found[1], float(found[2])) == (before, pytest.approx(float(after), rel=0.15))
 
 
 def test_an_agent_with_subagents_side_by_side_has_nothing_to_fix():

@@ -192,3 +192,12 @@ def test_a_conversation_that_pauses_for_many_batches_is_still_one(is_described_a
     assert figures(books.bill()) == whole
     selected = Bill(books.calls[27:], context=books.calls[:27])
     assert "unknown" not in {each.kind for each in selected.parts}
+
+
+def test_a_loop_that_spans_batches_is_counted_whole(monkeypatch):
+    books, history = Books(), [user("Wait for the job.")]
+    for turn in range(12):
+        call = {"type": "tool_use", "id": f"call_{turn}", "name": "poll", "input": {"job": 7}}
+        history += books.ask(call, system=POLICY, messages=history), user(result(call["id"], "Not yet."))
+    monkeypatch.setattr("otel_claude_agent.runs.rebuilding.BATCH_CALLS", 2)
+    assert [(loop.times, loop.first_call.step) for loop in books.bill().repeated_calls] == [(11, 2)]

@@ -107,6 +107,13 @@ def test_only_its_owner_can_read_the_page(page_of):
     assert stat.S_IMODE(page_of(agent_run()).stat().st_mode) == 0o600
 
 
+def test_only_its_owner_can_read_a_page_that_replaces_another(cli, file, tmp_path):
+    (page := tmp_path / "page.html").write_text("<p>An older page")
+    page.chmod(0o644)
+    assert cli("report", agent_run().write(file), "--html", page).status == 0
+    assert stat.S_IMODE(page.stat().st_mode) == 0o600
+
+
 def test_the_page_is_never_written_over_a_saved_run(cli, file, tmp_path):
     before = agent_run().write(file).read_text()
     done = cli("report", "--html", file, agent_run().write(tmp_path / "second.jsonl"))

@@ -18,7 +18,7 @@ from otel_claude_agent.cache.simulator import CacheSimulator
 from otel_claude_agent.cache.sizes import BlockSizes
 from otel_claude_agent.core.records import previous_turn_of
 from otel_claude_agent.core.usage import Usage, first_pass
-from otel_claude_agent.replay.matching import Take
+from otel_claude_agent.replay.matching import TapedCall
 from otel_claude_agent.replay.outline import Outline
 from otel_claude_agent.replay.recording import Json, usage_as_json
 from otel_claude_agent.wire.messages import read_usage
@@ -77,13 +77,13 @@ class _Prompts:
 class Biller:
     """Give it every call of the replay, changed or not, since each leaves something in the cache."""
 
-    def __init__(self, takes: Sequence[Take]) -> None:
+    def __init__(self, taped_calls: Sequence[TapedCall]) -> None:
         self._prompts = _Prompts()
         self._sizes = BlockSizes()
         self._simulator = CacheSimulator()
         self._threads: dict[str, Prompt] = {}
         self._shortest_cached: dict[str, float] = defaultdict(lambda: float("inf"))
-        calls = {take: call for take in takes if (call := self._recorded_call(take))}
+        calls = {taped: call for taped in taped_calls if (call := self._recorded_call(taped))}
         self._sizes.note_reads(calls.values())
         by_ending: dict[int, PromptCall] = {}
         for call in calls.values():
@@ -92,21 +92,21 @@ class Biller:
             by_ending[call.prompt.messages.id] = call
         self._threads.clear()
         simulator = CacheSimulator()
-        self._baselines = {take: self._baseline(simulator, take, call) for take, call in calls.items()}
+        self._baselines = {taped: self._baseline(simulator, taped, call) for taped, call in calls.items()}
 
-    def bill(self, take: Take, request: Outline, *, is_changed: bool) -> Json | None:
+    def bill(self, taped: TapedCall, request: Outline, *, is_changed: bool) -> Json | None:
         """The usage, or None where the recorded one holds, or nothing can be worked out."""
-        baseline = self._baselines.get(take)
-        if baseline is None or (prompt := self._read(take, request)) is None:
+        baseline = self._baselines.get(taped)
+        if baseline is None or (prompt := self._read(taped, request)) is None:
             return None
         call, model = baseline.call, str(request.settings.get("model"))
         self._size_new_blocks(prompt, call.prompt)
         if baseline.warmth:
-            self._send(self._simulator, take, baseline.warmth, model, is_earlier=True)
-        counts = self._send(self._simulator, take, prompt, model)
+            self._send(self._simulator, taped, baseline.warmth, model, is_earlier=True)
+        counts = self._send(self._simulator, taped, prompt, model)
         if not is_changed and counts == baseline.simulated:
             return None
-        usage = read_usage(take.recording.usage)
+        usage = read_usage(taped.recording.usage)
         first = first_pass(usage)
         recorded = _Counts(*(getattr(first, name) for name in _Counts._fields))
         if counts == baseline.simulated:
@@ -118,14 +118,18 @@ class Biller:
             counts = _Counts(
                 *(max(a + b - c, 0) for a, b, c in zip(recorded, counts, baseline.simulated, strict=True))
             )
-        return usage_as_json(_revised(usage, counts, take.outline.settings, request.settings))
+        return usage_as_json(_revised(usage, counts, taped.outline.settings, request.settings))
 
-    def _recorded_call(self, take: Take) -> PromptCall | None:
-        recording = take.recording
+    def _recorded_call(self, taped: TapedCall) -> PromptCall | None:
+        recording = taped.recording
         usage = first_pass(read_usage(recording.usage))
-        if not usage.input_tokens or (prompt := self._read(take, take.outline)) is None or not prompt.weight:
+        if (
+            not usage.input_tokens
+            or (prompt := self._read(taped, taped.outline)) is None
+            or not prompt.weight
+        ):
             return None
-        model = str(take.outline.settings.get("model"))
+        model = str(taped.outline.settings.get("model"))
         if cached := usage.cache_read_tokens + usage.cache_write_tokens:
             self._shortest_cached[model] = min(self._shortest_cached[model], cached)
         return PromptCall(
@@ -140,19 +144,19 @@ class Biller:
             is_measured=not (prompt.is_edited or prompt.has_server_tools),
         )
 
-    def _read(self, take: Take, request: Outline) -> Prompt | None:
+    def _read(self, taped: TapedCall, request: Outline) -> Prompt | None:
         held = self._threads.get(previous_turn_of(request.settings) or "")
         prompt = self._prompts.read(*request.as_request(), held)
-        answer = take.recording.answer
+        answer = taped.recording.answer
         if prompt and answer and request.settings.get("thread"):
             turn = msgspec.json.encode({"role": "assistant", "content": answer["content"]})
             if after := self._prompts.read({"messages": []}, [turn], prompt):
                 self._threads[str(answer.get("id"))] = after
         return prompt
 
-    def _baseline(self, simulator: CacheSimulator, take: Take, call: PromptCall) -> _Baseline:
-        prompt, model = call.prompt, str(take.outline.settings.get("model"))
-        counts = self._send(simulator, take, prompt, model)
+    def _baseline(self, simulator: CacheSimulator, taped: TapedCall, call: PromptCall) -> _Baseline:
+        prompt, model = call.prompt, str(taped.outline.settings.get("model"))
+        counts = self._send(simulator, taped, prompt, model)
         slack = call.read * _SAME_READ + NOISE_TOKENS
         if call.read <= counts.cache_read_tokens + slack:
             return _Baseline(call, counts, None)
@@ -162,13 +166,19 @@ class Biller:
             if prompt.tokens_to(each.section, each.prefix) <= call.read + slack
         ]
         warmth = replace_fields(prompt, markers=read)
-        self._send(simulator, take, warmth, model, is_earlier=True)
-        return _Baseline(call, self._send(simulator, take, prompt, model), warmth)
+        self._send(simulator, taped, warmth, model, is_earlier=True)
+        return _Baseline(call, self._send(simulator, taped, prompt, model), warmth)
 
     def _send(
-        self, simulator: CacheSimulator, take: Take, prompt: Prompt, model: str, *, is_earlier: bool = False
+        self,
+        simulator: CacheSimulator,
+        taped: TapedCall,
+        prompt: Prompt,
+        model: str,
+        *,
+        is_earlier: bool = False,
     ) -> _Counts:
-        recording = take.recording
+        recording = taped.recording
         started_ns = recording.started_ms * _MILLISECOND
         times = (started_ns - 1,) * 2 if is_earlier else (started_ns, recording.answered_ms * _MILLISECOND)
         minimum = min(cacheable_tokens(model), self._shortest_cached[model] * (1 - _SAME_READ))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from otel_claude_agent.replay import Outcome
 from otel_claude_agent.replay.differences import Difference
-from otel_claude_agent.replay.matching import Take
+from otel_claude_agent.replay.matching import TapedCall
 from otel_claude_agent.replay.outline import Outline
 from otel_claude_agent.runs.wording import counted, visible
 
@@ -15,20 +15,20 @@ _LINES_OF_A_KIND = 20
 
 
 class ReplayLog:
-    def __init__(self, path: Path, takes: Sequence[Take]) -> None:
+    def __init__(self, path: Path, taped_calls: Sequence[TapedCall]) -> None:
         self.estimated_counts = 0
-        self._path, self._takes = path, takes
+        self._path, self._taped_calls = path, taped_calls
         self._refusals: dict[str, None] = {}
-        self._changes: dict[str, list[tuple[Take, str]]] = {}
+        self._changes: dict[str, list[tuple[TapedCall, str]]] = {}
         self._simulated = 0
-        self._unbillable: list[Take] = []
+        self._unbillable: list[TapedCall] = []
 
-    def answered(self, take: Take, difference: Difference | None, *, is_simulated: bool) -> None:
+    def answered(self, taped: TapedCall, difference: Difference | None, *, is_simulated: bool) -> None:
         self._simulated += is_simulated
         if difference:
-            self._changes.setdefault(difference.location, []).append((take, difference.detail))
-            if take.recording.usage and not is_simulated:
-                self._unbillable.append(take)
+            self._changes.setdefault(difference.location, []).append((taped, difference.detail))
+            if taped.recording.usage and not is_simulated:
+                self._unbillable.append(taped)
 
     def not_on_tape(self, request: Outline) -> str:
         return self.refused(
@@ -40,18 +40,18 @@ class ReplayLog:
         return why
 
     def outcome(self) -> Outcome:
-        unused = [take for take in self._takes if not take.is_used]
-        used = len(self._takes) - len(unused)
+        unused = [taped for taped in self._taped_calls if not taped.is_used]
+        used = len(self._taped_calls) - len(unused)
         billed = (
             f"The usage of {self._simulated} is simulated" if self._simulated else "The usage is as recorded"
         )
-        lines = [f"replayed {used} of {counted(len(self._takes), 'call')} from {self._path}. {billed}"]
+        lines = [f"replayed {used} of {counted(len(self._taped_calls), 'call')} from {self._path}. {billed}"]
         changes = []
         for location, found in self._changes.items():
             found.sort(key=lambda each: each[0].number)
             verb = "differs" if len(found) == 1 else "differ"
             changes.append(
-                f"{_numbered([take for take, _ in found])} first {verb} at {location}: {found[0][1]}"
+                f"{_numbered([taped for taped, _ in found])} first {verb} at {location}: {found[0][1]}"
             )
         lines += _first_few(changes)
         if self._unbillable:
@@ -61,7 +61,7 @@ class ReplayLog:
         if self.estimated_counts:
             lines.append(f"{counted(self.estimated_counts, 'request')} to count tokens got an estimate")
         lines += _first_few(
-            [f"call {take.number} went unused: {_described(take.outline)}" for take in unused]
+            [f"call {taped.number} went unused: {_described(taped.outline)}" for taped in unused]
         )
         lines += _first_few(list(self._refusals))
         return Outcome([visible(line, 1000) for line in lines], has_failed=bool(self._refusals))
@@ -75,16 +75,16 @@ def _described(request: Outline) -> str:
     return f"{request.settings.get('model')}, {counted(len(messages), 'message')}, the last {ending}"
 
 
-def _numbered(takes: list[Take]) -> str:
+def _numbered(taped_calls: list[TapedCall]) -> str:
     """Such as `calls 1-3, 7`."""
     spans: list[list[int]] = []
-    for take in takes:
-        if spans and spans[-1][1] == take.number - 1:
-            spans[-1][1] = take.number
+    for taped in taped_calls:
+        if spans and spans[-1][1] == taped.number - 1:
+            spans[-1][1] = taped.number
         else:
-            spans.append([take.number, take.number])
+            spans.append([taped.number, taped.number])
     numbers = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
-    return f"call{'s' * (len(takes) > 1)} {numbers}"
+    return f"call{'s' * (len(taped_calls) > 1)} {numbers}"
 
 
 def _first_few(lines: list[str]) -> list[str]:

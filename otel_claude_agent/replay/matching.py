@@ -15,7 +15,7 @@ _OF_ANY_CHANGE = 0.001
 
 
 @dataclass(eq=False)
-class Take:
+class TapedCall:
     """A recording, and how far this replay has used it."""
 
     number: int
@@ -30,40 +30,42 @@ class Take:
 
 class Matcher:
     def __init__(self, recordings: Sequence[Recording], outliner: Outliner) -> None:
-        self.takes = [
-            Take(number, recording, outliner.outline(recording.request, by_agent=recording.by_agent))
+        self.taped_calls = [
+            TapedCall(number, recording, outliner.outline(recording.request, by_agent=recording.by_agent))
             for number, recording in enumerate(recordings, 1)
         ]
         answers = [recording.answer for recording in recordings if recording.answer]
         self._answers = {
             each for answer in answers for each in (*said_in(answer["content"]), answer.get("id"))
         }
-        self._by_history: dict[tuple[str, ...], list[Take]] = defaultdict(list)
-        self._by_last_turn: dict[tuple[str, ...], list[Take]] = defaultdict(list)
-        for take in self.takes:
-            history = self.history_of(take.outline)
-            self._by_history[history].append(take)
-            self._by_last_turn[history[-1:]].append(take)
+        self._by_history: dict[tuple[str, ...], list[TapedCall]] = defaultdict(list)
+        self._by_last_turn: dict[tuple[str, ...], list[TapedCall]] = defaultdict(list)
+        for taped in self.taped_calls:
+            history = self.history_of(taped.outline)
+            self._by_history[history].append(taped)
+            self._by_last_turn[history[-1:]].append(taped)
         self._distances: dict[tuple[Item, Item], float] = {}
 
     def history_of(self, outline: Outline) -> tuple[str, ...]:
         """Examples and prefills are in the model's role too, but they are the program's own words."""
         return tuple(filter(self._answers.__contains__, outline.said))
 
-    def find(self, request: Outline, *, by_agent: bool) -> Take | None:
+    def find(self, request: Outline, *, by_agent: bool) -> TapedCall | None:
         """A program may have begun to drop old turns, so the model's last turn alone will do."""
         history = self.history_of(request)
-        for takes in (self._by_history.get(history, ()), self._by_last_turn.get(history[-1:], ())):
-            if unused := [take for take in takes if not take.is_used and take.recording.by_agent == by_agent]:
+        for taped_calls in (self._by_history.get(history, ()), self._by_last_turn.get(history[-1:], ())):
+            if unused := [
+                taped for taped in taped_calls if not taped.is_used and taped.recording.by_agent == by_agent
+            ]:
                 return self._closest(request, unused)
         return None
 
-    def _closest(self, request: Outline, takes: list[Take]) -> Take:
+    def _closest(self, request: Outline, taped_calls: list[TapedCall]) -> TapedCall:
         """Of equally close ones, the earliest."""
-        best, least = takes[0], (float("inf"), 0.0)
-        for take in takes if len(takes) > 1 else ():
-            if (distance := self._distance(request, take.outline)) < least:
-                best, least = take, distance
+        best, least = taped_calls[0], (float("inf"), 0.0)
+        for taped in taped_calls if len(taped_calls) > 1 else ():
+            if (distance := self._distance(request, taped.outline)) < least:
+                best, least = taped, distance
                 if not any(distance):
                     break
         return best

@@ -26,7 +26,9 @@ class Piece(NamedTuple):
 
     index_: int
     essence: str
+    """Its text, with placeholders for dates, paths and ids."""
     names: tuple[str, ...] = ()
+    """Those paths and ids."""
     call_id: str | None = None
     """For a tool's result."""
 
@@ -39,6 +41,7 @@ class Item:
     """Without its markers."""
     pieces: list[Piece]
     essence: int
+    """A hash that is the same for items that differ only in dates, paths and ids."""
     said: tuple[str, ...]
     """For a turn of the model's: its texts, and the ids of its tool calls."""
 

@@ -18,7 +18,7 @@ from otel_claude_agent.replay import Outcome, answers
 from otel_claude_agent.replay.billing import Biller
 from otel_claude_agent.replay.differences import Differences
 from otel_claude_agent.replay.log import ReplayLog
-from otel_claude_agent.replay.matching import Matcher, Take
+from otel_claude_agent.replay.matching import Matcher, TapedCall
 from otel_claude_agent.replay.outline import Outline, Outliner
 from otel_claude_agent.replay.portable import Portable, parse_request, with_text
 from otel_claude_agent.replay.recording import CANCELLED, Json, Recording, storable_json
@@ -39,13 +39,13 @@ class Player:
     def __init__(self, path: Path) -> None:
         self._portable, self._outliner, self._differences = Portable(), Outliner(), Differences()
         self._matcher = Matcher(read_tape(path), self._outliner)
-        self._log = ReplayLog(path, self._matcher.takes)
+        self._log = ReplayLog(path, self._matcher.taped_calls)
         self._lock = threading.Condition()
-        self._order = CallOrder(self._matcher.takes, self._lock)
+        self._order = CallOrder(self._matcher.taped_calls, self._lock)
         self._stamps = Timestamps()
         self._biller: Biller | None = None
         """Made at the first change. Until then the recorded usage holds."""
-        self._unbilled: list[Take] = []
+        self._unbilled: list[TapedCall] = []
         self._clock = TapeClock()
         self._server = LoopbackServer(self._respond, parses_json=False)
         self.url = self._server.url
@@ -98,19 +98,19 @@ class Player:
         with self._lock:
             portable = self._portable.for_request(fields)
             sent = self._outliner.outline(portable.request(fields), by_agent=by_agent)
-            if (take := self._matcher.find(sent, by_agent=by_agent)) is None:
+            if (taped := self._matcher.find(sent, by_agent=by_agent)) is None:
                 return answers.refusal(self._log.not_on_tape(sent), route)
-            if len(sent.markers) > max(MAX_MARKERS, len(take.outline.markers)):
-                why = f"call {take.number} has {len(sent.markers)} breakpoints, of {MAX_MARKERS} allowed"
+            if len(sent.markers) > max(MAX_MARKERS, len(taped.outline.markers)):
+                why = f"call {taped.number} has {len(sent.markers)} breakpoints, of {MAX_MARKERS} allowed"
                 return answers.refusal(self._log.refused(why), route)
-            recording = take.recording
-            take.attempts += 1
-            if not take.is_used:
-                return answers.failed_attempt(recording.retries[take.attempts - 1], route)
+            recording = taped.recording
+            taped.attempts += 1
+            if not taped.is_used:
+                return answers.failed_attempt(recording.retries[taped.attempts - 1], route)
             try:
-                response = self._answer(take, sent, portable, route, body)
+                response = self._answer(taped, sent, portable, route, body)
             finally:
-                self._order.done(take)
+                self._order.done(taped)
         if recording.error and recording.error.type == CANCELLED and not recording.answer:
             # The program gave up on this call, and needs the time to do so again.
             time.sleep((recording.ended_ms - recording.started_ms) / 1000 + 1)
@@ -118,32 +118,34 @@ class Player:
             time.sleep(seconds)
         return response
 
-    def _answer(self, take: Take, sent: Outline, portable: Portable, route: Route, body: Json) -> Response:
-        recording, renames = take.recording, self._differences.renames
-        effective, difference = self._differences.compare(sent, take.outline, by_agent=recording.by_agent)
-        self._order.wait_for_turn(take, is_billed_afresh=bool(difference or self._biller))
+    def _answer(
+        self, taped: TapedCall, sent: Outline, portable: Portable, route: Route, body: Json
+    ) -> Response:
+        recording, renames = taped.recording, self._differences.renames
+        effective, difference = self._differences.compare(sent, taped.outline, by_agent=recording.by_agent)
+        self._order.wait_for_turn(taped, is_billed_afresh=bool(difference or self._biller))
         if difference:
-            effective = self._stamps.on_tape_clock(effective, take.outline, recording.started_ms)
-        simulated = self._bill(take, effective, is_changed=bool(difference))
-        self._log.answered(take, difference, is_simulated=bool(simulated))
+            effective = self._stamps.on_tape_clock(effective, taped.outline, recording.started_ms)
+        simulated = self._bill(taped, effective, is_changed=bool(difference))
+        self._log.answered(taped, difference, is_simulated=bool(simulated))
         if recording.answer is None:
             assert recording.error is not None
             return answers.failure(recording.error, route)
         answer = {
-            "id": f"msg_replayed_{take.number}",
+            "id": f"msg_replayed_{taped.number}",
             "model": sent.settings.get("model"),
             **recording.answer,
         }
         answer["content"] = with_text(
             answer["content"], lambda text: portable.with_folders(renames.apply(text))
         )
-        if sent.settings.get("model") != take.outline.settings.get("model"):
+        if sent.settings.get("model") != taped.outline.settings.get("model"):
             answer["model"] = sent.settings.get("model")
         given = replace(recording, answer=answer)
         if simulated:
             given.usage, given.usage_at_start = simulated, None
         response = answers.success(given, route, body)
-        request_id = f"{SIMULATED_REQUEST if simulated else 'req_replayed_'}{take.number}"
+        request_id = f"{SIMULATED_REQUEST if simulated else 'req_replayed_'}{taped.number}"
         headers = {**response.headers, "request-id": request_id, "x-amzn-requestid": request_id}
         if recording.reported_cost_usd and not simulated:
             headers["x-litellm-response-cost"] = str(recording.reported_cost_usd)
@@ -152,15 +154,15 @@ class Player:
         response.headers = headers
         return response
 
-    def _bill(self, take: Take, request: Outline, *, is_changed: bool) -> Json | None:
+    def _bill(self, taped: TapedCall, request: Outline, *, is_changed: bool) -> Json | None:
         if self._biller is None and not is_changed:
-            self._unbilled.append(take)
+            self._unbilled.append(taped)
             return None
         if self._biller is None:
-            self._biller = Biller(self._matcher.takes)
+            self._biller = Biller(self._matcher.taped_calls)
             for earlier in sorted(self._unbilled, key=lambda each: each.number):
                 self._biller.bill(earlier, earlier.outline, is_changed=False)
-        return self._biller.bill(take, request, is_changed=is_changed)
+        return self._biller.bill(taped, request, is_changed=is_changed)
 
 
 def _model_check(model: str) -> Recording:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from otel_claude_agent.replay.matching import Take
+from otel_claude_agent.replay.matching import TapedCall
 from otel_claude_agent.replay.outline import Item, Outline
 from otel_claude_agent.replay.portable import with_text
 from otel_claude_agent.replay.recording import Recording
@@ -42,20 +42,20 @@ class CallOrder:
     An agent's next request depends on which subagent ended first, and a bill on which call wrote the cache.
     """
 
-    def __init__(self, takes: Sequence[Take], lock: threading.Condition) -> None:
-        self._takes, self._lock = takes, lock
-        self._awaited = dict.fromkeys(takes)
+    def __init__(self, taped_calls: Sequence[TapedCall], lock: threading.Condition) -> None:
+        self._taped_calls, self._lock = taped_calls, lock
+        self._awaited = dict.fromkeys(taped_calls)
         self._patience = 1.0
         self._has_overlaps = any(
             later.recording.started_ms < earlier.recording.ended_ms
-            for earlier, later in itertools.pairwise(takes)
+            for earlier, later in itertools.pairwise(taped_calls)
         )
 
-    def wait_for_turn(self, take: Take, *, is_billed_afresh: bool) -> None:
+    def wait_for_turn(self, taped: TapedCall, *, is_billed_afresh: bool) -> None:
         """The program may no longer make a call, so each wait that fails makes the next one shorter."""
-        if not (take.recording.by_agent or (is_billed_afresh and self._has_overlaps)):
+        if not (taped.recording.by_agent or (is_billed_afresh and self._has_overlaps)):
             return
-        while ahead := [other for other in self._awaited if _precedes(other.recording, take.recording)]:
+        while ahead := [other for other in self._awaited if _precedes(other.recording, taped.recording)]:
             seconds = (_FIRST_PATIENCE_SECONDS + self._pause_before(ahead[0])) * self._patience
             if not self._lock.wait(max(seconds, _LEAST_PATIENCE_SECONDS)):
                 self._patience /= 2
@@ -63,14 +63,16 @@ class CallOrder:
                 for other in [other for other in ahead if not other.is_used] or ahead:
                     self.done(other)
 
-    def done(self, take: Take) -> None:
-        self._awaited.pop(take, None)
+    def done(self, taped: TapedCall) -> None:
+        self._awaited.pop(taped, None)
         self._lock.notify_all()
 
-    def _pause_before(self, take: Take) -> float:
+    def _pause_before(self, taped: TapedCall) -> float:
         """Its tools ran then, and they run again now."""
-        started_ms = take.recording.started_ms
-        ends = (other.recording.ended_ms for other in self._takes if other.recording.ended_ms <= started_ms)
+        started_ms = taped.recording.started_ms
+        ends = (
+            other.recording.ended_ms for other in self._taped_calls if other.recording.ended_ms <= started_ms
+        )
         return min((started_ms - max(ends, default=0)) / 1000, _LONGEST_TOOL_SECONDS)
 
 

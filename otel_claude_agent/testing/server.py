@@ -48,7 +48,7 @@ class ScriptedAPI:
         self.requests: list[Request] = []
         """Every request for a message, in order of arrival."""
         self.cache = PromptCache(minimum_cached_tokens, count_tokens)
-        self._threads = Threads()
+        self._threads = _Threads()
         self._answers = deque(answers)
         self._pages: dict[str, Response] = {}
         self._server = LoopbackServer(self._respond)
@@ -161,7 +161,9 @@ def _account_of(headers: Mapping[str, str]) -> str:
     return f"{key} {headers.get('anthropic-workspace-id', '')}"
 
 
-class Threads:
+class _Threads:
+    """Conversations that the server holds, so that a request has only its new messages."""
+
     def __init__(self) -> None:
         self._after_message: dict[str, Json] = {}
 

@@ -224,6 +224,7 @@ def test_a_body_that_the_api_refused_is_refused_again(api, deck):
     recorded = deck.record(app)
     assert deck.replay(app).is_like(recorded)
     assert recorded.result == 400
+    assert "1 call got no answer, and will fail again in a replay" in recorded.said
 
 
 def test_a_client_that_no_tape_covers_is_stopped_and_fails_the_replay(api, deck, monkeypatch):

@@ -17,11 +17,9 @@ from pathlib import Path
 from otel_claude_agent.testing.environment import clean_environment
 
 UNSERVED_URL = "http://127.0.0.1:1"
-SPAN_ID = re.compile(r'(?<=panId":")[0-9a-f]{8}')
-TRACE_ID = re.compile(r'(?<="traceId":")[0-9a-f]{8}')
-CALL_ID = re.compile(r'(?:(?<="msg_)|(?<="toolu_))[0-9a-f]{8}')
+ID_START = re.compile(r'(?:(?<=panId":")|(?<="traceId":")|(?<="msg_)|(?<="toolu_))[0-9a-f]{8}')
 CHAT = '"stringValue":"chat"'
-TIME = re.compile(r'(?<=UnixNano":")\d{10}')
+TIME = re.compile(r'(?<=UnixNano":")(\d{10})')
 MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -65,11 +63,12 @@ def print_table(corner: str, columns: dict[str, dict[str, str]]) -> None:
 
 def copies(run: list[str], calls: int) -> Iterator[str]:
     """Lines of one span each, with that many model calls. Copies of `run` are two seconds apart."""
+    pieces = [TIME.split(ID_START.sub("\0", line)) for line in run]
     for number in itertools.count():
-        for line in run:
-            for pattern in (TRACE_ID, SPAN_ID, CALL_ID):
-                line = pattern.sub(f"{number:08x}", line)
-            yield TIME.sub(lambda seconds, shift=2 * number: str(int(seconds[0]) + shift), line)
+        for line, parts in zip(run, pieces, strict=True):
+            shifted = parts.copy()
+            shifted[1::2] = [str(int(seconds) + 2 * number) for seconds in parts[1::2]]
+            yield "".join(shifted).replace("\0", f"{number:08x}")
             if not (calls := calls - (CHAT in line)):
                 return
 

@@ -1,17 +1,20 @@
 """What tracing costs a Claude Agent SDK program: `python -m benchmarks.agent_sdk`.
 
-The real CLI talks to the scripted API, which has a process of its own. Spans go to an SDK provider with no
-exporter. A traced and an untraced client take turns, so that both meet the same load.
+The real CLI talks to the scripted API. A traced and an untraced program, each in a process of its own, take
+turns, so that both meet the same load. Spans go to an SDK provider with no exporter.
 """
 
 import argparse
 import gc
+import importlib.metadata
 import multiprocessing
 import os
+import platform
 import statistics
 import tempfile
 import time
 import tracemalloc
+from typing import NamedTuple
 
 import anyio
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, create_sdk_mcp_server, tool
@@ -21,14 +24,25 @@ import otel_claude_agent as oca
 from otel_claude_agent.testing import Reply, ScriptedAPI, clean_environment, tool_use
 from otel_claude_agent.testing.wire import DELTA_CHARACTERS
 
+
+class Workload(NamedTuple):
+    description: str
+    prompt: str
+    calls: int = 1
+    """In one turn."""
+    pages_before: int = 0
+
+
 LONG_ANSWER = "x" * DELTA_CHARACTERS * 100
-WORKLOADS = {
-    "short": ("a short answer", 1),
-    "tool": ("a tool call and an answer", 2),
-    "burst": ("100 stream events at once", 1),
-    "paced": ("100 stream events, 2 ms apart", 1),
-}
-"""By prompt: the description, and the model calls in a turn."""
+PAGE = "Orders ship within two days, or three. " * 640
+"""25 kB."""
+WORKLOADS = (
+    Workload("Short", "short"),
+    Workload("A tool call, then a short one", "tool", calls=2),
+    Workload("100 stream events at once", "burst"),
+    Workload("100 stream events, 2 ms apart", "paced"),
+    Workload("Short, after 500 kB of conversation", "short", pages_before=20),
+)
 
 
 @tool("noop", "Does nothing", {})
@@ -62,62 +76,86 @@ def new_client():
     return ClaudeSDKClient(options)
 
 
-async def cpu_of_turn(client, workload):
+async def cpu_of_turn(client, prompt, calls=1):
     began = time.process_time()
-    await client.query(f"WORK-{workload}")
+    await client.query(f"WORK-{prompt}")
     async for message in client.receive_response():
         result = message
     spent = time.process_time() - began
-    if result.is_error or result.num_turns != WORKLOADS[workload][1]:
+    if result.is_error or result.num_turns != calls:
         raise RuntimeError(f"the turn did not go as scripted: {result}")
     return spent
 
 
-async def measure_cpu(workload, turns, provider):
-    description, calls = WORKLOADS[workload]
-    plain, traced = [], []
-    async with new_client() as untraced_client:
-        oca.instrument(tracer_provider=provider)
-        async with new_client() as traced_client:
-            for _ in range(turns):
-                oca.instrument(tracer_provider=provider)
-                traced.append(await cpu_of_turn(traced_client, workload))
-                oca.uninstrument()
-                plain.append(await cpu_of_turn(untraced_client, workload))
-    without, with_tracing = (statistics.median(times) * 1000 / calls for times in (plain, traced))
-    print(f"{description:32}{without:9.2f}{with_tracing:9.2f}{with_tracing - without:9.2f}")
-
-
-async def measure_memory(turns, provider):
-    oca.instrument(tracer_provider=provider)
+async def take_turns(connection, workload, is_traced):
+    if is_traced:
+        oca.instrument(tracer_provider=TracerProvider())
     async with new_client() as client:
-        tracemalloc.start()
-        for turn in range(1, turns + 1):
-            await cpu_of_turn(client, "tool" if turn % 2 else "short")
-            if turn % (turns // 5) == 0:
-                gc.collect()
-                print(f"after {turn:5} turns {tracemalloc.get_traced_memory()[0] / 1024:9.0f} KiB")
+        for number in range(workload.pages_before):
+            await cpu_of_turn(client, f"page {number}: {PAGE}")
+        while connection.recv():
+            connection.send(await cpu_of_turn(client, workload.prompt, workload.calls))
 
 
-async def main(arguments):
-    provider = TracerProvider()
-    print(f"{'Python CPU per model call, ms':32}{'untraced':>9}{'traced':>9}{'added':>9}")
-    for workload in WORKLOADS:
-        await measure_cpu(workload, arguments.turns, provider)
-    print("\nPython memory allocated since connecting, and still held")
-    await measure_memory(arguments.session_turns, provider)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=100, help="for each CPU figure")
-    parser.add_argument("--session-turns", type=int, default=1000, help="for the memory figures")
-    arguments = parser.parse_args()
+def start(target, *arguments):
     ours, theirs = multiprocessing.Pipe()
-    multiprocessing.Process(target=serve, args=(theirs,), daemon=True).start()
+    process = multiprocessing.Process(target=target, args=(theirs, *arguments), daemon=True)
+    process.start()
+    theirs.close()
+    return ours, process
+
+
+def program(*arguments):
+    anyio.run(take_turns, *arguments)
+
+
+def measure_cpu(workload, turns):
+    programs = [start(program, workload, is_traced) for is_traced in (False, True)]
+    times = [], []
+    for _ in range(turns):
+        for (connection, _), own in zip(programs, times, strict=True):
+            connection.send(True)
+            own.append(connection.recv() * 1000 / workload.calls)
+    for connection, process in programs:
+        connection.send(False)
+        process.join()
+    plain, traced = map(statistics.median, times)
+    print(
+        f"| {workload.description} | {plain:.1f} ms | {traced:.1f} ms | {traced - plain:.1f} ms |", flush=True
+    )
+
+
+async def measure_memory(turns):
+    oca.instrument(tracer_provider=TracerProvider())
+    async with new_client() as client:
+        await cpu_of_turn(client, "short")
+        tracemalloc.start()
+        for _ in range(turns):
+            await cpu_of_turn(client, "short")
+        gc.collect()
+        held = tracemalloc.get_traced_memory()[0] / 1000
+    print(f"\n{turns} more short turns leave a traced session {held:.0f} kB larger.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=30, help="for each CPU figure")
+    parser.add_argument("--session-turns", type=int, default=100, help="for the memory figure")
+    arguments = parser.parse_args()
+    api, _ = start(serve)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        environment = clean_environment(home, ours.recv())
+        environment = clean_environment(home, api.recv())
         os.environ.clear()
         os.environ.update(environment)
         os.chdir(home)
-        anyio.run(main, arguments)
+        print(f"Python CPU per model call, as medians of {arguments.turns} turns:\n")
+        print("| Answer | Untraced | Traced | Added |\n|---|--:|--:|--:|", flush=True)
+        for workload in WORKLOADS:
+            measure_cpu(workload, arguments.turns)
+        anyio.run(measure_memory, arguments.session_turns)
+    version = importlib.metadata.version("claude-agent-sdk")
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, claude-agent-sdk {version}")
+
+
+if __name__ == "__main__":
+    main()

@@ -39,7 +39,8 @@ def same_model(one: str, other: str) -> bool:
 
 class CliTotals:
     def __init__(self, *, starts_at_zero: bool) -> None:
-        self._running: dict[str, Counts] | None = {} if starts_at_zero else None
+        self._running: Mapping[str, Any] | None = {} if starts_at_zero else None
+        """As the last result gave them."""
         self._billed: defaultdict[str, Counts] = defaultdict(Counter)
         self._traced: defaultdict[str, Counts] = defaultdict(Counter)
         self._failed: list[tuple[str, Counts]] = []
@@ -51,12 +52,13 @@ class CliTotals:
 
     def read_result(self, result: Mapping[str, Any]) -> dict[str, Counts] | None:
         """What was billed since the last result, by model; None if that cannot be known."""
-        before, self._running = self._running, _by_model(result.get("modelUsage"))
+        before, self._running = self._running, fields_of(result.get("modelUsage"))
         if (exact := result.get("model_usage_since_last_result")) is not None:
             return _by_model(exact)
         if before is None:
             return None
-        return {model: counts - before.get(model, Counter()) for model, counts in self._running.items()}
+        earlier = _by_model(before)
+        return {model: now - earlier.get(model, Counter()) for model, now in _by_model(self._running).items()}
 
     def add_billed(self, bill: Mapping[str, Counts]) -> None:
         for model, counts in bill.items():
@@ -78,7 +80,7 @@ class CliTotals:
         return left[_OUTPUT] if is_all and left[_OUTPUT] and not self.doubts_output else None
 
     def settle(self) -> list[tuple[str, Usage]]:
-        """The usage that no span has, by model. The totals starts anew."""
+        """The usage that no span has, by model. The totals start anew."""
         # Whether the totals hold a stream that broke depends on the CLI, and on how far the stream came.
         while self._failed:
             model, counts = self._failed.pop()
@@ -120,9 +122,10 @@ def _counts(usage: Usage) -> Counts:
 
 
 def _by_model(reported: Any) -> dict[str, Counts]:
-    return {
-        model: Counter(
-            {field: count for field, key in _REPORTED_AS.items() if type(count := row.get(key)) is int}
-        )
-        for model, row in zip(fields_of(reported), map(fields_of, fields_of(reported).values()), strict=True)
-    }
+    return {model: _reported_counts(fields_of(row)) for model, row in fields_of(reported).items()}
+
+
+def _reported_counts(row: Mapping[str, Any]) -> Counts:
+    return Counter(
+        {field: count for field, key in _REPORTED_AS.items() if type(count := row.get(key)) is int}
+    )

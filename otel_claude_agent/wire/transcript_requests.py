@@ -20,15 +20,16 @@ from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.wire.transcripts import stamp_of
 
-ROW_MARKS = (b'"type":"api-request', b'"type":"assistant"', b'"type":"user"')
-"""A line with none of these says nothing about requests."""
-
 _REQUESTS_KEPT = 16
 _MESSAGES_KEPT = 20_000
 _BYTES_KEPT = 32 * 2**20
 
 _encode = msgspec.json.encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def may_tell_of_requests(line: bytes) -> bool:
+    return b'"type":"api-request' in line or b'"type":"user"' in line or b'"type":"assistant"' in line
 
 
 @dataclass(slots=True)
@@ -63,7 +64,11 @@ class SavedRequest:
         if (parts := self.in_parts(answered_ns, scope, credential)) is None:
             return None
         sent, messages = parts
-        sent.body = b"".join((sent.body[:-2], b",".join(messages), b"]}"))
+        if messages:
+            # So that one join makes the body, and a long history is copied once.
+            messages[0] = sent.body[:-2] + messages[0]
+            messages[-1] += b"]}"
+            sent.body = b",".join(messages)
         return sent
 
     def in_parts(

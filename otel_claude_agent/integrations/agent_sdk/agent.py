@@ -77,8 +77,10 @@ class Agent:
 
     def report_progress(self, *, may_wait: bool = True) -> None:
         """End the calls and announce the tools that are due. A call is reported before its tools."""
-        self.calls.finish_final()
-        if self.calls.latest is None and not (may_wait and self.has_tool_ahead_of_call):
+        calls = self.calls
+        if calls.open or calls.awaiting_request:
+            calls.finish_final()
+        if calls.latest is None and not (may_wait and self.has_tool_ahead_of_call):
             self.tools.announce()
 
     def stop_work(self, failure: Failure | None, at: int, *, cut_short: bool) -> None:

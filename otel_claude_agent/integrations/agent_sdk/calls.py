@@ -74,18 +74,18 @@ class AgentCalls:
             call.span.record.chunks += 1
             call.response.first_chunk_ns = call.response.first_chunk_ns or time_ns()
 
-    def on_stream_event(self, event: Mapping[str, Any], at: int) -> None:
-        kind, call = event.get("type"), self.latest
-        if kind == "message_start":
-            if (call := self._call_for(event, at, saved=False)) and self.latest is None:
-                call.is_streaming, self.latest = True, call
-                call.update(fields_of(event.get("message")).get("usage"), {})
-                call.span.progress(call.response)
-        elif call is None or not call.is_streaming:
-            return
-        elif kind == "message_delta":
+    def on_stream_start(self, event: Mapping[str, Any], at: int) -> None:
+        if (call := self._call_for(event, at, saved=False)) and self.latest is None:
+            call.is_streaming, self.latest = True, call
+            call.update(fields_of(event.get("message")).get("usage"), {})
+            call.span.progress(call.response)
+
+    def on_stream_delta(self, event: Mapping[str, Any]) -> None:
+        if (call := self.latest) and call.is_streaming:
             call.update(event.get("usage"), fields_of(event.get("delta")))
-        elif kind == "message_stop" and call.is_final:
+
+    def on_stream_stop(self, at: int) -> None:
+        if (call := self.latest) and call.is_streaming and call.is_final:
             self._finish(call, None, at)
 
     def on_message(self, entry: Mapping[str, Any], at: int, *, saved: bool) -> None:

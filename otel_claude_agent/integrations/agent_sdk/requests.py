@@ -11,7 +11,7 @@ from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.integrations.agent_sdk.answers import BlockKey, key_of_block
 from otel_claude_agent.integrations.agent_sdk.internals import Launch
-from otel_claude_agent.wire.transcript_requests import ROW_MARKS, SavedRequest, SavedRequests
+from otel_claude_agent.wire.transcript_requests import SavedRequest, SavedRequests, may_tell_of_requests
 from otel_claude_agent.wire.transcripts import LATE_NS, GrowingFile
 
 _BLOCKS_KEPT = 256
@@ -25,6 +25,7 @@ class AgentRequests:
         self.counters = CacheCounters()
         """They judge a call whose request is not found."""
         self._are_saved = launch.projects is not None
+        self._cache_scope = (*map(str, launch.endpoint), launch.credential)
         self._locate = locate
         self._file: GrowingFile | None = None
         self._saved = SavedRequests()
@@ -48,15 +49,14 @@ class AgentRequests:
         if request is None:
             return None
         self._taken = request
-        endpoint, credential = self.launch.endpoint, self.launch.credential
-        return request.as_sent(answered_ns, (*map(str, endpoint), credential), credential)
+        return request.as_sent(answered_ns, self._cache_scope, self.launch.credential)
 
     def may_yet_have(self, block: BlockKey | None) -> bool:
         """Once the answer is saved, nothing more will come for it."""
         return self._are_saved and block not in self._by_block
 
     def _read_up_to(self, file: GrowingFile, block: BlockKey | None) -> None:
-        for row in file.new_rows(lambda line: any(mark in line for mark in ROW_MARKS)):
+        for row in file.new_rows(may_tell_of_requests):
             request = self._saved.add(row)
             if row.get("type") == "assistant" and (saved_block := key_of_block(row)):
                 self._by_block.put(saved_block, request)

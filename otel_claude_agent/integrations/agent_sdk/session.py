@@ -32,7 +32,6 @@ from otel_claude_agent.wire.transcripts import (
 
 _CONTROL_LINE = '{"type": "control_'
 _NO_SESSION_IDS = ("", "default")
-_BLOCK_BOUNDARIES = ("content_block_start", "content_block_stop")
 
 
 class CliSession:
@@ -77,14 +76,9 @@ class CliSession:
         frame = fields_of(frame)
         kind, parent = frame.get("type"), text_of(frame.get("parent_tool_use_id"))
         if kind == "stream_event":
-            # There is one of these for every few tokens.
-            event_type = fields_of(frame.get("event")).get("type")
-            if parent or event_type in _BLOCK_BOUNDARIES:
-                return
-            if event_type == "content_block_delta":
-                if self._turns.at_work:
-                    self._turns.at_work.main.calls.on_output()
-                return
+            if not parent and (turn := self._turns.at_work):
+                self._on_stream_event(turn, fields_of(frame.get("event")))
+            return
         at = self._clock.time_of(frame)
         if parent:
             on_subagent_frame(self._turns.open, parent, frame, at)
@@ -99,10 +93,7 @@ class CliSession:
         else:
             self._on_main_frame(frame, at)
         if kind != "assistant" or parent:
-            for turn in self._turns.open:
-                turn.catch_up(at)
-            if self._held_since_ns is None and self._agents_ahead():
-                self._held_since_ns = time_ns()
+            self._catch_up(at)
 
     @guarded
     def awaits_transcript(self) -> bool:
@@ -156,6 +147,25 @@ class CliSession:
         turn.identify(self._session_id, self._model)
         return turn
 
+    def _catch_up(self, at: int) -> None:
+        for turn in self._turns.open:
+            turn.catch_up(at)
+        if self._held_since_ns is None and self._agents_ahead():
+            self._held_since_ns = time_ns()
+
+    def _on_stream_event(self, turn: Turn, event: Mapping[str, Any]) -> None:
+        """There is one for every few tokens, so most take no more than a count."""
+        kind, calls = event.get("type"), turn.main.calls
+        if kind == "content_block_delta":
+            calls.on_output()
+        elif kind == "message_delta":
+            calls.on_stream_delta(event)
+        elif kind == "message_start":
+            calls.on_stream_start(event, self._clock.unstamped())
+        elif kind == "message_stop":
+            calls.on_stream_stop(at := self._clock.unstamped())
+            self._catch_up(at)
+
     def _on_system_frame(self, frame: Mapping[str, Any], at: int) -> None:
         subtype, status = text_of(frame.get("subtype")) or "", frame.get("status")
         if subtype == "init":
@@ -188,9 +198,7 @@ class CliSession:
 
     def _on_main_frame(self, frame: Mapping[str, Any], at: int) -> None:
         kind = frame.get("type")
-        if kind == "stream_event" and (turn := self._turns.at_work):
-            turn.main.calls.on_stream_event(fields_of(frame.get("event")), at)
-        elif kind == "assistant" and (turn := self._working_turn(at)):
+        if kind == "assistant" and (turn := self._working_turn(at)):
             turn.main.on_entry(frame, at)
         elif kind == "user" and (turn := self._turns.at_work):
             had_tools = bool(turn.main.tools.unfinished)
@@ -319,11 +327,15 @@ class Clock:
         self._latest, self._lag = time_ns(), 0
         return self._latest
 
+    def unstamped(self) -> int:
+        """The time of a frame that has none of its own, such as a stream event."""
+        return time_ns() - (self._lag if self._lag > LATE_NS else 0)
+
     def time_of(self, frame: Mapping[str, Any]) -> int:
-        now = time_ns()
         stamp = stamp_of(frame) if self._shared else None
         if stamp is None:
-            return now - self._lag if self._lag > LATE_NS else now
+            return self.unstamped()
+        now = time_ns()
         stamp = min(stamp, now)
         self._latest = max(self._latest, stamp)
         self._lag = now - self._latest

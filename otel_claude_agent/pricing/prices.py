@@ -10,6 +10,8 @@ from otel_claude_agent.pricing.price_list import listed_card
 from otel_claude_agent.pricing.rates import RateCard, TokenRates
 from otel_claude_agent.pricing.releases import Release, release_of
 
+COST_ESTIMATED = "claude_agent.cost.estimated"
+
 _BATCH_FACTOR = 0.5
 _US_ONLY_FACTOR, _US_ONLY_SINCE = 1.1, (4, 6)
 _REGIONAL_FACTOR, _REGIONAL_SINCE = 1.1, (4, 5)
@@ -66,6 +68,17 @@ class Tariff:
                 return None
             factor *= card.fast_factor
         return rates if factor == 1.0 else rates.times(factor)
+
+    def is_estimate(self, usage: Usage) -> bool:
+        """Whether the counts are a sum of passes that may lie on both sides of a long-context threshold."""
+        card = self._card
+        if usage.passes == 1 or (card.long_context_needs_beta and usage.lacks_long_context_beta):
+            return False
+        # The first pass is the shortest, and no later one is longer than all of them together.
+        first = usage.at_start.input_tokens if usage.at_start else 0
+        return usage.is_billed and any(
+            first <= start < usage.input_tokens - first for start, _ in card.long_context
+        )
 
     def saved(self, usage: Usage) -> float:
         """Dollars that cache reads saved against fresh input."""
@@ -141,6 +154,8 @@ class Prices:
         tariff = self.tariff_of_call(provider, host, request.model, response.model)
         cost = tariff.cost(usage) if tariff else None
         response.cost_usd = response.reported_cost_usd if cost is None else cost
+        if usage.passes > 1 and tariff and cost and tariff.is_estimate(usage):
+            call.extra[COST_ESTIMATED] = True
         return tariff
 
     def tariff_for(self, model: str, provider: str = ANTHROPIC, host: str | None = None) -> Tariff | None:

@@ -1,12 +1,14 @@
 """From the API's answer to the cost, and the same cost again from the span's attributes."""
 
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_claude_agent.core.records import CallRecord, ModelRequest, SentRequest
-from otel_claude_agent.core.usage import first_pass
-from otel_claude_agent.pricing.prices import Prices
+from otel_claude_agent.core.usage import Usage, first_pass
+from otel_claude_agent.pricing.prices import COST_ESTIMATED, Prices
 from otel_claude_agent.spans.usage import can_be_priced, describe_usage, usage_of
 from otel_claude_agent.wire.messages import read_message
 
@@ -135,3 +137,18 @@ def test_iterations_without_their_cache_counts_cannot_be_priced():
         "anthropic.usage.iterations": [{"type": "compaction", "input_tokens": 100}],
     }
     assert not can_be_priced(usage_of(attributes))
+
+
+@given(st.lists(st.integers(1, 90_000), min_size=1, max_size=4), st.booleans())
+def test_a_cost_with_server_tools_is_exact_or_marked_as_an_estimate(growth, is_streamed):
+    model, passes = "claude-haiku-5-5", list(itertools.accumulate(growth))
+    message = {"model": model, "usage": counts(sum(passes)), "content": SEARCHED * (len(passes) - 1)}
+    if is_streamed:
+        message["usage_at_start"] = counts(passes[0])
+    call = CallRecord(ModelRequest(model, {}), read_message(message))
+    tariff = Prices().price(call)
+    if call.extra.get(COST_ESTIMATED):
+        assert len(passes) > 1
+        assert sum(passes) > 100_000
+    else:
+        assert call.response.cost_usd == pytest.approx(sum(tariff.cost(Usage(size)) for size in passes))

@@ -21,6 +21,8 @@ from otel_claude_agent.tracing.origin import Origin, traced_origin
 
 AsyncCall = Callable[..., Awaitable[Any]]
 
+_METHOD = "tools/call"
+
 
 def apply(patches: Patches) -> None:
     if not patches.wrap("mcp.server._otel", "OpenTelemetryMiddleware.__call__", _in_place_of_middleware):
@@ -65,9 +67,6 @@ class _Responder(wrapt.ObjectProxy):  # type: ignore[type-arg]
         # First, as a client may stop the server once it has the answer.
         self._self_served.answer(response)
         return await self.__wrapped__.respond(response)
-
-
-_METHOD = "tools/call"
 
 
 class ServedCall:
@@ -145,6 +144,5 @@ def _mark(call: ToolCall, envelope: Any) -> ToolCall:
 
 def _under_caller(origin: Origin, meta: Mapping[str, Any]) -> Origin:
     remote = propagate.extract({key: value for key, value in meta.items() if isinstance(value, str)})
-    return (
-        Origin(remote, origin.scope) if trace.get_current_span(remote).get_span_context().is_valid else origin
-    )
+    has_caller = trace.get_current_span(remote).get_span_context().is_valid
+    return Origin(remote, origin.scope, origin.labels) if has_caller else origin

@@ -1,5 +1,9 @@
 """When and how a connection comes to be traced."""
 
+import contextlib
+import json
+from pathlib import Path
+
 import anyio
 import pytest
 from claude_agent_sdk import ClaudeSDKClient, query
@@ -10,8 +14,8 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 import otel_claude_agent as oca
 from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX
 from otel_claude_agent.integrations.agent_sdk import internals
-from otel_claude_agent.integrations.agent_sdk.internals import read_launch
-from otel_claude_agent.testing import Reply, capture_spans
+from otel_claude_agent.integrations.agent_sdk.launch import read_launch
+from otel_claude_agent.testing import Reply, ScriptedAPI, capture_spans
 from tests.agent_sdk.support import (
     CHAT,
     NAP,
@@ -148,3 +152,49 @@ def test_uninstrument_takes_the_wrappers_off():
 def test_the_provider_comes_from_the_clis_environment(environment, endpoint):
     never_started = SubprocessCLITransport("", options(env=environment))
     assert read_launch(never_started).endpoint == endpoint
+
+
+@pytest.mark.parametrize(
+    ("sources", "winner"),
+    [
+        ([], "environment"),
+        (["user"], "user"),
+        (["project", "user"], "project"),
+        (None, "local"),
+        (None, "flag"),
+    ],
+)
+def test_the_endpoint_is_the_one_that_the_settings_make_the_cli_call(
+    api, spans, home, tmp_path, sources, winner
+):
+    project = tmp_path / "project"
+    files = {
+        "user": Path(home, ".claude", "settings.json"),
+        "project": project / ".claude" / "settings.json",
+        "local": project / ".claude" / "settings.local.json",
+        "flag": project / "mine.json",
+    }
+    with contextlib.ExitStack() as stack:
+        apis = {name: stack.enter_context(ScriptedAPI()) for name in files} | {"environment": api}
+        for name, path in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps({"env": {"ANTHROPIC_BASE_URL": apis[name].url}}))
+        apis[winner].script("Hello.")
+        flag = "mine.json" if winner == "flag" else None
+        run_query(settings=options(cwd=project, setting_sources=sources, settings=flag))
+        assert_exact(spans, apis[winner].billed)
+        assert apis[winner].url.endswith(f":{spans.chats[0].attributes['server.port']}")
+
+
+@pytest.mark.parametrize(
+    ("settings", "provider"),
+    [
+        ('{"env": {"CLAUDE_CODE_USE_VERTEX": 1}}', VERTEX),
+        ('{"env": 3}', ANTHROPIC),
+        ("{", ANTHROPIC),
+        (".", ANTHROPIC),
+    ],
+)
+def test_the_provider_in_settings(settings, provider):
+    never_started = SubprocessCLITransport("", options(settings=settings))
+    assert read_launch(never_started).endpoint.provider == provider

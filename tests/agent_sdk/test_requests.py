@@ -168,3 +168,9 @@ def test_a_gateway_that_gives_every_answer_one_id(api, spans, delay):
     run_query(settings=options(system_prompt=RULES))
     assert_exact(spans, api.billed)
     assert [verdict[0] for verdict in verdicts(spans)][1:] == ["hit", "hit"]
+
+
+def test_the_cost_that_a_gateway_reports_prices_its_alias(api, spans):
+    api.script(Reply("Hello.", fields={"model": "house-model"}, usage={"cost": 0.25}))
+    run_query(settings=options(model="house-model"))
+    assert spans.chats[0].attributes[names.COST] == 0.25

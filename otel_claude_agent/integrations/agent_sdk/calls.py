@@ -261,7 +261,8 @@ class ObservedCall:
                 "usage_at_start": self._opening_usage,
                 "content": max(self.sent_blocks, self.saved_blocks, key=len),
             }
-            self.response.usage = read_message(message).usage
+            read = read_message(message)
+            self.response.usage, self.response.reported_cost_usd = read.usage, read.reported_cost_usd
             self._opening_usage = self._opening_usage or known
 
     def add_blocks(self, entry: Mapping[str, Any], at: int, *, saved: bool) -> None:

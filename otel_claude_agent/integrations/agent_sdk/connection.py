@@ -14,7 +14,7 @@ from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import internals
-from otel_claude_agent.integrations.agent_sdk.internals import environment_of, is_on, read_launch
+from otel_claude_agent.integrations.agent_sdk.launch import is_on, read_launch
 from otel_claude_agent.integrations.agent_sdk.session import CliSession
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import hosted_tools
@@ -121,7 +121,7 @@ class _Remainder:
 @guarded
 def switch_on(transport: Any, command: list[str]) -> list[str] | None:
     """The command with the flag, or None if the program has asked for partial messages itself."""
-    if _FLAG in command or is_on(environment_of(transport), "CLAUDE_CODE_INCLUDE_PARTIAL_MESSAGES"):
+    if _FLAG in command or is_on(internals.environment_of(transport), "CLAUDE_CODE_INCLUDE_PARTIAL_MESSAGES"):
         return None
     if diversion_of(transport) is None:
         internals.TRANSPORT_READ.replace(transport, Diversion)

@@ -10,7 +10,7 @@ from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.integrations.agent_sdk.answers import BlockKey, key_of_block
-from otel_claude_agent.integrations.agent_sdk.internals import Launch
+from otel_claude_agent.integrations.agent_sdk.launch import Launch
 from otel_claude_agent.wire.transcript_requests import SavedRequest, SavedRequests, may_tell_of_requests
 from otel_claude_agent.wire.transcripts import LATE_NS, GrowingFile
 

@@ -12,7 +12,7 @@ from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
-from otel_claude_agent.integrations.agent_sdk.internals import Launch
+from otel_claude_agent.integrations.agent_sdk.launch import Launch
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.subagents import Subagent
 from otel_claude_agent.integrations.agent_sdk.tools import TurnState

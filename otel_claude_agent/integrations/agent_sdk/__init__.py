@@ -19,7 +19,7 @@ def apply(patches: Patches) -> None:
 
 def _build_command(build: Callable[..., Any], transport: Any, args: Any, kwargs: Any) -> Any:
     command = build(*args, **kwargs)
-    return (traced_origin() and connection.switch_on(transport, command)) or command
+    return (traced_origin() and connection.with_partial_messages(transport, command)) or command
 
 
 def _start(start: Callable[..., Any], query: Any, args: Any, kwargs: Any) -> Any:

@@ -10,7 +10,8 @@ from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.calls import AgentCalls, request_id_of
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
-from otel_claude_agent.integrations.agent_sdk.tools import ToolQueue, TurnState
+from otel_claude_agent.integrations.agent_sdk.tools import ToolQueue
+from otel_claude_agent.integrations.agent_sdk.turn_state import TurnState
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun
 from otel_claude_agent.wire.transcripts import Transcript
@@ -25,7 +26,7 @@ class Agent:
     ) -> None:
         self.run = run
         self.calls = AgentCalls(run, state, requests, system)
-        self.tools = ToolQueue(run, state)
+        self.tools = ToolQueue(run, state.tools)
         self.noticed_failure: Failure | None = None
         self.last_ns = run.start_ns
         self.launched: dict[str, str] = {}
@@ -106,6 +107,6 @@ class Agent:
     def _is_new(self, identifier: Any) -> bool:
         if not isinstance(identifier, str):
             return True
-        is_new = identifier not in self._state.message_ids
-        self._state.message_ids.add(identifier)
+        is_new = identifier not in self._state.seen_ids
+        self._state.seen_ids.add(identifier)
         return is_new

@@ -12,7 +12,7 @@ from otel_claude_agent.core.records import INTERRUPTED, Failure, ModelRequest, M
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.answers import Answer, Answers
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
-from otel_claude_agent.integrations.agent_sdk.tools import TurnState
+from otel_claude_agent.integrations.agent_sdk.turn_state import TurnState
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun, ModelCall
 from otel_claude_agent.wire.cli_totals import same_model
@@ -21,6 +21,8 @@ from otel_claude_agent.wire.streamed_message import revised_usage
 from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS
 
 _REMEMBERED_MOMENTS = 64
+_LARGEST_PLACEHOLDER = 32
+_MOST_CHARACTERS_IN_A_TOKEN = 16
 
 
 class AgentCalls:
@@ -152,13 +154,13 @@ class AgentCalls:
         if not saved:
             is_awaited = self.latest is not None and self.latest.response.id is None
             answer = self._answers.of_frame(message_id, entry, is_awaited=is_awaited)
-        elif at <= self._run.start_ns and message_id in self._state.message_ids:
+        elif at <= self._run.start_ns and message_id in self._state.seen_ids:
             return None  # A fork's transcript begins with a copy of the answer that started it.
         else:
             answer = self._answers.of_row(message_id, entry, at)
         if answer.finished_ns or answer in self.open:
             return self.open.get(answer)
-        self._state.message_ids.add(message_id)
+        self._state.seen_ids.add(message_id)
         self._drop_broken_stream(at)
         self.finish_final()
         if self.model is None and served:
@@ -225,11 +227,9 @@ class AgentCalls:
             span.finish(response, call.failure, call.end_ns)
 
 
-_LARGEST_PLACEHOLDER = 32
-_MOST_CHARACTERS_IN_A_TOKEN = 16
-
-
 class ObservedCall:
+    """What the frames and rows have told of one call so far."""
+
     def __init__(self, span: ModelCall, retries: int) -> None:
         self.span = span
         self.response = ModelResponse(retries=retries)

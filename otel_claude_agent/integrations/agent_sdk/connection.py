@@ -23,6 +23,8 @@ from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, POLL_SECONDS
 
 AsyncCall = Callable[..., Awaitable[Any]]
 
+_PARTIAL_MESSAGES_FLAG = "--include-partial-messages"
+
 
 class _QueueTap:
     """The SDK's reader puts each frame here as it arrives, however slowly the program takes them out."""
@@ -50,12 +52,16 @@ def attach(query: Any, *, from_start: bool) -> None:
         return
     launch = read_launch(transport)
     session = CliSession(launch if from_start else launch._replace(is_fresh=False))
-    if diversion := diversion_of(transport):
+    if diversion := _diversion_of(transport):
         diversion.sink = session.on_frame
     undo: list[Callable[[], object]] = []
     taps: tuple[tuple[internals.Attribute, Any, Callable[[Any], Any]], ...] = (
         (internals.QUERY_QUEUE, query, lambda queue: _QueueTap(session, queue)),
-        (internals.QUERY_CONTROL, query, lambda handle: functools.partial(answer, session, handle)),
+        (
+            internals.QUERY_CONTROL,
+            query,
+            lambda handle: functools.partial(_answer_control_request, session, handle),
+        ),
         (internals.QUERY_CLOSE, query, lambda close: functools.partial(_close, session, close, undo)),
         (internals.TRANSPORT_WRITE, transport, lambda write: functools.partial(_write, session, write)),
     )
@@ -83,10 +89,7 @@ async def _close(session: CliSession, close: AsyncCall, undo: list[Callable[[], 
             undo.pop()()
 
 
-_FLAG = "--include-partial-messages"
-
-
-class Diversion:
+class _Diversion:
     """Stands in for a transport's `read_messages`. What the flag added goes to `sink` alone."""
 
     def __init__(self, read: Callable[[], AsyncIterator[Any]]) -> None:
@@ -99,7 +102,7 @@ class Diversion:
 
 class _Remainder:
     # Not a generator: the event loop would have one more of them to finalise.
-    def __init__(self, diversion: Diversion) -> None:
+    def __init__(self, diversion: _Diversion) -> None:
         self._diversion = diversion
         self._frames = diversion.read()
 
@@ -119,21 +122,23 @@ class _Remainder:
 
 
 @guarded
-def switch_on(transport: Any, command: list[str]) -> list[str] | None:
+def with_partial_messages(transport: Any, command: list[str]) -> list[str] | None:
     """The command with the flag, or None if the program has asked for partial messages itself."""
-    if _FLAG in command or is_on(internals.environment_of(transport), "CLAUDE_CODE_INCLUDE_PARTIAL_MESSAGES"):
+    if _PARTIAL_MESSAGES_FLAG in command or is_on(
+        internals.environment_of(transport), "CLAUDE_CODE_INCLUDE_PARTIAL_MESSAGES"
+    ):
         return None
-    if diversion_of(transport) is None:
-        internals.TRANSPORT_READ.replace(transport, Diversion)
-    return [*command, _FLAG] if diversion_of(transport) else None
+    if _diversion_of(transport) is None:
+        internals.TRANSPORT_READ.replace(transport, _Diversion)
+    return [*command, _PARTIAL_MESSAGES_FLAG] if _diversion_of(transport) else None
 
 
-def diversion_of(transport: Any) -> Diversion | None:
+def _diversion_of(transport: Any) -> _Diversion | None:
     read = getattr(transport, internals.TRANSPORT_READ.name, None)
-    return read if isinstance(read, Diversion) else None
+    return read if isinstance(read, _Diversion) else None
 
 
-async def answer(session: CliSession, handle: Callable[[Any], Awaitable[Any]], frame: Any) -> Any:
+async def _answer_control_request(session: CliSession, handle: AsyncCall, frame: Any) -> Any:
     """Each request is answered in a task of its own."""
     hosted_tools.asked_by_agent.set(True)
     request = fields_of(fields_of(frame).get("request"))
@@ -165,7 +170,7 @@ async def _find_call(session: CliSession, asked: ToolRequest, agent_id: str | No
     return call
 
 
-async def _await_permission(call: ToolCall, handle: Callable[[Any], Awaitable[Any]], frame: Any) -> Any:
+async def _await_permission(call: ToolCall, handle: AsyncCall, frame: Any) -> Any:
     began = monotonic()
     guarded(call.add_event)(names.PERMISSION_REQUESTED_EVENT, {})
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from time import time_ns
 from typing import Any
 
@@ -12,23 +12,16 @@ from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
+from otel_claude_agent.integrations.agent_sdk.clock import Clock
 from otel_claude_agent.integrations.agent_sdk.launch import Launch
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
-from otel_claude_agent.integrations.agent_sdk.subagents import Subagent
-from otel_claude_agent.integrations.agent_sdk.tools import TurnState
+from otel_claude_agent.integrations.agent_sdk.turn_state import TurnState
 from otel_claude_agent.integrations.agent_sdk.turns import Turn, Turns, UserPrompt
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import ToolCall
 from otel_claude_agent.tracing.origin import traced_origin
 from otel_claude_agent.wire.cli_totals import CliTotals, as_requested
-from otel_claude_agent.wire.transcripts import (
-    BRIEF_WAIT_NS,
-    FULL_WAIT_NS,
-    LATE_NS,
-    MILLISECOND,
-    Transcripts,
-    stamp_of,
-)
+from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, FULL_WAIT_NS, Transcripts
 
 _CONTROL_LINE = '{"type": "control_'
 _NO_SESSION_IDS = ("", "default")
@@ -39,7 +32,7 @@ class CliSession:
         self.transcripts = Transcripts(launch.projects)
         self._launch = launch
         self._clock = Clock(shared_with_cli=launch.is_local)
-        self._ledger = CliTotals(starts_at_zero=launch.is_fresh)
+        self._totals = CliTotals(starts_at_zero=launch.is_fresh)
         self._requests = AgentRequests(launch, self.transcripts.main_path)
         self._turns = Turns(self._new_turn)
         self._session_id: str | None = None
@@ -81,13 +74,13 @@ class CliSession:
             return
         at = self._clock.time_of(frame)
         if parent:
-            on_subagent_frame(self._turns.open, parent, frame, at)
+            self._turns.on_subagent_frame(parent, frame, at)
         elif kind == "system":
             self._on_system_frame(frame, at)
         elif kind == "result":
             self._on_result(frame, at)
         elif kind == "conversation_reset":
-            self._ledger.restart()
+            self._totals.restart()
         elif kind == "error":
             self.close(notices.of_reader(frame))
         else:
@@ -116,7 +109,7 @@ class CliSession:
     def running_tool(
         self, asked: ToolRequest, agent_id: str | None, *, guess: bool = False
     ) -> ToolCall | None:
-        return running_tool(self._turns.open, asked, agent_id, guess)
+        return self._turns.running_tool(asked, agent_id, guess)
 
     @guarded
     def close(self, failure: Failure | None) -> None:
@@ -140,7 +133,7 @@ class CliSession:
     def _new_turn(self, prompt: UserPrompt) -> Turn | None:
         if prompt.origin is None:
             return None
-        state = TurnState(self._launch.endpoint, self._ledger, self._abandon)
+        state = TurnState(self._launch.endpoint, self._totals, self._abandon)
         turn = Turn(
             prompt, prompt.origin, state, self.transcripts, self._requests, self._launch.system_prompt
         )
@@ -171,7 +164,7 @@ class CliSession:
         if subtype == "init":
             self._on_init(frame)
         elif subtype.startswith("task_") and self._turns.open:
-            on_task_frame(self._turns.open, frame, at)
+            self._turns.on_task_frame(frame, at)
             self._held_since_ns = time_ns() if subtype == "task_notification" else None
         elif subtype == "api_retry" and (turn := self._working_turn(at)):
             turn.main.calls.on_retry(frame, at)
@@ -215,13 +208,13 @@ class CliSession:
         return self._turns.at_work
 
     def _on_result(self, result: Mapping[str, Any], at: int) -> None:
-        bill, turn = self._ledger.read_result(result), self._turns.at_work
+        bill, turn = self._totals.read_result(result), self._turns.at_work
         if turn:
             turn.on_result(result, at)
             if bill is None and turn.gaps():
-                self._ledger.add_billed_to_main_agent(self._model or "", result)
+                self._totals.add_billed_to_main_agent(self._model or "", result)
         if bill and self._turns.open:
-            self._ledger.add_billed(bill)
+            self._totals.add_billed(bill)
         self._result, self._held_since_ns = result, time_ns()
 
     def _agents_ahead(self) -> list[Agent]:
@@ -252,91 +245,3 @@ class CliSession:
         for turn in over:
             # While a subagent runs, the totals can hold calls that its transcript does not have yet.
             turn.finish(now, reconcile=turn is over[-1] and not self.has_subagents)
-
-
-_ENDED = ("completed", "failed", "stopped", "killed")
-
-
-def on_task_frame(turns: Sequence[Turn], frame: Mapping[str, Any], at: int) -> None:
-    subtype, task_id = frame.get("subtype"), text_of(frame.get("task_id"))
-    if subtype == "task_started" and frame.get("task_type") == "local_agent":
-        call_id, parent_id = text_of(frame.get("tool_use_id")), text_of(frame.get("parent_task_id"))
-        owners = (turn for turn in turns if call_id in turn.state.tools or turn.subagents.find(parent_id))
-        next(owners, turns[-1]).subagents.start(task_id, call_id, frame, at)
-        return
-    status = frame.get("status") or fields_of(frame.get("patch")).get("status")
-    for turn in turns:
-        if subagent := turn.subagents.find(task_id):
-            subagent.tool_names.add(text_of(frame.get("last_tool_name")))
-            if status in _ENDED:
-                turn.subagents.end(subagent, notices.of_task(status), at)
-
-
-def on_subagent_frame(turns: Sequence[Turn], call_id: str, frame: Mapping[str, Any], at: int) -> None:
-    retry = frame.get("subagent_retry")
-    task_id = text_of(frame.get("agent_id") or fields_of(retry).get("agent_id"))
-    is_answer = frame.get("type") == "assistant"
-    for turn in turns:
-        subagents = turn.subagents
-        subagent = subagents.find(task_id) or subagents.find(None, call_id)
-        if subagent is None and is_answer:
-            subagent = subagents.start_unannounced(call_id, frame)
-        if subagent is None:
-            continue
-        subagent.sends_frames |= is_answer
-        # What has been saved meanwhile happened first.
-        turn.catch_up(at - MILLISECOND)
-        agent = subagents.adopt(subagent) if is_answer or retry else subagent.agent
-        if agent and retry:
-            agent.calls.on_retry(retry, at)
-        elif agent:
-            agent.on_entry(frame, at)
-        return
-
-
-def running_tool(
-    turns: Sequence[Turn], asked: ToolRequest, agent_id: str | None, guess: bool
-) -> ToolCall | None:
-    """The span of a tool that is seen to run. Unless `guess`, None while it is not clear whose tool it is."""
-    now = time_ns()
-    callers: list[tuple[Turn, Subagent]] = []
-    for turn in turns:
-        turn.catch_up(now)
-        if tool := turn.state.tools.get(asked.call_id or ""):
-            return tool.queue.span_of(tool, now)
-        found = [turn.subagents.find(agent_id)] if agent_id else turn.subagents.possible_callers(asked.name)
-        callers += ((turn, subagent) for subagent in found if subagent)
-    if not callers or (len(callers) > 1 and not guess):
-        return None
-    turn, subagent = callers[-1]
-    agent = turn.subagents.adopt(subagent, anywhere=guess)
-    return agent.tools.span_of(agent.tools.on_asked(asked, now), now) if agent else None
-
-
-class Clock:
-    """When things happened. A frame can be read long after it was written, so the CLI's own stamp wins."""
-
-    def __init__(self, *, shared_with_cli: bool) -> None:
-        self._shared = shared_with_cli
-        self._latest = 0
-        self._lag = 0
-        """How late the last stamped frame was read. One without a stamp is taken to be as late."""
-
-    def now(self) -> int:
-        """The time of something that this process does."""
-        self._latest, self._lag = time_ns(), 0
-        return self._latest
-
-    def unstamped(self) -> int:
-        """The time of a frame that has none of its own, such as a stream event."""
-        return time_ns() - (self._lag if self._lag > LATE_NS else 0)
-
-    def time_of(self, frame: Mapping[str, Any]) -> int:
-        stamp = stamp_of(frame) if self._shared else None
-        if stamp is None:
-            return self.unstamped()
-        now = time_ns()
-        stamp = min(stamp, now)
-        self._latest = max(self._latest, stamp)
-        self._lag = now - self._latest
-        return stamp

@@ -17,7 +17,8 @@ from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
-from otel_claude_agent.integrations.agent_sdk.tools import AskedTool, TurnState
+from otel_claude_agent.integrations.agent_sdk.tools import AskedTool
+from otel_claude_agent.integrations.agent_sdk.turn_state import TurnState
 from otel_claude_agent.tracing.operations import AgentRun
 from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS, MILLISECOND, Transcript, Transcripts
 

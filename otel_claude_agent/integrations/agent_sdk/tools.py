@@ -1,28 +1,14 @@
-"""What the agents of one turn share, and their tool calls. The CLI does not say when a tool starts."""
+"""The tool calls of one agent. The CLI does not say when a tool starts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.core.records import Consumer, Endpoint, Failure, ToolRequest
+from otel_claude_agent.core.records import Consumer, Failure, ToolRequest
 from otel_claude_agent.tracing.operations import AgentRun, ToolCall
-from otel_claude_agent.wire.cli_totals import CliTotals
-
-
-@dataclass(slots=True)
-class TurnState:
-    endpoint: Endpoint
-    totals: CliTotals
-    on_abandon: Callable[[Failure | None], object]
-    model: str | None = None
-    """The one that the main agent asks for."""
-    message_ids: set[str] = field(default_factory=set)
-    """With `tools`, what has been seen: most things come twice, as a frame and in a transcript."""
-    tools: dict[str, AskedTool] = field(default_factory=dict)
-
 
 _RUN_SIDE_BY_SIDE = frozenset(
     ("Agent", "Task", "Read", "Glob", "Grep", "WebFetch", "WebSearch", "ToolSearch")
@@ -68,15 +54,16 @@ class AskedTool:
 
 
 class ToolQueue:
-    def __init__(self, run: AgentRun, state: TurnState) -> None:
+    def __init__(self, run: AgentRun, known: dict[str, AskedTool]) -> None:
+        """`known` has the tool calls of all the turn's agents, by id."""
         self.unfinished: dict[str, AskedTool] = {}
         self._run = run
-        self._state = state
+        self._known = known
 
     def on_asked(self, request: ToolRequest, at: int) -> AskedTool:
         call_id = request.call_id or ""
-        if (tool := self._state.tools.get(call_id)) is None:
-            tool = self._state.tools[call_id] = self.unfinished[call_id] = AskedTool(request, self, at)
+        if (tool := self._known.get(call_id)) is None:
+            tool = self._known[call_id] = self.unfinished[call_id] = AskedTool(request, self, at)
             self._advance(at)
         return tool
 
@@ -121,5 +108,5 @@ class ToolQueue:
     def _open(self, tool: AskedTool, start_ns: int) -> AgentToolCall:
         if tool.span is None:
             tool.span = AgentToolCall(tool.request, self._run.as_parent(), max(start_ns, self._run.start_ns))
-            tool.span.on_abandon = self._state.on_abandon
+            tool.span.on_abandon = self._run.on_abandon
         return tool.span

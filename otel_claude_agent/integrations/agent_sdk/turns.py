@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from time import time_ns
 from typing import Any
 
-from otel_claude_agent.core.fields import text_of
-from otel_claude_agent.core.records import Failure
+from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
 from otel_claude_agent.integrations.agent_sdk.calls import ObservedCall
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
-from otel_claude_agent.integrations.agent_sdk.subagents import Subagents
-from otel_claude_agent.integrations.agent_sdk.tools import TurnState
+from otel_claude_agent.integrations.agent_sdk.subagents import Subagent, Subagents
+from otel_claude_agent.integrations.agent_sdk.turn_state import TurnState
 from otel_claude_agent.integrations.agent_sdk.unseen_calls import UnseenCalls
 from otel_claude_agent.spans import names
-from otel_claude_agent.tracing.operations import AgentRun
+from otel_claude_agent.tracing.operations import AgentRun, ToolCall
 from otel_claude_agent.tracing.origin import Origin
 from otel_claude_agent.wire.transcripts import MILLISECOND, Transcripts
+
+_TASK_ENDINGS = ("completed", "failed", "stopped", "killed")
 
 
 @dataclass(slots=True, eq=False)
@@ -116,6 +119,8 @@ class Turn:
 
 
 class Turns:
+    """The open turns of one session, and which of them a prompt or a frame belongs to."""
+
     def __init__(self, new_turn: Callable[[UserPrompt], Turn | None]) -> None:
         self.open: list[Turn] = []
         self.at_work: Turn | None = None
@@ -179,6 +184,61 @@ class Turns:
         self._queued.clear()
         self._last = UserPrompt(None, 0)
         return over
+
+    def on_task_frame(self, frame: Mapping[str, Any], at: int) -> None:
+        subtype, task_id = frame.get("subtype"), text_of(frame.get("task_id"))
+        if subtype == "task_started" and frame.get("task_type") == "local_agent":
+            call_id, parent_id = text_of(frame.get("tool_use_id")), text_of(frame.get("parent_task_id"))
+            owners = (
+                turn for turn in self.open if call_id in turn.state.tools or turn.subagents.find(parent_id)
+            )
+            next(owners, self.open[-1]).subagents.start(task_id, call_id, frame, at)
+            return
+        status = frame.get("status") or fields_of(frame.get("patch")).get("status")
+        for turn in self.open:
+            if subagent := turn.subagents.find(task_id):
+                subagent.tool_names.add(text_of(frame.get("last_tool_name")))
+                if status in _TASK_ENDINGS:
+                    turn.subagents.end(subagent, notices.of_task(status), at)
+
+    def on_subagent_frame(self, call_id: str, frame: Mapping[str, Any], at: int) -> None:
+        retry = frame.get("subagent_retry")
+        task_id = text_of(frame.get("agent_id") or fields_of(retry).get("agent_id"))
+        is_answer = frame.get("type") == "assistant"
+        for turn in self.open:
+            subagents = turn.subagents
+            subagent = subagents.find(task_id) or subagents.find(None, call_id)
+            if subagent is None and is_answer:
+                subagent = subagents.start_unannounced(call_id, frame)
+            if subagent is None:
+                continue
+            subagent.sends_frames |= is_answer
+            # What has been saved meanwhile happened first.
+            turn.catch_up(at - MILLISECOND)
+            agent = subagents.adopt(subagent) if is_answer or retry else subagent.agent
+            if agent and retry:
+                agent.calls.on_retry(retry, at)
+            elif agent:
+                agent.on_entry(frame, at)
+            return
+
+    def running_tool(self, asked: ToolRequest, agent_id: str | None, guess: bool) -> ToolCall | None:
+        """The span of a tool that is seen to run. Unless `guess`, None while it is unclear whose it is."""
+        now = time_ns()
+        callers: list[tuple[Turn, Subagent]] = []
+        for turn in self.open:
+            turn.catch_up(now)
+            if tool := turn.state.tools.get(asked.call_id or ""):
+                return tool.queue.span_of(tool, now)
+            found = (
+                [turn.subagents.find(agent_id)] if agent_id else turn.subagents.possible_callers(asked.name)
+            )
+            callers += ((turn, subagent) for subagent in found if subagent)
+        if not callers or (len(callers) > 1 and not guess):
+            return None
+        turn, subagent = callers[-1]
+        agent = turn.subagents.adopt(subagent, anywhere=guess)
+        return agent.tools.span_of(agent.tools.on_asked(asked, now), now) if agent else None
 
     def _begin(self, prompt: UserPrompt) -> None:
         self._last, self._is_busy = prompt, True

@@ -31,11 +31,15 @@ _COUNTS = (
 class Charge(NamedTuple):
     usage: Usage
     cost_usd: float | None
+    is_estimated: bool
 
 
 def charge_for(request: ModelRequest, response: ModelResponse) -> Charge:
-    owner.current().options.prices.price(CallRecord(request, response))
-    return Charge(response.usage or Usage(), response.cost_usd)
+    usage, tariff = (
+        response.usage or Usage(),
+        owner.current().options.prices.price(CallRecord(request, response)),
+    )
+    return Charge(usage, response.cost_usd, tariff is not None and tariff.is_estimate(usage))
 
 
 class UsageReader:
@@ -71,7 +75,8 @@ def total(charges: Sequence[Charge]) -> Charge:
     for count in _COUNTS:
         setattr(usage, count, sum(getattr(charge.usage, count) or 0 for charge in charges))
     costs = [charge.cost_usd for charge in charges if charge.cost_usd is not None]
-    return Charge(usage, sum(costs) if len(costs) == len(charges) else None)
+    is_estimated = any(charge.is_estimated for charge in charges)
+    return Charge(usage, sum(costs) if len(costs) == len(charges) else None, is_estimated)
 
 
 @dataclass
@@ -85,6 +90,19 @@ class ChatReply:
     cost_usd: float | None
     """None when a model has no known price."""
     parse: Callable[[str], Any] | None = field(default=None, repr=False, compare=False)
+    is_cost_estimated: bool = False
+    """Whether the API's counts left it open which rates apply."""
+
+    @classmethod
+    def of(
+        cls,
+        messages: list[MessageParam],
+        model: str | None,
+        stop_reason: str | None,
+        charge: Charge,
+        parse: Callable[[str], Any] | None = None,
+    ) -> ChatReply:
+        return cls(messages, model, stop_reason, charge.usage, charge.cost_usd, parse, charge.is_estimated)
 
     @property
     def content(self) -> list[Any]:

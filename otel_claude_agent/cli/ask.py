@@ -28,8 +28,11 @@ if TYPE_CHECKING:
     from otel_claude_agent.adapters.chat_model import ChatModel
     from otel_claude_agent.adapters.reply import ChatReply
 
+MAX_TEXT_BYTES = 32 * 2**20
+"""The most that the API takes in one request."""
 _MAX_ERROR_CHARACTERS = 1000
 _INTERRUPTED = 130
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @click.command()
@@ -129,10 +132,6 @@ def _fail(message: str) -> None:
     sys.exit(1)
 
 
-MAX_TEXT_BYTES = 32 * 2**20
-"""The most that the API takes in one request."""
-
-
 def read_question(argument: str) -> str:
     question = _read_text(sys.stdin.buffer, "the question") if argument == "-" else argument
     if not question.strip():
@@ -195,9 +194,6 @@ def _read_text(file: BinaryIO, what: str) -> str:
         return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise InputError(f"{what} is not UTF-8 text (byte {error.start})") from error
-
-
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class AnswerWriter(Consumer):

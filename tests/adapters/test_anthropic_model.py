@@ -144,11 +144,21 @@ def test_an_async_client_that_the_caller_also_uses(make, api):
 
 
 def test_a_timeout_ends_the_span_of_a_sync_client(make, api, spans, listener):
-    api.script(endless())
+    api.script("Loaded.", endless())
+    client = api.client()
+    make(client=client).chat("A first call loads code, which could outlast the timeout")
     with pytest.raises(oca.ChatTimeoutError):
-        make([listener], client=api.client(), timeout=0.5).chat("Go on")
-    wait_for(lambda: spans.chats)
+        make([listener], client=client, timeout=2).chat("Go on")
+    wait_for(lambda: len(spans.chats) == 2)
     assert listener.kinds == ["request", "error"]
+
+
+def test_a_reply_says_that_its_cost_is_an_estimate(make, api, spans):
+    searched = {"input_tokens": 150_000, "server_tool_use": {"web_search_requests": 1}}
+    api.script(Reply("Found.", usage=searched), Reply("Known.", usage={"input_tokens": 150_000}))
+    model = make(model="claude-haiku-5-5")
+    assert [model.chat("Look it up").is_cost_estimated for _ in range(2)] == [True, False]
+    assert [span.attributes.get("claude_agent.cost.estimated") for span in spans.chats] == [True, None]
 
 
 def test_a_client_that_is_not_traced_still_gives_usage(make, api, spans):

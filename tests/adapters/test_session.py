@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 import otel_claude_agent as oca
 from otel_claude_agent.testing import Rejection, Reply
 from tests.adapters.support import MODEL, Recorder, children, endless, silent, text_of, wait_for
+from tests.agent_sdk.support import Relay
 
 
 @pytest.fixture
@@ -165,6 +167,17 @@ def test_a_client_that_the_session_connects(api, spans):
     assert (children(), len(spans.chats)) == (set(), 1)
     with pytest.raises(oca.UnsupportedFeatureError):
         oca.AgentSession(new_client(), system="Be brief.")
+
+
+def test_a_reply_has_the_price_of_the_region_in_the_agents_options(api):
+    api.script(Reply("Yes.", usage={"input_tokens": 1000, "output_tokens": 100}))
+    regional = ClaudeAgentOptions(
+        model=MODEL, env={"CLAUDE_CODE_USE_VERTEX": "1", "CLOUD_ML_REGION": "us-east5"}
+    )
+    # The CLI itself gets other options, so that it calls the scripted API.
+    relay = Relay(dataclasses.replace(new_client().options, env={"DISABLE_PROMPT_CACHING": "1"}))
+    with oca.AgentSession(ClaudeSDKClient(regional, relay)) as session:
+        assert session.chat("Hi").cost_usd == pytest.approx((1000 * 3 + 100 * 15) * 1.1 / 1e6)
 
 
 @pytest.mark.parametrize("instrumented", [False, True])

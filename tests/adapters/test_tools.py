@@ -86,8 +86,10 @@ def test_an_async_tool_runs_on_the_callers_loop_and_is_cancelled_at_the_timeout(
             ended_on.append(asyncio.get_running_loop())
 
     async def ask():
-        with pytest.raises(oca.ChatTimeoutError):
-            await make(tools=[hang]).achat("Wait", timeout=3)
+        for timeout in (3, 15, 60):  # On a busy machine, a short one passes before the tool has started.
+            if not ended_on:
+                with pytest.raises(oca.ChatTimeoutError):
+                    await make(tools=[hang]).achat("Wait", timeout=timeout)
         assert ended_on == [asyncio.get_running_loop()]
 
     api.responder = uses_tool("hang", {})

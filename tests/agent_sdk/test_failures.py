@@ -10,6 +10,7 @@ from claude_agent_sdk import (
     ClaudeSDKClient,
     HookMatcher,
     PermissionResultDeny,
+    StreamEvent,
     query,
     tool,
 )
@@ -87,17 +88,30 @@ def test_failed_unknown_and_denied_tools(api, compare, tmp_path):
     assert answered.attributes[names.PERMISSION_WAIT_MS] >= 100
 
 
-def interrupt_then_ask_again(api, reply, *, requests_first=1):
+def interrupt_then_ask_again(api, reply, *, at_event="message_stop"):
+    """It interrupts after that stream event, and once the tool runs if the reply asks for the nap."""
+
     async def main():
+        @tool("nap", "Never ends", {"seconds": float})
+        async def hang(arguments):
+            is_running.set()
+            await anyio.sleep_forever()
+
         api.script(reply, "Fine.")
-        before = len(api.requests)
-        async with ClaudeSDKClient(options()) as client:
+        is_running = anyio.Event()
+        async with ClaudeSDKClient(options(hang, include_partial_messages=True)) as client:
             await client.query("MAIN")
-            while len(api.requests) < before + requests_first:
-                await anyio.sleep(0.02)
-            await anyio.sleep(0.7)
+            seen = []
+            async for message in client.receive_messages():
+                seen.append(message)
+                if isinstance(message, StreamEvent) and message.event["type"] == at_event:
+                    break
+            if reply.content[0].get("name") == NAP:
+                await is_running.wait()
+                await anyio.sleep(0.5)  # Nothing shows when a subagent's stream has ended.
             await client.interrupt()
-            return [message async for message in client.receive_response()] + await ask(client, "again")
+            seen += [message async for message in client.receive_response()] + await ask(client, "again")
+        return [message for message in seen if not isinstance(message, StreamEvent)]
 
     return anyio.run(main)
 
@@ -106,7 +120,9 @@ def interrupt_then_ask_again(api, reply, *, requests_first=1):
     "block", ["word " * 2000, tool_use("Bash", {"command": "echo " * 2000})], ids=["text", "tool input"]
 )
 def test_interrupt_while_streaming(api, compare, block):
-    spans = compare(lambda: interrupt_then_ask_again(api, Reply(block, event_delay=0.02)))
+    spans = compare(
+        lambda: interrupt_then_ask_again(api, Reply(block, event_delay=0.02), at_event="content_block_delta")
+    )
     assert errors(spans) == [("invoke_agent", "interrupted")]
     cut, whole = spans.chats
     assert tokens_of_span(cut) == (*tokens_of_bill(api.billed[0])[:3], None)
@@ -116,7 +132,7 @@ def test_interrupt_while_streaming(api, compare, block):
 
 
 def test_interrupt_in_a_tool(api, compare):
-    spans = compare(lambda: interrupt_then_ask_again(api, Reply(use_nap(30), use_nap(30))))
+    spans = compare(lambda: interrupt_then_ask_again(api, Reply(use_nap(), use_nap())))
     assert errors(spans) == [*[(f"execute_tool {NAP}", "interrupted")] * 2, ("invoke_agent", "interrupted")]
     assert_exact(spans, api.billed)
 
@@ -124,7 +140,7 @@ def test_interrupt_in_a_tool(api, compare):
 def test_interrupt_in_a_subagent(api, compare):
     def scenario():
         api.script(Reply(delegate("CHILD")))
-        return interrupt_then_ask_again(api, Reply(use_nap(30)), requests_first=2)
+        return interrupt_then_ask_again(api, Reply(use_nap()))
 
     spans = compare(scenario, in_order=False)
     interrupted = ("execute_tool Agent", f"execute_tool {NAP}", "invoke_agent", SUBAGENT)
@@ -218,8 +234,7 @@ def test_killed_cli(api, compare):
         async def kill(arguments):
             await anyio.sleep(0.3)
             os.kill(client._transport._process.pid, signal.SIGKILL)
-            await anyio.sleep(0.5)
-            return answer("too late")
+            await anyio.sleep_forever()
 
         api.script(Reply(use_nap()))
         seen = []

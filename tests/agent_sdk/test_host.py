@@ -1,6 +1,7 @@
 """What the program sees and keeps: its context, its options, its own spans and its listeners."""
 
 import copy
+import threading
 import time
 
 import anyio
@@ -147,22 +148,29 @@ def test_two_clients_at_once_share_nothing(api, spans):
         assert sum(span.context.trace_id == trace_id for span in spans.chats) == calls
 
 
-@pytest.mark.parametrize(("first", "turns"), [(Reply("One.", delay=0.6), 2), (Reply(use_nap(0.6)), 1)])
+@pytest.mark.parametrize(("first", "turns"), [(Reply("One."), 2), (Reply(use_nap()), 1)])
 def test_a_prompt_to_a_busy_client_is_queued_or_absorbed(api, spans, first, turns):
     async def main():
         async with ClaudeSDKClient(options()) as client:
             await client.query("first")
-            while not api.requests:
+            while not is_asked.is_set():
                 await anyio.sleep(0.02)
-            await anyio.sleep(0.2)
             with spans.tracer.start_as_current_span("busy"):
                 await client.query("second")
+            await client.get_mcp_status()  # Its answer shows that the CLI has read the prompt.
+            has_second.set()
             for _ in range(turns):
                 [message async for message in client.receive_response()]
             with spans.tracer.start_as_current_span("idle"):
                 await ask(client, "third")
 
-    api.script(first, "Two.", "Three.")
+    def respond(request):
+        is_asked.set()
+        has_second.wait(60)
+        return answers.pop(0)
+
+    answers, is_asked, has_second = [first, "Two.", "Three."], threading.Event(), threading.Event()
+    api.responder = respond
     anyio.run(main)
     assert_exact(spans, api.billed)
     parents = [named(spans, name).context.span_id for name in ("busy", "idle")[2 - turns :]]

@@ -1,6 +1,6 @@
 """The cached share and the time to first text of each adapter, a plain `query()` and claude-code-langchain.
 
-    pip install claude-code-langchain==0.1.0
+    pip install claude-code-langchain==0.1.0  # Without it, its row is left out.
     python -m benchmarks.adapters
 
 All run against the scripted API, which answers at once: the times are those of the client alone.
@@ -30,7 +30,8 @@ from otel_claude_agent.wire.messages import read_usage
 MODEL = "claude-sonnet-4-6"
 SYSTEM_TOKENS = 40_000
 FRESH, WARM = "`ClaudeAgentChatModel`", "`ClaudeAgentChatModel(warm=1)`"
-PACKAGES = ("anthropic", "claude-agent-sdk", "claude-code-langchain")
+HAS_PEER = importlib.util.find_spec("claude_code_langchain") is not None
+PACKAGES = ("anthropic", "claude-agent-sdk", *["claude-code-langchain"] * HAS_PEER)
 
 Subject = Callable[[str], AsyncIterator[str]]
 
@@ -87,8 +88,9 @@ async def measure(api: ScriptedAPI, rounds: int) -> None:
             WARM: warm.astream,
             "`AgentSessionChatModel`": oca.AgentSessionChatModel(session).astream,
             "plain `query()`": plain_query(),
-            "`claude-code-langchain`": claude_code_langchain(),
         }
+        if HAS_PEER:
+            subjects["`claude-code-langchain`"] = claude_code_langchain()
         times, shares = defaultdict(list), defaultdict(list)
         for number in range(rounds + 1):
             for name, subject in subjects.items():
@@ -119,10 +121,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--rounds", type=int, default=21, help="questions for each subject, after the first")
+    parser.add_argument("--rounds", type=int, default=11, help="questions for each subject, after the first")
     rounds = max(parser.parse_args().rounds, 2)
-    if importlib.util.find_spec("claude_code_langchain") is None:
-        raise SystemExit("The comparison needs claude-code-langchain==0.1.0.")
     with (
         ScriptedAPI(responder=lambda request: "It says to be kind.") as api,
         tempfile.TemporaryDirectory() as home,

@@ -12,7 +12,7 @@ import otel_claude_agent as oca
 from otel_claude_agent.adapters.breakpoints import Breakpoints
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.spans import names
-from otel_claude_agent.testing import Reply, text, thinking, tool_use
+from otel_claude_agent.testing import Reply, text, thinking, tool_use, wire
 from otel_claude_agent.testing.prompt_cache import PromptCache
 from tests.adapters.support import FORMS, MODEL, endless, handbook, uses_tool, wait_for
 
@@ -153,9 +153,20 @@ def test_a_timeout_ends_the_span_of_a_sync_client(make, api, spans, listener):
     assert listener.kinds == ["request", "error"]
 
 
-def test_a_reply_says_that_its_cost_is_an_estimate(make, api, spans):
-    searched = {"input_tokens": 150_000, "server_tool_use": {"web_search_requests": 1}}
-    api.script(Reply("Found.", usage=searched), Reply("Known.", usage={"input_tokens": 150_000}))
+def test_a_reply_says_that_its_cost_is_an_estimate(make, api, spans, monkeypatch):
+    def events_of(message):
+        """As from the real API, the stream opens with the counts of the first pass."""
+        opening, *rest = whole_events_of(message)
+        opening["message"]["usage"] = {"input_tokens": 2000, "output_tokens": 1}
+        for event in rest:
+            if event["type"] == "message_delta":
+                event["usage"] = message["usage"]
+        return [opening, *rest]
+
+    whole_events_of = wire.stream_events
+    monkeypatch.setattr(wire, "stream_events", events_of)
+    searches = {"server_tool_use": {"web_search_requests": 2}}
+    api.script(*(Reply("Found.", usage={"input_tokens": count, **searches}) for count in (150_000, 90_000)))
     model = make(model="claude-haiku-5-5")
     assert [model.chat("Look it up").is_cost_estimated for _ in range(2)] == [True, False]
     assert [span.attributes.get("claude_agent.cost.estimated") for span in spans.chats] == [True, None]

@@ -1,21 +1,20 @@
 """`otel-claude run`."""
 
 import os
+import sys
 from typing import Any
 
 import click
 
-from otel_claude_agent.cli.tracing_flags import tracing_flags
+from otel_claude_agent.cli.tracing_flags import tracing_flags, with_value
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import resolve
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @tracing_flags
-@click.option("--record", metavar="FILE", help="Write the run's calls, with their prompts, to this tape.")
-@click.option(
-    "--replay", metavar="FILE", help="Answer the calls from this tape, with no key. Tools really run."
-)
+@with_value("--record", "FILE", help="Write the run's calls, with their prompts, to this tape.")
+@with_value("--replay", "FILE", help="Answer the calls from this tape, with no key. Tools really run.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], record: str | None, replay: str | None, **flags: Any) -> None:
     """Trace an unmodified program.
@@ -39,6 +38,7 @@ def run(command: tuple[str, ...], record: str | None, replay: str | None, **flag
     if tape and flags["save"] and os.path.realpath(tape) == os.path.realpath(flags["save"]):
         raise InputError("the tape and --save need a file each")
 
+    _point_out_late_flags(command)
     settings = resolve(flags, trace_by_default=True)
     if settings.prices:
         from otel_claude_agent.pricing.price_file import read_price_file
@@ -46,3 +46,12 @@ def run(command: tuple[str, ...], record: str | None, replay: str | None, **flag
         # The program reads it again; a bad one is refused here, before that starts.
         read_price_file(settings.prices)
     launcher.run(command, settings, Tape(tape, is_replayed=record is None) if tape else None)
+
+
+def _point_out_late_flags(command: tuple[str, ...]) -> None:
+    """After `--`, they are surely meant for the program."""
+    ours = {flag for option in run.params for flag in option.opts if flag.startswith("--")}
+    late = [argument for argument in command if argument.partition("=")[0] in ours]
+    if late and "--" not in sys.argv:
+        flag = late[0].partition("=")[0]
+        click.echo(f"otel-claude: {flag} goes to the program; our own flags come before its name", err=True)

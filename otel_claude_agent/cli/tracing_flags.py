@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import click
 
+from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import TRACE_FORMATS, resolve
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -18,6 +19,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def _switch(*declarations: str, help: str) -> Any:
     return click.option(*declarations, is_flag=True, default=None, help=help)
+
+
+def with_value(flag: str, metavar: str, *, help: str) -> Callable[[F], F]:
+    def check(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+        # Click takes whatever comes next, so `--save -- python app.py` would write a file named `--`.
+        if value and value.startswith("--"):
+            raise InputError(f"{flag} needs a {metavar} after it, but has {value}")
+        return value
+
+    return click.option(flag, metavar=metavar, callback=check, help=help)
 
 
 _FLAGS = (
@@ -30,11 +41,11 @@ _FLAGS = (
     _switch(
         "--capture-content", help="Put prompts, replies, arguments, results and error text on the spans."
     ),
-    click.option("--otlp", metavar="URL", help="Export to this OTLP base URL."),
+    with_value("--otlp", "URL", help="Export to this OTLP base URL."),
     _switch("--jaeger", help="Export to a Jaeger on this machine, and print a link to the trace."),
     _switch("--metrics", help="Also export metrics and log events."),
-    click.option("--save", metavar="FILE", help="Append the spans to this file as OTLP JSON lines."),
-    click.option("--prices", metavar="FILE", help="Use your own rates for the models in this file."),
+    with_value("--save", "FILE", help="Append the spans to this file as OTLP JSON lines."),
+    with_value("--prices", "FILE", help="Use your own rates for the models in this file."),
 )
 
 

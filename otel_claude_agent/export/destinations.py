@@ -181,7 +181,9 @@ class Destinations:
         if lost > route.reported and (route.carries_spans or not is_known):
             route.reported, route.reported_at = lost, time.monotonic()
             what = counted(lost, "span") if route.carries_spans else "metrics or log events"
-            self.stderr.notice(f"could not deliver {what} to {route.address}")
+            is_absent = route is self._jaeger and not route.outbox.delivered
+            hint = ". Is Jaeger running? --jaeger does not start it" if is_absent else ""
+            self.stderr.notice(f"could not deliver {what} to {route.address}{hint}")
 
 
 def _steps(batch: list[bytes]) -> list[Step]:

@@ -44,6 +44,7 @@ QUIET_SECONDS = 0.005
 """The delivery process looks again this long after it was rung, so a burst need not ring for each message."""
 FINISH_SECONDS = 2.45
 _POLL_SECONDS = 0.002
+_BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap")
 _NEW_FILE = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
 
 
@@ -65,8 +66,13 @@ def inherited_runs() -> list[Run]:
     return [Run(*run)._replace(settings=Settings(**run[3])) for run in described]
 
 
-def describe_runs(runs: list[Run]) -> str:
-    return json.dumps([(*run[:3], run.settings._asdict(), *run[4:]) for run in runs])
+def variables_for(run: Run) -> dict[str, str]:
+    """They make each Python that inherits them report to this run, and to those around it."""
+    described = [(*each[:3], each.settings._asdict(), *each[4:]) for each in (*inherited_runs(), run)]
+    path = os.environ.get("PYTHONPATH", "")
+    if _BOOTSTRAP not in path.split(os.pathsep):
+        path = os.pathsep.join(filter(None, (_BOOTSTRAP, path)))
+    return {RUNS_VARIABLE: json.dumps(described), "PYTHONPATH": path}
 
 
 class Channel:

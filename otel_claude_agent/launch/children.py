@@ -12,7 +12,6 @@ import select
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from otel_claude_agent.core.guard import guarded, warn_once
 from otel_claude_agent.core.settings import Settings, resolve
@@ -24,7 +23,6 @@ from otel_claude_agent.launch.spools import Spool
 from otel_claude_agent.replay.in_process import variables_set
 from otel_claude_agent.replay.recorder import Recorder
 
-_BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
 _NO_STDERR = "none"
 """No process has this one, so no child leaves its own trace to us, or warns when we are gone."""
 _TICK_SECONDS = 0.1
@@ -45,10 +43,7 @@ def children_traced(
         os.mkdir(folder := os.path.join(outer, "children"))
         settings = Settings(trace=bool(on_step), prices=resolve({}).prices)
         run = Run(folder, os.getpid(), _NO_STDERR, settings, bool(on_recording), replay_url)
-        variables = {
-            channel.RUNS_VARIABLE: channel.describe_runs([*channel.inherited_runs(), run]),
-            "PYTHONPATH": os.pathsep.join(filter(None, (_BOOTSTRAP, os.environ.get("PYTHONPATH")))),
-        }
+        variables = channel.variables_for(run)
         with contextlib.closing(_Listener(run, on_step, on_recording)) as listener, variables_set(variables):
             yield listener.catch_up
 

@@ -24,16 +24,15 @@ from otel_claude_agent.launch.channel import (
     RUNS_VARIABLE,
     Channel,
     Run,
-    describe_runs,
     finish,
     inherited_runs,
+    variables_for,
 )
 from otel_claude_agent.launch.tapes import SUCCEEDED, Tape, TapeWatch
 
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127
 
-_BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap")
 _ADDRESSES = ("otlp", "metrics_otlp")
 _PYTHON = re.compile(r"python[\d.]*t?")
 _SKIPS_START_UP = re.compile(r"-[bBdiOPqsuvx]*([EIS])")
@@ -94,8 +93,7 @@ def run(command: Sequence[str], settings: Settings, tape: Tape | None = None) ->
             _say(f"Claude's answers come from {watch.tape.path}. The program's tools really run")
     environment = {
         **{name: value for name, value in os.environ.items() if name != "OTEL_CLAUDE_OTLP"},
-        RUNS_VARIABLE: describe_runs([*outer_runs, this_run]),
-        "PYTHONPATH": _python_path(),
+        **variables_for(this_run),
         **for_the_tape,
     }
     channel = Channel(this_run)
@@ -115,15 +113,6 @@ def run(command: Sequence[str], settings: Settings, tape: Tape | None = None) ->
             _say(line)
         status = status or int(outcome.has_failed)
     _exit_like(status)
-
-
-def _python_path() -> str:
-    inherited = os.environ.get("PYTHONPATH", "")
-    return (
-        inherited
-        if _BOOTSTRAP in inherited.split(os.pathsep)
-        else os.pathsep.join(filter(None, (_BOOTSTRAP, inherited)))
-    )
 
 
 def _make_channel() -> str:

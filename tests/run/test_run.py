@@ -166,12 +166,21 @@ def test_a_run_says_why_it_saw_nothing(shell):
         (["--save", "no/folder", "true"], {}, 2, "cannot save to"),
         (["--otlp", "collector:4318", "true"], {}, 2, "must start with http"),
         (["--prices", "nonesuch.json", "true"], {}, 2, "nonesuch.json"),
+        (["--save", "--", "true"], {}, 2, "--save needs a FILE after it"),
+        (["--record", "--jaeger", "true"], {}, 2, "--record needs a FILE after it"),
         (["true"], {"OTEL_CLAUDE_TRACE": "maybe"}, 2, "OTEL_CLAUDE_TRACE must be true or false"),
     ],
 )
 def test_bad_usage_gives_one_line(shell, arguments, variables, status, message):
     result = shell.otel_claude("run", *arguments, env=variables)
     assert (result.returncode, result.stderr.count("\n"), message in result.stderr) == (status, 1, True)
+
+
+@pytest.mark.parametrize(("separator", "is_pointed_out"), [((), True), (("--",), False)])
+def test_a_flag_of_ours_after_the_program_goes_to_the_program(shell, separator, is_pointed_out):
+    result = shell.otel_claude("run", *separator, "echo", "--save", "run.jsonl")
+    assert result.stdout == "--save run.jsonl\n"
+    assert ("--save goes to the program" in result.stderr) == is_pointed_out
 
 
 def test_configure_in_the_program(shell, api):

@@ -111,6 +111,8 @@ class ModelResponse:
     """The API's own account of a cache miss, when the request asked for it."""
     cost_usd: float | None = None
     """Filled in when the call ends, like `cache`. None when the model has no known price."""
+    is_cost_estimated: bool = False
+    """Server tools hide which passes of the call were billed at long-context rates."""
     cache: Verdict | None = None
     reported_cost_usd: float | None = None
     """What a gateway says that the call cost."""

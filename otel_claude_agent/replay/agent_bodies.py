@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -30,10 +31,14 @@ class AgentBodies:
         with contextlib.suppress(OSError):
             lines = (folder / "index.jsonl").read_bytes().splitlines()
             self._answered = [dict(row) for line in lines if (row := fields_of(_parse(line)))]
+        # The CLI names an answer's file after its request id, and a gateway may give every request the same.
+        uses = Counter(str(row.get("response_file")) for row in self._answered)
+        self._intact = [row for row in self._answered if uses[str(row.get("response_file"))] == 1]
+        self.overwritten_answers = len(self._answered) - len(self._intact)
 
     def answered_calls(self) -> Iterator[Recording]:
         """Any text of a model's thinking is left out of these."""
-        for row in self._answered:
+        for row in self._intact:
             with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
                 request_file = self._folder / row["request_file"]
                 answer = json.loads((self._folder / row["response_file"]).read_bytes())

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.replay import Outcome
 from otel_claude_agent.replay.agent_bodies import AgentBodies
 from otel_claude_agent.replay.portable import Portable, masked
 from otel_claude_agent.replay.recording import Json, Recording, blocks_of
 from otel_claude_agent.replay.tape import is_tape, write_tape
 from otel_claude_agent.runs.wording import counted
+from otel_claude_agent.wire.messages import read_usage
 
 _NOT_AUTHORISED = (401, 403)
 
@@ -44,9 +48,7 @@ class TapeMaker:
         """A run that failed may lack calls, so it never replaces a tape."""
         calls, path, lines = self._complete_calls(), self._path, []
         if self._unreadable:
-            lines.append(
-                f"left off the tape: {counted(self._unreadable, 'call')} whose request could not be read"
-            )
+            lines.append(f"left off the tape: {counted(self._unreadable, 'call')} that could not be read")
         if not calls and (path.exists() or not has_succeeded):
             return Outcome([*lines, f"no Claude call was recorded, so {path} was not written"], has_succeeded)
         # A program may swallow the error for a wrong key.
@@ -72,11 +74,12 @@ class TapeMaker:
 
     def _complete_calls(self) -> list[Recording]:
         bodies, calls = AgentBodies(self._bodies), list(self._calls)
-        heard = {call.answer.get("id"): call for call in calls if call.answer and call.by_agent}
-        account = next((call.account for call in heard.values() if call.account), "")
-        for saved in bodies.answered_calls():
-            assert saved.answer is not None
-            call = heard.get(saved.answer.get("id"))
+        heard = [call for call in calls if call.answer and call.by_agent]
+        account = next((call.account for call in heard if call.account), "")
+        pairs = list(_paired(list(bodies.answered_calls()), heard))
+        only_heard = len(heard) - sum(call is not None for _, call in pairs)
+        self._unreadable += max(bodies.overwritten_answers - only_heard, 0)
+        for saved, call in pairs:
             if call is None:
                 calls.append(call := saved)
             if call is saved or not call.request:
@@ -108,6 +111,23 @@ class TapeMaker:
         safe = masked(answer)
         call.answer = self._portables[call].without_folders(safe)
         return bool(safe != answer)
+
+
+def _paired(saved: list[Recording], heard: list[Recording]) -> Iterator[tuple[Recording, Recording | None]]:
+    """Each call that the CLI saved, with the same one as the tracing heard it, if it did."""
+    ids = Counter(fields_of(call.answer).get("id") for call in saved)
+
+    def key_of(call: Recording) -> tuple[object, int]:
+        answer_id = fields_of(call.answer).get("id")
+        # A gateway may give every answer one id. Then the size of the prompt tells them apart.
+        return answer_id, read_usage(call.usage or {}).input_tokens if ids[answer_id] > 1 else 0
+
+    unpaired: defaultdict[object, deque[Recording]] = defaultdict(deque)
+    for call in heard:
+        unpaired[key_of(call)].append(call)
+    for call in saved:
+        alike = unpaired[key_of(call)]
+        yield call, alike.popleft() if alike else None
 
 
 def _count_from_zero(calls: list[Recording]) -> None:

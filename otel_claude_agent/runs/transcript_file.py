@@ -225,8 +225,8 @@ class TranscriptFile:
         if failure is None and (answer.model == _NO_MODEL or usage is None or not usage.input_tokens):
             # The CLI's own remark, or the copy of a message that it keeps past a compaction.
             return
-        # A gateway may give every answer one id.
-        attempt = text_of(row.get("requestId")) or text_of(row.get("requestRef"))
+        # A gateway may give every answer one id, and every request too. The CLI's own reference is unique.
+        attempt = text_of(row.get("requestRef")) or text_of(row.get("requestId"))
         key = answer.id or str(row.get("uuid")), attempt or (usage and usage.input_tokens)
         call = thread.call
         if call is None or call.key != key:
@@ -298,7 +298,8 @@ class TranscriptFile:
         if call and (usage := call.record.response.usage):
             response = call.record.response
             tariff = self._prices.tariff_of_call(ANTHROPIC, None, call.record.request.model, response.model)
-            response.cost_usd = tariff.cost(usage) if tariff else None
+            if tariff:
+                response.cost_usd, response.is_cost_estimated = tariff.cost(usage), tariff.is_estimate(usage)
 
     def _begin_tool(self, call: Call, block: Row, time_ns: int) -> None:
         call_id = str(block.get("id"))

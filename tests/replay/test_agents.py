@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from urllib.request import Request, urlopen
 
@@ -10,7 +11,7 @@ import pytest
 
 from otel_claude_agent.replay.recording import Recording
 from otel_claude_agent.replay.tape import write_tape
-from otel_claude_agent.testing import Rejection, Reply, thinking, tool_use
+from otel_claude_agent.testing import Rejection, Reply, formats, thinking, tool_use
 from tests.replay.apps import HANDBOOK, MARKER, MODEL, team_agent, team_model
 
 pytest.importorskip("claude_agent_sdk")
@@ -32,6 +33,35 @@ def test_parallel_subagents_and_a_compaction_in_another_folder(api, deck, tmp_pa
     assert f"recorded {len(api.requests)} calls" in recorded.said
     assert "The report was written." in deck.tape.read_text()
     assert deck.replay(app("the second")).is_like(recorded)
+
+
+def compacting_agent():
+    Path("report.txt").touch()
+    return team_agent("/compact", "Go on")
+
+
+def script_with_one_id(api):
+    answers = (tool_use("Bash", {"command": "true"}), "Written.", "<summary>All done.</summary>", "Gone on.")
+    api.script(*(Reply(answer, fields={"id": "relay"}) for answer in answers))
+
+
+def test_a_gateway_that_gives_every_answer_one_id(api, deck, monkeypatch):
+    response_of = formats.response_of
+    script_with_one_id(api)
+    with monkeypatch.context() as patch:
+        # It sends no request id, which the scripted API makes from the answer's.
+        patch.setattr(formats, "response_of", lambda *given: replace(response_of(*given), headers={}))
+        recorded = deck.record(compacting_agent)
+    assert "recorded 4 calls" in recorded.said
+    assert deck.replay(compacting_agent).is_like(recorded)
+
+
+def test_a_compaction_that_one_request_id_makes_the_cli_overwrite_fails_the_recording(api, deck):
+    script_with_one_id(api)
+    recorded = deck.record(compacting_agent)
+    assert "left off the tape: 1 call" in recorded.said
+    assert "recorded 3 calls" in recorded.said
+    assert recorded.outcome.has_failed
 
 
 def test_a_base_url_in_any_settings_is_passed_by_and_a_change_is_billed(api, deck):

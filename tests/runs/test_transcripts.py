@@ -180,8 +180,9 @@ def test_an_older_transcript_without_requests_or_totals(sessions, report, tmp_pa
     assert tokens_of(report(folder)["summary"]) == tokens_billed(sessions.with_rows)
 
 
-def test_calls_that_a_gateway_gave_one_id(sessions, report, tmp_path):
-    folder = rewritten(sessions, tmp_path, lambda rows: re.sub(r'"msg_\w+"', '"relay"', lines(rows)))
+@pytest.mark.parametrize("ids", [r'"msg_\w+"', r'"(msg|req)_\w+"'])
+def test_calls_that_a_gateway_gave_one_id(sessions, report, tmp_path, ids):
+    folder = rewritten(sessions, tmp_path, lambda rows: re.sub(ids, '"relay"', lines(rows)))
     assert report(folder)["summary"]["modelCalls"] == len(sessions.with_rows) + 1
 
 

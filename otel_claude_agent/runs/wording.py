@@ -8,6 +8,7 @@ from typing import Any
 from otel_claude_agent.cache.rules import FIXES
 
 NOTHING = "–"
+_CENTS_FROM = 0.1
 _SMALLEST_DOLLARS = 0.00005
 _CAUSES = {
     "model_changed": "the model changed",
@@ -94,13 +95,14 @@ def dollars(amount: float) -> str:
 
 def money(amount: float) -> str:
     """For a sentence: cents are enough from ten of them up."""
-    return f"${amount:,.2f}" if amount >= 0.1 else dollars(amount)
+    return f"${amount:,.2f}" if amount >= _CENTS_FROM else dollars(amount)
 
 
 def before_and_after(
     before: float, after: float, is_estimate: bool = False, is_incomplete: object = False
 ) -> str:
-    first, second = (at_least(money(amount), is_incomplete) for amount in (before, after))
+    written = money if after >= _CENTS_FROM else dollars
+    first, second = (at_least(written(amount), is_incomplete) for amount in (before, after))
     return f"{first} → {'about ' * is_estimate}{second}"
 
 

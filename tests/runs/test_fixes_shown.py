@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from otel_claude_agent.runs.wording import before_and_after
+
 APP = """
     import sys
     import anthropic
@@ -44,3 +46,8 @@ def test_the_fix_leads_the_report_and_compare_says_which_part_moved(shell, api, 
     assert moved[0]["kind"] == "system"
     assert sum(part["change"] for part in moved) == pytest.approx(after - before)
     assert re.search(r"What moved the cost.*\n─+\nSystem prompt ", cli("compare", wasteful, mended).out)
+
+
+@pytest.mark.parametrize(("after", "shown"), [(0.11, "$0.14 → $0.11"), (0.0553, "$0.1400 → $0.0553")])
+def test_both_bills_have_the_same_number_of_digits(after, shown):
+    assert before_and_after(0.14, after) == shown

@@ -35,11 +35,8 @@ class Charge(NamedTuple):
 
 
 def charge_for(request: ModelRequest, response: ModelResponse) -> Charge:
-    usage, tariff = (
-        response.usage or Usage(),
-        owner.current().options.prices.price(CallRecord(request, response)),
-    )
-    return Charge(usage, response.cost_usd, tariff is not None and tariff.is_estimate(usage))
+    owner.current().options.prices.price(CallRecord(request, response))
+    return Charge(response.usage or Usage(), response.cost_usd, response.is_cost_estimated)
 
 
 class UsageReader:

@@ -10,8 +10,6 @@ from otel_claude_agent.pricing.price_list import listed_card
 from otel_claude_agent.pricing.rates import RateCard, TokenRates
 from otel_claude_agent.pricing.releases import Release, release_of
 
-COST_ESTIMATED = "claude_agent.cost.estimated"
-
 _BATCH_FACTOR = 0.5
 _US_ONLY_FACTOR, _US_ONLY_SINCE = 1.1, (4, 6)
 _REGIONAL_FACTOR, _REGIONAL_SINCE = 1.1, (4, 5)
@@ -154,8 +152,7 @@ class Prices:
         tariff = self.tariff_of_call(provider, host, request.model, response.model)
         cost = tariff.cost(usage) if tariff else None
         response.cost_usd = response.reported_cost_usd if cost is None else cost
-        if usage.passes > 1 and tariff and cost and tariff.is_estimate(usage):
-            call.extra[COST_ESTIMATED] = True
+        response.is_cost_estimated = bool(tariff and cost and tariff.is_estimate(usage))
         return tariff
 
     def tariff_for(self, model: str, provider: str = ANTHROPIC, host: str | None = None) -> Tariff | None:

@@ -173,6 +173,7 @@ def summary_parts(summary: Mapping[str, Any]) -> list[str]:
         total_cost(summary),
         partial and f"output unknown for {counted(partial, 'call')}",
         summary["simulatedCalls"] and f"usage simulated for {counted(summary['simulatedCalls'], 'call')}",
+        summary["estimatedCalls"] and f"cost estimated for {counted(summary['estimatedCalls'], 'call')}",
     )
     return [part for part in parts if part]
 

@@ -176,11 +176,13 @@ class Comparison:
 
     def caveats(self) -> list[str]:
         runs = self.base, self.new
-        return [f"the totals of {run.name} leave out {gap.what}" for run in runs for gap in run.gaps] + [
-            f"the usage of {counted(simulated, 'call')} in {run.name} is simulated"
-            for run in runs
-            if (simulated := run.summary["simulatedCalls"])
-        ]
+        found = [f"the totals of {run.name} leave out {gap.what}" for run in runs for gap in run.gaps]
+        for run in runs:
+            if simulated := run.summary["simulatedCalls"]:
+                found.append(f"the usage of {counted(simulated, 'call')} in {run.name} is simulated")
+            if estimated := run.summary["estimatedCalls"]:
+                found.append(f"the cost of {counted(estimated, 'call')} in {run.name} is an estimate")
+        return found
 
     def new_misses(self) -> list[str]:
         """The causes of cache misses that the new run has more of, the commonest first."""

@@ -31,6 +31,8 @@ class Spend(Struct, gc=False):
     lost_usd: float = 0.0
     simulated_calls: int = 0
     """Their usage was worked out in a replay."""
+    estimated_calls: int = 0
+    """Their usage is known, but not the rates that it was billed at."""
 
     @classmethod
     def of(cls, chat: Step) -> Spend:
@@ -54,6 +56,7 @@ class Spend(Struct, gc=False):
             int(names.CACHE_CAUSE in attributes),
             amount_of(attributes, names.CACHE_LOST) or 0.0,
             int(attributes.get(names.USAGE_SIMULATED) is True),
+            int(attributes.get(names.COST_ESTIMATED) is True),
         )
 
     @classmethod
@@ -83,6 +86,7 @@ class Spend(Struct, gc=False):
         self.cache_faults += other.cache_faults
         self.lost_usd += other.lost_usd
         self.simulated_calls += other.simulated_calls
+        self.estimated_calls += other.estimated_calls
 
     def as_json(self) -> dict[str, Any]:
         is_unknown = self.is_incomplete and not self.priced_calls
@@ -99,6 +103,7 @@ class Spend(Struct, gc=False):
             "unpricedCalls": self.unpriced_calls,
             "partialCalls": self.partial_calls,
             "simulatedCalls": self.simulated_calls,
+            "estimatedCalls": self.estimated_calls,
             "cacheFaults": self.cache_faults,
             "cacheLostUsd": round(self.lost_usd, DOLLAR_DIGITS),
         }

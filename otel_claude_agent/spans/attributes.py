@@ -182,6 +182,8 @@ def _describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:
     if response.cost_usd is not None:
         _describe_cost(names.COST, response.cost_usd, attributes)
         attributes[names.LANGFUSE_COST] = attributes[names.COST]
+        if response.is_cost_estimated:
+            attributes[names.COST_ESTIMATED] = True
     if response.reported_cost_usd is not None:
         attributes[names.REPORTED_COST] = response.reported_cost_usd
     if verdict := response.cache:

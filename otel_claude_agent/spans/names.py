@@ -73,6 +73,7 @@ USAGE_PARTIAL = "claude_agent.usage.partial"
 # Money and the cache
 COST = "claude_agent.cost.usd"
 TOTAL_COST = "claude_agent.cost.total_usd"
+COST_ESTIMATED = "claude_agent.cost.estimated"
 REPORTED_COST = "claude_agent.cost.reported_usd"
 PARTIAL_CALLS = "claude_agent.cost.partial_calls"
 UNPRICED_CALLS = "claude_agent.cost.unpriced_calls"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from otel_claude_agent.core.records import CallRecord, ModelRequest, SentRequest
 from otel_claude_agent.core.usage import Usage, first_pass
-from otel_claude_agent.pricing.prices import COST_ESTIMATED, Prices
+from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.spans.usage import can_be_priced, describe_usage, usage_of
 from otel_claude_agent.wire.messages import read_message
 
@@ -147,7 +147,7 @@ def test_a_cost_with_server_tools_is_exact_or_marked_as_an_estimate(growth, is_s
         message["usage_at_start"] = counts(passes[0])
     call = CallRecord(ModelRequest(model, {}), read_message(message))
     tariff = Prices().price(call)
-    if call.extra.get(COST_ESTIMATED):
+    if call.response.is_cost_estimated:
         assert len(passes) > 1
         assert sum(passes) > 100_000
     else:

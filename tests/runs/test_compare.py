@@ -109,6 +109,15 @@ def test_a_damaged_line_may_have_been_a_call(cli, run):
     assert f"{new} has 1 damaged line" in done.err
 
 
+def test_an_estimated_cost_is_judged_and_said(cli, run, file):
+    saved = Saved()
+    saved.chat(0, 1, None, {names.COST_ESTIMATED: True}, cost=0.2)
+    done = cli("compare", run("base"), saved.write(file), "--fail-over=cost=10%")
+    assert done.status == 1
+    assert f"the cost of 1 call in {file} is an estimate" in done.err
+    assert "cost estimated for 1 call" in cli("report", file, columns=160).out
+
+
 def test_a_failure_names_the_new_misses_and_simulated_usage(cli, run, file):
     saved = Saved()
     saved.chat(0, 1, None, miss("system_changed", 0.1, "system[0]") | {names.USAGE_SIMULATED: True}, cost=0.2)

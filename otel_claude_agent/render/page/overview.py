@@ -93,12 +93,14 @@ class Overview:
             summary["partialCalls"],
             summary["cacheHitRate"],
         )
-        left_out = (
+        doubts = (
             unpriced and f"without {counted(unpriced, 'unpriced call')}",
             partial and f"output unknown for {counted(partial, 'call')}",
+            summary["simulatedCalls"] and f"simulated for {counted(summary['simulatedCalls'], 'call')}",
+            summary["estimatedCalls"] and f"estimated for {counted(summary['estimatedCalls'], 'call')}",
         )
         return [
-            ("Cost", total_cost(summary, brief=True) or NOTHING, joined(left_out)),
+            ("Cost", total_cost(summary, brief=True) or NOTHING, joined(doubts)),
             (
                 "Tokens in",
                 f"{summary['tokensIn']:,}",

@@ -23,6 +23,7 @@ from otel_claude_agent.core.settings import standard_choice, standard_number, wi
 from otel_claude_agent.core.version import __version__
 from otel_claude_agent.export.otlp_encoding import Fields
 
+LOCAL_HTTP, LOCAL_GRPC = "http://localhost:4318", "http://localhost:4317"
 _SERVICES = {"traces": "Trace", "metrics": "Metrics", "logs": "Logs"}
 _BUSY_STATUSES = (408, 429, 500, 502, 503, 504)
 _BUSY_CODES = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
@@ -46,7 +47,7 @@ class Collector:
         self._headers = dict(parse_env_headers(self._setting("HEADERS") or "", liberal=True))
         self._certificates = [*map(self._setting, ("CERTIFICATE", "CLIENT_KEY", "CLIENT_CERTIFICATE"))]
         standard = None if base_url or is_local else self._setting("ENDPOINT")
-        self._url = base_url or standard or f"http://localhost:{4317 if self._uses_grpc else 4318}"
+        self._url = base_url or standard or (LOCAL_GRPC if self._uses_grpc else LOCAL_HTTP)
         self.address = without_credentials(self._url)
         is_whole = standard and signal.upper() in self._variable("ENDPOINT")
         if not self._uses_grpc and not is_whole:

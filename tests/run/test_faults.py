@@ -20,6 +20,8 @@ def test_a_failing_collector_gives_one_line(shell, collector, port, fault):
     url = f"http://127.0.0.1:{port}" if "down" in fault else collector.url
     variables = {
         "OTEL_EXPORTER_OTLP_TIMEOUT": "600",
+        # A batch that is refused while the program runs gets a line of its own.
+        "OTEL_BSP_SCHEDULE_DELAY": "600000",
         "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc" if "grpc" in fault else "",
     }
 

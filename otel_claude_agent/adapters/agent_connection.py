@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import contextlib
 import dataclasses
 import functools
+import logging
 import os
 import tempfile
 from collections import deque
@@ -13,6 +15,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, Self
 
 from otel_claude_agent import integrations
+from otel_claude_agent.adapters import background
 from otel_claude_agent.adapters.agent_setup import AgentSetup, sdk
 from otel_claude_agent.adapters.agent_turn import AgentTurn
 from otel_claude_agent.adapters.call import ChatCall
@@ -36,6 +39,16 @@ def check_sendable(messages: list[Json]) -> None:
         )
     if any(block.get("cache_control") for message in messages for block in message["content"]):
         raise UnsupportedFeatureError("an agent places its own cache_control: see AnthropicChatModel")
+
+
+@functools.cache
+def _keep_quiet_at_exit() -> None:
+    """The SDK ends each CLI at exit, and our loop, which still runs then, would log that as a crash.
+
+    Call it once the SDK is imported, so that this handler runs before the SDK's.
+    """
+    reader = logging.getLogger("claude_agent_sdk._internal.query")
+    atexit.register(reader.addFilter, lambda record: not background.is_on_our_loop())
 
 
 class AgentConnection:
@@ -68,6 +81,7 @@ class AgentConnection:
 
     async def connect(self) -> Self:
         integrations.install(keep=True)
+        _keep_quiet_at_exit()
         origin = here()
         # Inside a scope, the integration prepares the process for being traced.
         with (

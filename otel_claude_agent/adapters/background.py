@@ -81,6 +81,10 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
+def is_on_our_loop() -> bool:
+    return running_loop() in _loops.values()
+
+
 class Job(Generic[T]):
     """A coroutine on a given loop. `done` is set only once it has unwound, cancelled or not."""
 

@@ -250,6 +250,22 @@ def test_a_warm_session_that_died_is_passed_over(make, api, listener):
     assert listener.kinds == ["request", "response"]
 
 
+@pytest.mark.parametrize("adapter", ["ClaudeAgentChatModel(warm=1)", "AgentSession()"])
+def test_an_adapter_that_is_open_at_the_exit_prints_nothing(shell, api, adapter):
+    api.responder = lambda request: "Yes."
+    program = f"""
+        import atexit, time
+        # It runs after the SDK has ended each CLI, as an exporter's flush does.
+        atexit.register(time.sleep, 1.5)
+        import otel_claude_agent as oca
+
+        model = oca.{adapter}
+        print(model.chat("May I?").text)
+    """
+    done = shell.run("python", shell.write("app.py", program))
+    assert (done.stdout, done.stderr, done.returncode) == ("Yes.\n", "", 0)
+
+
 def test_warm_sessions_end_with_an_adapter_that_is_dropped_or_closed_at_once(api):
     oca.ClaudeAgentChatModel(MODEL, warm=2).close()
     assert not children()

@@ -92,8 +92,7 @@ class TapeMaker:
                 call.account = call.account or account
                 if not call.request:
                     self._set_request(call, bodies.unanswered_request(call))
-        # An agent announces a call, and may then compact or stop instead.
-        self._unreadable += sum(not call.request and bool(call.usage) for call in calls)
+        self._unreadable += sum(not call.request and _reached_the_api(call) for call in calls)
         return sorted((call for call in calls if call.request), key=lambda call: call.started_ms)
 
     def _set_request(self, call: Recording, request: Json) -> None:
@@ -111,6 +110,11 @@ class TapeMaker:
         safe = masked(answer)
         call.answer = self._portables[call].without_folders(safe)
         return bool(safe != answer)
+
+
+def _reached_the_api(call: Recording) -> bool:
+    """An agent announces a call, and may then compact or stop instead."""
+    return bool(call.usage or (call.error and call.error.status))
 
 
 def _paired(saved: list[Recording], heard: list[Recording]) -> Iterator[tuple[Recording, Recording | None]]:

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from dataclasses import replace
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -36,7 +37,6 @@ def test_parallel_subagents_and_a_compaction_in_another_folder(api, deck, tmp_pa
 
 
 def compacting_agent():
-    Path("report.txt").touch()
     return team_agent("/compact", "Go on")
 
 
@@ -86,6 +86,20 @@ def test_a_base_url_in_any_settings_is_passed_by_and_a_change_is_billed(api, dec
     assert replayed.cost > recorded.cost * 1.1
 
 
+def refuse_after_a_while(request):
+    """The CLI saves a request in the background, and would exit first if the answer took no time."""
+    time.sleep(0.5)
+    return Rejection(402, "billing_error", "No credit.")
+
+
+def test_a_refused_call_whose_request_the_cli_did_not_save_fails_the_recording(api, deck):
+    api.responder = refuse_after_a_while
+    unsaved = {"extra_args": {"no-session-persistence": None}, "env": {"OTEL_LOG_RAW_API_BODIES": ""}}
+    recorded = deck.record(lambda: team_agent(**unsaved))
+    assert "left off the tape: 1 call" in recorded.said
+    assert recorded.outcome.has_failed
+
+
 @pytest.mark.parametrize("extra_args", [{}, {"no-session-persistence": None}], ids=["saved", "unsaved"])
 def test_retries_errors_and_a_call_that_is_not_on_the_tape(api, deck, extra_args):
     def app(*prompts):
@@ -96,7 +110,7 @@ def test_retries_errors_and_a_call_that_is_not_on_the_tape(api, deck, extra_args
         Reply(thinking("Hm."), tool_use("Bash", {"command": "pwd"})),
         "Done",
     )
-    api.responder = lambda request: Rejection(402, "billing_error", "No credit.")
+    api.responder = refuse_after_a_while
     recorded = deck.record(app("More"))
     assert "402" in recorded.result
     replayed = deck.replay(app("More"))

@@ -31,7 +31,7 @@ from otel_claude_agent.spans.content import parts_of, tool_output
 from otel_claude_agent.spans.masking import Scrubber
 from otel_claude_agent.wire.messages import read_message
 from otel_claude_agent.wire.transcript_requests import SavedRequest, SavedRequests
-from otel_claude_agent.wire.transcripts import stamp_of
+from otel_claude_agent.wire.transcripts import request_key_of, stamp_of
 
 Row = Mapping[str, Any]
 
@@ -225,9 +225,8 @@ class TranscriptFile:
         if failure is None and (answer.model == _NO_MODEL or usage is None or not usage.input_tokens):
             # The CLI's own remark, or the copy of a message that it keeps past a compaction.
             return
-        # A gateway may give every answer one id, and every request too. The CLI's own reference is unique.
-        attempt = text_of(row.get("requestRef")) or text_of(row.get("requestId"))
-        key = answer.id or str(row.get("uuid")), attempt or (usage and usage.input_tokens)
+        # A gateway may give every answer one id.
+        key = answer.id or str(row.get("uuid")), request_key_of(row) or (usage and usage.input_tokens)
         call = thread.call
         if call is None or call.key != key:
             self._end_call(thread)

@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from otel_claude_agent.core.fields import code_of
+from otel_claude_agent.core.fields import code_of, text_of
 
 MILLISECOND = 1_000_000
 LATE_NS = 50 * MILLISECOND
@@ -122,6 +122,11 @@ class Transcripts:
         if not code_of(agent_id) or (main := self.main()) is None:
             return None
         return Transcript(main.path.with_suffix("") / "subagents" / f"agent-{agent_id}.jsonl")
+
+
+def request_key_of(row: Mapping[str, Any]) -> str | None:
+    """Which request a row answers. The CLI's own reference comes first, since a gateway may repeat ids."""
+    return text_of(row.get("requestRef")) or text_of(row.get("requestId"))
 
 
 def stamp_of(entry: Mapping[str, Any]) -> int | None:

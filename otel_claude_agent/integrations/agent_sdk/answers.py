@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.wire.transcripts import request_key_of
 
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -56,7 +57,7 @@ class Answers:
 
     def of_row(self, message_id: str, row: Mapping[str, Any], at: int) -> Answer:
         block, alike = key_of_block(row), self._by_id.get(message_id, ())
-        request = text_of(row.get("requestRef") or row.get("requestId"))
+        request = request_key_of(row)
         answer = next((each for each in reversed(alike) if request in (None, each.request)), None)
         if answer is None:
             # It is the first row of an answer, which may be known from its frames.

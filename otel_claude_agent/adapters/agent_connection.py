@@ -22,6 +22,7 @@ from otel_claude_agent.adapters.call import ChatCall
 from otel_claude_agent.adapters.errors import AgentProcessError, UnsupportedFeatureError
 from otel_claude_agent.adapters.messages import Json
 from otel_claude_agent.adapters.reply import ChatReply
+from otel_claude_agent.integrations.agent_sdk.internals import READER_LOGGER
 from otel_claude_agent.integrations.agent_sdk.launch import Launch, launch_with
 from otel_claude_agent.tracing.origin import here
 from otel_claude_agent.wire.cli_totals import CliTotals
@@ -47,7 +48,7 @@ def _keep_quiet_at_exit() -> None:
 
     Call it once the SDK is imported, so that this handler runs before the SDK's.
     """
-    reader = logging.getLogger("claude_agent_sdk._internal.query")
+    reader = logging.getLogger(READER_LOGGER)
     atexit.register(reader.addFilter, lambda record: not background.is_on_our_loop())
 
 

@@ -50,6 +50,8 @@ class Attribute(NamedTuple):
 
 
 CLI_TRANSPORT = (_TRANSPORT, "SubprocessCLITransport")
+READER_LOGGER = _QUERY
+"""Under another name, an adapter that is open at exit logs the end of its CLI as a crash."""
 
 BUILD_COMMAND = Method(_TRANSPORT, "SubprocessCLITransport._build_command", _NO_PARTIAL_MESSAGES)
 START = Method(_QUERY, "Query.start", "query() is not traced")

@@ -51,7 +51,6 @@ def run(command: tuple[str, ...], record: str | None, replay: str | None, **flag
 def _point_out_late_flags(command: tuple[str, ...]) -> None:
     """After `--`, they are surely meant for the program."""
     ours = {flag for option in run.params for flag in option.opts if flag.startswith("--")}
-    late = [argument for argument in command if argument.partition("=")[0] in ours]
+    late = next((name for argument in command if (name := argument.partition("=")[0]) in ours), None)
     if late and "--" not in sys.argv:
-        flag = late[0].partition("=")[0]
-        click.echo(f"otel-claude: {flag} goes to the program; our own flags come before its name", err=True)
+        click.echo(f"otel-claude: {late} goes to the program; our own flags come before its name", err=True)

@@ -21,8 +21,8 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, create_sdk_mcp
 from opentelemetry.sdk.trace import TracerProvider
 
 import otel_claude_agent as oca
+from otel_claude_agent.loopback.streams import DELTA_CHARACTERS
 from otel_claude_agent.testing import Reply, ScriptedAPI, clean_environment, tool_use
-from otel_claude_agent.testing.wire import DELTA_CHARACTERS
 
 
 class Workload(NamedTuple):

@@ -16,9 +16,9 @@ from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.spans import names
-from tests.page.browser import chromium
-from tests.page.long_agent import otel_claude, prose, save_runs
-from tests.runs.saved import SONNET, Saved, at
+from tests.support.browser import chromium
+from tests.support.long_agent import otel_claude, prose, save_runs
+from tests.support.saved import SONNET, Saved, at
 
 TURNS, REPEATS = 50, 3
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"

@@ -22,13 +22,13 @@ from pathlib import Path
 import httpx
 
 from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.wording import counted
 from otel_claude_agent.replay.in_process import replaying
 from otel_claude_agent.replay.recording import Json, Recording, usage_as_json
 from otel_claude_agent.replay.tape import write_tape
-from otel_claude_agent.runs.wording import counted
 from otel_claude_agent.testing import ScriptedAPI, clean_environment, tool_use
 from otel_claude_agent.testing.prompt_cache import count_tokens
-from tests.replay import apps
+from tests.support import replayed_apps as apps
 
 CHECKOUT = Path(__file__).parents[1]
 APPS = {
@@ -48,7 +48,11 @@ def run(call: str, url: str, flag: str, tape: Path) -> tuple[tuple[int, str, flo
             environment |= CREDENTIALS
         else:
             del environment["ANTHROPIC_API_KEY"], environment["ANTHROPIC_BASE_URL"]
-        program = (sys.executable, "-c", f"from tests.replay.apps import *; URL = {url!r}; print({call})")
+        program = (
+            sys.executable,
+            "-c",
+            f"from tests.support.replayed_apps import *; URL = {url!r}; print({call})",
+        )
         command = (
             sys.executable,
             "-m",

@@ -27,7 +27,8 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 import otel_claude_agent as oca
 from otel_claude_agent.core import guard
 from otel_claude_agent.core.records import CallRecord
-from otel_claude_agent.testing import text, wire
+from otel_claude_agent.loopback import streams
+from otel_claude_agent.testing import text
 
 TASKS, THREADS, ROUNDS = 500, 32, 5
 HEALTHY = ("create", "stream", "helper")
@@ -43,7 +44,7 @@ MESSAGE = {
     "stop_reason": "end_turn",
     "usage": USAGE,
 }
-FRAMES = [wire.server_sent_event(event) for event in wire.stream_events(MESSAGE)]
+FRAMES = [streams.server_sent_event(event) for event in streams.stream_events(MESSAGE)]
 REJECTION = {"type": "error", "error": {"type": "invalid_request_error", "message": "No."}}
 
 

@@ -19,9 +19,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_claude_agent.testing import Reply, Request, ScriptedAPI, clean_environment, tool_use
 from tests.deploy.fleet import fleet_jaeger
-from tests.deploy.jaeger import Jaeger, one_machine_jaeger
 from tests.deploy.opensearch import opensearch
-from tests.deploy.programs import REPO, eventually, fetch, fetch_json
+from tests.support.jaeger import Jaeger, one_machine_jaeger
+from tests.support.servers import REPO, eventually, fetch, fetch_json
 
 RUNS = 500
 TOOL_CALLS = 4

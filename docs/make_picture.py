@@ -17,8 +17,8 @@ from rich.console import Console
 from rich.text import Text
 
 from otel_claude_agent.testing import clean_environment
-from tests.page.browser import chromium
-from tests.page.long_agent import otel_claude, save_runs
+from tests.support.browser import chromium
+from tests.support.long_agent import otel_claude, save_runs
 
 DOCS = Path(__file__).parent
 

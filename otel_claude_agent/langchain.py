@@ -325,16 +325,16 @@ def _blocks(part: str | Json) -> list[Json]:
     if isinstance(part, str):
         return blocks_of(part)
     kind, extras = part.get("type"), {**part.get("extras", {}), **part}
-    marker = {"cache_control": extras["cache_control"]} if "cache_control" in extras else {}
+    breakpoint = {"cache_control": extras["cache_control"]} if "cache_control" in extras else {}
     if kind == "text":
-        return [{**block, **marker} for block in blocks_of(part["text"])]
+        return [{**block, **breakpoint} for block in blocks_of(part["text"])]
     if kind in _TOOL_CALLS or (kind == "reasoning" and "signature" not in extras):
         return []
     if kind == "reasoning":
         return [{"type": "thinking", "thinking": part.get("reasoning", ""), "signature": extras["signature"]}]
     if kind in (*_MEDIA, "image_url") and "source" not in part:
         standard: Any = HumanMessage([part]).content_blocks[0]
-        return [{"type": _MEDIA.get(standard["type"], "document"), "source": _source(standard), **marker}]
+        return [{"type": _MEDIA.get(standard["type"], "document"), "source": _source(standard), **breakpoint}]
     return [{key: value for key, value in part.items() if key != "index"}]
 
 

@@ -11,6 +11,8 @@ from otel_claude_agent.core import guard
 from otel_claude_agent.instrumentor import uninstrument
 from otel_claude_agent.testing import ScriptedAPI, capture_spans, clean_environment
 from otel_claude_agent.tracing import operations
+from tests.support.collector import collector, port  # noqa: F401
+from tests.support.commands import cli, file, report  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -4,7 +4,7 @@ import json
 
 from benchmarks.overhead.clients import Answer, as_answer
 from benchmarks.overhead.conversations import MODEL, Exchange, Json
-from otel_claude_agent.testing.wire import server_sent_event, stream_events
+from otel_claude_agent.loopback.streams import server_sent_event, stream_events
 
 Call = tuple[Json, list[Answer]]
 

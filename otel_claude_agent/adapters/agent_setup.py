@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from otel_claude_agent.adapters import background, models
-from otel_claude_agent.adapters.breakpoints import cache_marker, can_be_marked
 from otel_claude_agent.adapters.call import ChatCall
 from otel_claude_agent.adapters.errors import McpServerError, UnsupportedFeatureError
 from otel_claude_agent.adapters.messages import Json, blocks_of, error_content
 from otel_claude_agent.adapters.tools import RunnableTool, Toolbox, safe_name
+from otel_claude_agent.control.breakpoints import cache_breakpoint, can_be_marked
 from otel_claude_agent.core.errors import InputError, require_extra
 
 if TYPE_CHECKING:
@@ -122,8 +122,8 @@ class AgentSetup:
         places = [(each["content"], index) for each in marked[:end] for index in range(len(each["content"]))]
         for blocks, index in reversed(places):
             if can_be_marked(blocks[index]):
-                marker = cache_marker(environment["CLAUDE_CODE_PROMPT_CACHE_TTL"])
-                blocks[index] = {**blocks[index], "cache_control": marker}
+                breakpoint = cache_breakpoint(environment["CLAUDE_CODE_PROMPT_CACHE_TTL"])
+                blocks[index] = {**blocks[index], "cache_control": breakpoint}
                 break
         return marked
 

@@ -13,7 +13,6 @@ import pydantic
 
 from otel_claude_agent.adapters import models
 from otel_claude_agent.adapters.api_client import ApiClient, sdk_parameters
-from otel_claude_agent.adapters.breakpoints import Breakpoints
 from otel_claude_agent.adapters.call import CallWork, ChatCall
 from otel_claude_agent.adapters.chat_model import Capability, ChatModel
 from otel_claude_agent.adapters.errors import TurnLimitError, UnsupportedFeatureError
@@ -21,6 +20,7 @@ from otel_claude_agent.adapters.mcp_config import McpConfig
 from otel_claude_agent.adapters.messages import Json, ToolOutput, blocks_of
 from otel_claude_agent.adapters.reply import Charge, ChatReply, add_blocks, total
 from otel_claude_agent.adapters.tools import FUNCTIONS, RunnableTool, Toolbox, safe_name
+from otel_claude_agent.control.breakpoints import Breakpoints
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import ToolRequest

@@ -56,7 +56,7 @@ class Conversations:
         messages = prompt.messages
         # This tells apart runs of the same messages under several prompts or models, as in an evaluation.
         setup = hash((call.cache, prompt.tools.id, prompt.system.id))
-        previous = self._previous(messages, setup) if messages.asked is not None else None
+        previous = self._previous(messages, setup) if messages.before_last_reply is not None else None
         if previous is not None:
             previous.is_continued = True
         self._ends[messages.id] = index[setup + messages.id] = index[~messages.block.fingerprint] = call
@@ -66,15 +66,17 @@ class Conversations:
         return previous
 
     def _previous(self, messages: Prefix, setup: int) -> PromptCall | None:
-        index, asked, exact = self._index, messages.asked, None
+        index, before_last_reply, exact = self._index, messages.before_last_reply, None
         for _ in range(_TURNS_LOOKED_BACK):
-            if asked is None or (exact := index.get(setup + asked.id) or self._ends.get(asked.id)):
+            if before_last_reply is None or (
+                exact := index.get(setup + before_last_reply.id) or self._ends.get(before_last_reply.id)
+            ):
                 break
-            asked = asked.asked
-        latest = messages.asked
+            before_last_reply = before_last_reply.before_last_reply
+        latest = messages.before_last_reply
         if latest is None or latest.block.kind == "unknown":
             return exact
-        if exact is not None and (asked is latest or not exact.is_continued):
+        if exact is not None and (before_last_reply is latest or not exact.is_continued):
             return exact
         # No request ended where the latest reply begins. Look for one with the same last block or reply.
         reply_key = setup - (latest.reply.id if latest.reply else 0) - 1
@@ -88,11 +90,11 @@ def _fingerprints(prefixes: list[Prefix]) -> list[int]:
     return [prefix.block.fingerprint for prefix in prefixes]
 
 
-def is_edit_of(old: PromptCall, asked: Prefix) -> bool:
+def is_edit_of(old: PromptCall, before_last_reply: Prefix) -> bool:
     """Are these the messages of the old call, with a change?"""
     before = old.prompt.messages
-    shared = before.shared_with(asked)
-    gone, sent = before.after(shared.count), asked.after(shared.count)
+    shared = before.shared_with(before_last_reply)
+    gone, sent = before.after(shared.count), before_last_reply.after(shared.count)
     if not gone:
         return False
     if sent and len(sent) < len(gone) and _fingerprints(gone[-len(sent) :]) == _fingerprints(sent):

@@ -15,7 +15,7 @@ from otel_claude_agent.cache.prompt import (
     SECTION_NAMES,
     SYSTEM,
     TOOLS,
-    Marker,
+    Breakpoint,
     Prefix,
     Prompt,
     location,
@@ -42,15 +42,15 @@ class JudgedCall(PromptCall, eq=False):
     """How many calls in a row have written the same opening, with none reading it."""
 
     def tokens_to(self, section: int, prefix: Prefix) -> int:
-        """The size of a prefix: measured at the last marker and at the end, and by weight in between."""
+        """The size of a prefix: measured at the last breakpoint and at the end, and by weight in between."""
         prompt = self.prompt
-        weight, whole = prompt.weight_to(section, prefix), prompt.weight
-        if not (self.cached and prompt.markers):
-            return self.total * weight // whole
-        marked = prompt.weight_to(*prompt.markers[-1][:2])
-        if weight <= marked:
-            return self.cached * weight // marked
-        return self.cached + (self.total - self.cached) * (weight - marked) // (whole - marked)
+        size_bytes, whole = prompt.bytes_to(section, prefix), prompt.size_bytes
+        if not (self.cached and prompt.breakpoints):
+            return self.total * size_bytes // whole
+        marked = prompt.bytes_to(*prompt.breakpoints[-1][:2])
+        if size_bytes <= marked:
+            return self.cached * size_bytes // marked
+        return self.cached + (self.total - self.cached) * (size_bytes - marked) // (whole - marked)
 
 
 class Finding(NamedTuple):
@@ -66,7 +66,7 @@ class _Entry(NamedTuple):
     """A call marked this prefix, so it wrote an entry or renewed one."""
 
     call: JudgedCall
-    marker: Marker
+    breakpoint: Breakpoint
 
 
 class Diagnosis:
@@ -94,29 +94,29 @@ class Diagnosis:
         self, call: JudgedCall, previous: JudgedCall | None, alike: JudgedCall | None
     ) -> Finding | None:
         """Of several faults, the one that lost most."""
-        if call.prompt.markers and not call.cached:
-            return self._ignored_marker(call, previous)
+        if call.prompt.breakpoints and not call.cached:
+            return self._ignored_breakpoint(call, previous)
         findings: list[Finding | None] = []
-        if call.prompt.markers and call.cached > call.read:
+        if call.prompt.breakpoints and call.cached > call.read:
             findings += self._unread_entry(call, previous), self._change(call, previous, alike)
         findings += [_unmarked_repeat(call, old) for old in {previous: 0, alike: 0} if old]
         return max(filter(None, findings), key=attrgetter("tokens"), default=None)
 
     def _keep_entries(self, call: JudgedCall) -> None:
         prompt, entries = call.prompt, self._entries
-        for marker in prompt.markers:
-            section_key = prompt.text_key(marker.section)
-            kept = [_Entry(call, marker)]
-            for entry in entries.get(section_key + marker.prefix.id) or ():
+        for breakpoint in prompt.breakpoints:
+            section_key = prompt.text_key(breakpoint.section)
+            kept = [_Entry(call, breakpoint)]
+            for entry in entries.get(section_key + breakpoint.prefix.id) or ():
                 if entry.call.cache != call.cache or entry.call.started_ns > call.started_ns:
                     kept.append(entry)
-            entries[section_key + marker.prefix.id] = kept[:_ENTRIES_OF_A_PREFIX]
+            entries[section_key + breakpoint.prefix.id] = kept[:_ENTRIES_OF_A_PREFIX]
             entries[section_key] = []  # So that a section with no entry need not be searched.
 
     def _entries_for(self, call: JudgedCall) -> Iterator[tuple[int, Prefix, _Entry]]:
         """Those that earlier calls left for prefixes of the call's marked part, longest first."""
         prompt = call.prompt
-        last_section, last, _ = prompt.markers[-1]
+        last_section, last, _ = prompt.breakpoints[-1]
         for section in range(last_section, -1, -1):
             section_key = prompt.text_key(section)
             if self._entries.get(section_key) is None:
@@ -134,23 +134,23 @@ class Diagnosis:
     def _leave_out_later_passes(self, call: JudgedCall) -> None:
         """With server tools the counts are sums over passes, and each reads what the last one wrote."""
         prompt = call.prompt
-        if not (call.read and prompt.markers) or call.read == call.cached:
+        if not (call.read and prompt.breakpoints) or call.read == call.cached:
             return
-        marked = prompt.weight_to(*prompt.markers[-1][:2])
+        marked = prompt.bytes_to(*prompt.breakpoints[-1][:2])
         has_entry = any(entry.call.cache == call.cache for _, _, entry in self._entries_for(call))
         # Text has at least one token in six bytes, so a call that wrote less than that read a part.
         if not has_entry and (call.cached - call.read) * 6 >= marked:
             call.read, call.cached = 0, call.cached - call.read
-            call.total = min(call.total, call.cached + prompt.weight - marked)
+            call.total = min(call.total, call.cached + prompt.size_bytes - marked)
 
     def _unread_entry(self, call: JudgedCall, previous: JudgedCall | None) -> Finding | None:
         """An earlier call left an entry for a prefix of this one, and it was not read."""
-        for section, prefix, (old, marker) in self._entries_for(call):
+        for section, prefix, (old, breakpoint) in self._entries_for(call):
             is_other_account = old.cache != call.cache and old.model == call.model
             if not old.cached or (is_other_account and old is not previous):
                 continue
-            is_exact = marker is old.prompt.markers[-1] and old.is_measured and call.is_measured
-            tokens = old.tokens_to(section, marker.prefix)
+            is_exact = breakpoint is old.prompt.breakpoints[-1] and old.is_measured and call.is_measured
+            tokens = old.tokens_to(section, breakpoint.prefix)
             if is_exact and old.cache == call.cache and tokens - call.read <= NOISE_TOKENS:
                 return None
             if old.prompt.has_server_tools and not old.is_measured:
@@ -160,14 +160,14 @@ class Diagnosis:
                 if call.read * _ESTIMATE_ERROR**2 > tokens or (call.read and section != MESSAGES):
                     return None
                 if (
-                    marker is not old.prompt.markers[-1]
+                    breakpoint is not old.prompt.breakpoints[-1]
                     and tokens < cacheable_tokens(call.model) * _ESTIMATE_ERROR
                 ):
                     return None
             missed = min(tokens, call.cached) - call.read
             if missed <= NOISE_TOKENS:
                 return None
-            reason = _why_unread(call, old, marker)
+            reason = _why_unread(call, old, breakpoint)
             return reason and reason._replace(tokens=missed)
         return None
 
@@ -191,7 +191,7 @@ class Diagnosis:
             return []
         blocks = [prefix.block for prefix in (*prompt.system.after(), *prompt.messages.first(2).after())]
         longest = max(
-            blocks, key=lambda block: block.weight * (1 + 9 * (block.kind == "system")), default=None
+            blocks, key=lambda block: block.size_bytes * (1 + 9 * (block.kind == "system")), default=None
         )
         keys: list[Hashable] = [*sketch_keys(longest), longest.fingerprint] if longest else []
         if prompt.tools.count:
@@ -201,9 +201,9 @@ class Diagnosis:
             self._calls[call.cache, key] = call
         return cast("list[JudgedCall | None]", found)
 
-    def _ignored_marker(self, call: JudgedCall, previous: JudgedCall | None) -> Finding | None:
-        marked = call.tokens_to(*call.prompt.markers[-1][:2])
-        if call.total * 20 < call.prompt.weight:
+    def _ignored_breakpoint(self, call: JudgedCall, previous: JudgedCall | None) -> Finding | None:
+        marked = call.tokens_to(*call.prompt.breakpoints[-1][:2])
+        if call.total * 20 < call.prompt.size_bytes:
             return None  # The counts are far too low for the text: a gateway left out those of the cache.
         lost = 0
         for section, prefix, (old, _) in self._entries_for(call):
@@ -213,7 +213,7 @@ class Diagnosis:
         is_short = marked < cacheable_tokens(call.model) * _ESTIMATE_ERROR
         if is_short and previous and (finding := _unmarked_repeat(call, previous)):
             return finding
-        # Well above the minimum, something else ignored the marker, such as a gateway.
+        # Well above the minimum, something else ignored the breakpoint, such as a gateway.
         return Finding("too_short" if is_short else "unknown", tokens=lost)
 
 
@@ -225,7 +225,9 @@ def _read_all_of(call: JudgedCall, previous: JudgedCall) -> bool:
 
 def _marked_before(prompt: Prompt, section: int, prefix: Prefix) -> Prefix:
     earlier = [
-        each.prefix for each in prompt.markers if each.section == section and each.prefix.count < prefix.count
+        each.prefix
+        for each in prompt.breakpoints
+        if each.section == section and each.prefix.count < prefix.count
     ]
     return earlier[-1] if earlier else EMPTY
 
@@ -235,9 +237,9 @@ def _could_have_served(old: JudgedCall, new: JudgedCall) -> bool:
     return old.started_ns <= new.started_ns or (old.started_ns < new.answered_ns and old.read <= new.read)
 
 
-def _why_unread(call: JudgedCall, old: JudgedCall, entry: Marker) -> Finding | None:
+def _why_unread(call: JudgedCall, old: JudgedCall, entry: Breakpoint) -> Finding | None:
     if old.model != call.model:
-        is_subagent = call.by_agent and call.prompt.messages.asked is None
+        is_subagent = call.by_agent and call.prompt.messages.before_last_reply is None
         return None if is_subagent else Finding("model_changed", "model")
     if old.cache != call.cache:
         return Finding("account_changed")
@@ -257,19 +259,21 @@ def _why_unread(call: JudgedCall, old: JudgedCall, entry: Marker) -> Finding | N
         is_compacted = call.total * 2 < old.total
         return None if is_compacted else Finding("context_edited", "context_management")
     # A transcript leaves out what the CLI adds for each session, so two sessions may differ unseen.
-    is_new_session = call.by_agent and call.prompt.messages.asked is None
+    is_new_session = call.by_agent and call.prompt.messages.before_last_reply is None
     return None if is_new_session or (call.prompt.has_server_tools and call.read) else Finding("unknown")
 
 
-def _is_in_reach(call: JudgedCall, entry: Marker) -> bool:
+def _is_in_reach(call: JudgedCall, entry: Breakpoint) -> bool:
     prompt, place = call.prompt, (entry.section, entry.prefix.count)
-    section, prefix, _ = next(each for each in prompt.markers if (each.section, each.prefix.count) >= place)
+    section, prefix, _ = next(
+        each for each in prompt.breakpoints if (each.section, each.prefix.count) >= place
+    )
     between = sum(last.position for last in prompt.sections[entry.section : section])
     return between + prefix.position - entry.prefix.position < LOOKBACK_POSITIONS
 
 
 def _unmarked_repeat(call: JudgedCall, old: JudgedCall) -> Finding | None:
-    """A long text was sent again, and no marker let it be read."""
+    """A long text was sent again, and no breakpoint let it be read."""
     if old.cache != call.cache or not 0 <= call.started_ns - old.started_ns < FIVE_MINUTES_NS:
         return None
     least = max(cacheable_tokens(call.model), LONG_TOKENS)
@@ -281,16 +285,18 @@ def _unmarked_repeat(call: JudgedCall, old: JudgedCall) -> Finding | None:
     if section == TOOLS and call.prompt.system.count:
         return None  # Unrelated prompts may share their tools.
     if not is_whole and not call.cached:
-        tokens += call.total * _shared_opening(call, old) // call.prompt.weight
-    weight = call.prompt.weight_to(section, prefix)
-    if not old.is_measured and tokens > weight // 2 + _HIDDEN_PROMPT_TOKENS:
-        tokens = weight // 4  # The count is a sum over the server's passes.
+        tokens += call.total * _shared_opening(call, old) // call.prompt.size_bytes
+    size_bytes = call.prompt.bytes_to(section, prefix)
+    if not old.is_measured and tokens > size_bytes // 2 + _HIDDEN_PROMPT_TOKENS:
+        tokens = size_bytes // 4  # The count is a sum over the server's passes.
     if tokens - call.read < least:
         return None
     if tokens > call.cached + NOISE_TOKENS:
         return Finding("no_breakpoint", tokens=tokens - call.read) if tokens - call.cached >= least else None
-    # It is written again, since the only marker after it is on something that varies.
-    is_marked = any(each.section == section and each.prefix.id == prefix.id for each in call.prompt.markers)
+    # It is written again, since the only breakpoint after it is on something that varies.
+    is_marked = any(
+        each.section == section and each.prefix.id == prefix.id for each in call.prompt.breakpoints
+    )
     if is_marked or is_whole or call.by_agent or call.read > old.read or old.cached == old.read:
         return None
     call.rewrites = old.rewrites + 1
@@ -315,11 +321,14 @@ def _shared_opening(call: JudgedCall, old: JudgedCall) -> int:
 def _lost_to_change(call: JudgedCall, old: JudgedCall, is_next_turn: bool) -> Finding | None:
     missed = min(old.cached, call.cached) - call.read
     new, was = call.prompt, old.prompt
-    if missed <= 0 or not was.markers or not _could_have_served(old, call):
+    if missed <= 0 or not was.breakpoints or not _could_have_served(old, call):
         return None
     section, shared = new.first_difference(was) or (MESSAGES, new.messages)
     place = section, shared.count
-    if any((prompt.markers[-1].section, prompt.markers[-1].prefix.count) <= place for prompt in (new, was)):
+    if any(
+        (prompt.breakpoints[-1].section, prompt.breakpoints[-1].prefix.count) <= place
+        for prompt in (new, was)
+    ):
         return None
     if call.by_agent and section == MESSAGES and (not is_next_turn or call.total * 2 < old.total):
         return None  # Another task for the same agent, or a compaction.
@@ -330,7 +339,8 @@ def _lost_to_change(call: JudgedCall, old: JudgedCall, is_next_turn: bool) -> Fi
         return None
     unread = _unread_blocks(call, old, section, shared)
     is_same_turn = (
-        was.messages.asked is not None and was.messages.block.fingerprint == new.messages.block.fingerprint
+        was.messages.before_last_reply is not None
+        and was.messages.block.fingerprint == new.messages.block.fingerprint
     )
     is_same_conversation = is_next_turn or (
         is_same_turn and section == MESSAGES and shared.count and is_edit_of(old, new.messages)
@@ -338,8 +348,8 @@ def _lost_to_change(call: JudgedCall, old: JudgedCall, is_next_turn: bool) -> Fi
     if not (is_same_conversation or _is_same_prompt(call, old, section, unread)):
         return None
     # A block with a small change would have been read whole.
-    reusable = sum([each.weight * (1 if each.kept >= MOSTLY else each.kept) for each in unread])
-    share = reusable / max(sum([each.weight for each in unread]), 1)
+    reusable = sum([each.size_bytes * (1 if each.kept >= MOSTLY else each.kept) for each in unread])
+    share = reusable / max(sum([each.size_bytes for each in unread]), 1)
     tokens = min(missed, max(1, round((old.cached - call.read) * share)))
     if old.model != call.model:
         return Finding("model_changed", "model", tokens=tokens)
@@ -351,13 +361,15 @@ def _read_past(call: JudgedCall, old: JudgedCall, place: tuple[int, int]) -> boo
     prompt = call.prompt
     if old.model != call.model or not (call.is_measured and old.is_measured):
         return False
-    within = sum((each.section, each.prefix.count) <= place for each in old.prompt.markers)
+    within = sum((each.section, each.prefix.count) <= place for each in old.prompt.breakpoints)
     # Had so long an entry been within the shared part, the earlier call would have read it or written it.
     if call.read > old.read and within <= bool(old.read):
         return True
-    marked = prompt.weight_to(*prompt.markers[-1][:2])
-    after = marked - prompt.weight_to(place[0], prompt.sections[place[0]].first(place[1]))
-    framing = 16 * (prompt.markers[-1].prefix.count - place[1] * (place[0] == prompt.markers[-1].section))
+    marked = prompt.bytes_to(*prompt.breakpoints[-1][:2])
+    after = marked - prompt.bytes_to(place[0], prompt.sections[place[0]].first(place[1]))
+    framing = 16 * (
+        prompt.breakpoints[-1].prefix.count - place[1] * (place[0] == prompt.breakpoints[-1].section)
+    )
     return (call.cached - call.read) * 2 * marked < call.cached * (after - framing)
 
 
@@ -365,7 +377,7 @@ class _Unread(NamedTuple):
     """Blocks that the old call cached and the new one did not read."""
 
     section: int
-    weight: int
+    size_bytes: int
     kept: float
     """The share of them that was sent again."""
     is_opening: bool
@@ -375,19 +387,19 @@ class _Unread(NamedTuple):
 def _unread_blocks(call: JudgedCall, old: JudgedCall, section: int, shared: Prefix) -> list[_Unread]:
     new, was = call.prompt, old.prompt
     unread: list[_Unread] = []
-    last_section, last, _ = was.markers[-1]
+    last_section, last, _ = was.breakpoints[-1]
     first_section, first = _end_of_read(call, old, section, shared)
     for each in range(first_section, last_section + 1):
         mine, theirs = new.sections[each], last if each == last_section else was.sections[each]
-        same, read = theirs.shared_with(mine), first.weight if each == first_section else 0
-        if same.weight > read:
+        same, read = theirs.shared_with(mine), first.size_bytes if each == first_section else 0
+        if same.size_bytes > read:
             opening = same
-            while opening.asked and each == section:
-                opening = opening.asked
-            opening_weight = max(opening.weight - read, 0)
+            while opening.before_last_reply and each == section:
+                opening = opening.before_last_reply
+            opening_weight = max(opening.size_bytes - read, 0)
             unread += (
                 _Unread(each, opening_weight, 1, True),
-                _Unread(each, same.weight - read - opening_weight, 1, False),
+                _Unread(each, same.size_bytes - read - opening_weight, 1, False),
             )
         if not (gone := theirs.after(same.count)):
             continue
@@ -400,7 +412,7 @@ def _unread_blocks(call: JudgedCall, old: JudgedCall, section: int, shared: Pref
             may_vary = (each == section and not index) or (block.sketch and each <= max(SYSTEM, section))
             if not kept and may_vary and index < len(sent):
                 kept = share_kept(block, sent[index].block)
-            unread.append(_Unread(each, block.weight, kept, prefix.asked is None))
+            unread.append(_Unread(each, block.size_bytes, kept, prefix.before_last_reply is None))
     return unread
 
 
@@ -408,11 +420,13 @@ def _end_of_read(call: JudgedCall, old: JudgedCall, section: int, shared: Prefix
     """The longest prefix that the two share and that the call has read."""
     if not call.read:
         return TOOLS, EMPTY
-    for prefix in (shared, shared.asked) if section == MESSAGES else ():
+    for prefix in (shared, shared.before_last_reply) if section == MESSAGES else ():
         if prefix and old.tokens_to(section, prefix) <= call.read * _ESTIMATE_ERROR:
             return section, prefix
     marked = [
-        each for each in old.prompt.markers if (each.section, each.prefix.count) <= (section, shared.count)
+        each
+        for each in old.prompt.breakpoints
+        if (each.section, each.prefix.count) <= (section, shared.count)
     ]
     return marked[-1][:2] if marked else (section, shared)
 
@@ -421,8 +435,8 @@ def _is_same_prompt(call: JudgedCall, old: JudgedCall, section: int, unread: lis
     """Unrelated prompts share tools and system prompts, so only the section that differs is evidence."""
 
     def kept_and_share(blocks: list[_Unread]) -> tuple[float, float]:
-        kept = sum([each.weight * each.kept for each in blocks])
-        return kept, kept / max(sum([each.weight for each in blocks]), 1)
+        kept = sum([each.size_bytes * each.kept for each in blocks])
+        return kept, kept / max(sum([each.size_bytes for each in blocks]), 1)
 
     if section == MESSAGES:
         # Another question is a fault only if a long text before it was written again.

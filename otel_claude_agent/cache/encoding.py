@@ -22,10 +22,10 @@ from otel_claude_agent.cache.prompt import (
     EMPTY,
     KINDS,
     Block,
-    Marker,
+    Breakpoint,
+    CacheParameters,
     Prefix,
     Prompt,
-    Settings,
     next_id,
 )
 from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, ONE_HOUR_NS
@@ -47,7 +47,7 @@ _Count = Annotated[int, Meta(ge=0, lt=2**53)]
 class _Block(Struct, array_like=True, gc=False):
     kind: Annotated[int, Meta(ge=0, lt=len(KINDS))]
     step: _Count
-    weight: Annotated[int, Meta(gt=0, lt=2**53)]
+    size_bytes: Annotated[int, Meta(gt=0, lt=2**53)]
     fingerprint: _Count
     name: str | None = None
     sketch: bytes = b""
@@ -58,7 +58,7 @@ class _Section(Struct, array_like=True, gc=False):
     base: _Count = 0
     """The id of the prefix that they follow. The rest describes it, for a reader that has not seen it."""
     count: _Count = 0
-    weight: _Count = 0
+    size_bytes: _Count = 0
     message: _Count = 0
     earlier: _Count = 0
     """The id of a shorter prefix of it, which bridges one missing span."""
@@ -71,7 +71,7 @@ class Envelope(Struct, array_like=True, gc=False):
     flags: _Count
     answered_ms: _Count
     """From the start of the call to the start of its response."""
-    markers: Annotated[
+    breakpoints: Annotated[
         tuple[tuple[Annotated[int, Meta(ge=0, le=2)], _Count, _Count], ...], Meta(max_length=25)
     ]
     tools: _Section
@@ -103,7 +103,7 @@ class FingerprintKey:
 
     def of_block(self, block: Block, step: int) -> list[Any]:
         """The fields of a `_Block`, less those at the end that have their default."""
-        fields: list[Any] = [_KIND_CODES[block.kind], step, block.weight]
+        fields: list[Any] = [_KIND_CODES[block.kind], step, block.size_bytes]
         fields.append(self.of_bytes(block.fingerprint.to_bytes(8)))
         if block.name or block.sketch:
             fields.append(block.name and block.name[:_LONGEST_NAME])
@@ -148,7 +148,7 @@ class PromptEncoder:
             cache,
             BY_AGENT * by_agent + SERVER_TOOLS * prompt.has_server_tools + EDITED * prompt.is_edited,
             max(answered_ms, 0),
-            [(section, prefix.count, ns // _MINUTE_NS) for section, prefix, ns in prompt.markers],
+            [(section, prefix.count, ns // _MINUTE_NS) for section, prefix, ns in prompt.breakpoints],
             self._section(prompt.tools, key, cache, is_preamble=True),
             self._section(prompt.system, key, cache, is_preamble=True),
             self._section(prompt.messages, key, cache, is_preamble=False),
@@ -176,8 +176,8 @@ class PromptEncoder:
         if known is not None:
             keyed_id = known.id
             described[cache + base.id] = known
-            fields += keyed_id, base.count, base.weight, base.message
-            if base.asked and (earlier := described.get(cache + base.asked.id)):
+            fields += keyed_id, base.count, base.size_bytes, base.message
+            if base.before_last_reply and (earlier := described.get(cache + base.before_last_reply.id)):
                 fields.append(earlier.id)
         described.spend(prefix.count - base.count)
         for each in prefix.after(base.count):
@@ -206,7 +206,7 @@ class PromptDecoder:
         self._stand_ins: Generations[Prefix] = Generations(memory)
         self._blocks: Generations[Block] = Generations(memory)
         self._variants: dict[int, Variants] = defaultdict(lambda: Variants(memory))
-        self._settings: dict[tuple[tuple[str, int], ...], Settings] = {}
+        self._settings: dict[tuple[tuple[str, int], ...], CacheParameters] = {}
 
     def knows_all_of(self, envelope: Envelope) -> bool:
         """Whether the spans so far have described all the blocks that it refers to."""
@@ -225,17 +225,23 @@ class PromptDecoder:
             self._section(envelope.system, cache, "system"),
             self._section(envelope.messages, cache, "unknown"),
         )
-        markers: tuple[Marker, ...] = ()
-        for section, count, minutes in envelope.markers:
+        breakpoints: tuple[Breakpoint, ...] = ()
+        for section, count, minutes in envelope.breakpoints:
             prefix = sections[section]
             if prefix.count != count:
                 prefix = prefix.first(count)
             if prefix.count == count != 0:
-                markers += (Marker(section, prefix, ONE_HOUR_NS if minutes == 60 else FIVE_MINUTES_NS),)
+                breakpoints += (
+                    Breakpoint(section, prefix, ONE_HOUR_NS if minutes == 60 else FIVE_MINUTES_NS),
+                )
         if (settings := self._settings.get(envelope.settings)) is None:
-            settings = self._settings[envelope.settings] = Settings(dict(envelope.settings))
+            settings = self._settings[envelope.settings] = CacheParameters(dict(envelope.settings))
         return Prompt(
-            *sections, markers, settings, bool(envelope.flags & SERVER_TOOLS), bool(envelope.flags & EDITED)
+            *sections,
+            breakpoints,
+            settings,
+            bool(envelope.flags & SERVER_TOOLS),
+            bool(envelope.flags & EDITED),
         )
 
     def _section(self, section: _Section, cache: int, kind: str) -> Prefix:
@@ -256,7 +262,7 @@ class PromptDecoder:
     def _block(self, saved: _Block, cache: int) -> Block:
         if (block := self._blocks.get(key := cache + saved.fingerprint)) is None:
             name = saved.name and intern(saved.name)
-            block = Block(KINDS[saved.kind], name, saved.weight, saved.fingerprint, saved.sketch)
+            block = Block(KINDS[saved.kind], name, saved.size_bytes, saved.fingerprint, saved.sketch)
             if saved.sketch:
                 self._variants[cache].add(block)
         self._blocks[key] = block
@@ -266,10 +272,10 @@ class PromptDecoder:
         if (prefix := self._stand_ins.get(cache + section.base)) is None:
             earlier = cache + section.earlier
             before = self._prefixes.get(earlier) or self._stand_ins.get(earlier) or EMPTY
-            block = Block(kind, None, max(section.weight - before.weight, 1), section.base)
+            block = Block(kind, None, max(section.size_bytes - before.size_bytes, 1), section.base)
             prefix = before.extend(
                 block, section.message - before.message, max(section.count - before.count, 1)
             )
-            prefix.id, prefix.asked, prefix.reply = section.base, None, None
+            prefix.id, prefix.before_last_reply, prefix.reply = section.base, None, None
         self._stand_ins[cache + section.base] = prefix
         return prefix

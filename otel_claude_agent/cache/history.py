@@ -19,7 +19,7 @@ from otel_claude_agent.pricing.prices import Tariff
 
 KEY_VARIABLE = "OTEL_CLAUDE_FINGERPRINT_KEY"
 SHORTEST_PROMPT_TOKENS = 256
-"""A shorter prompt with no marker is not read."""
+"""A shorter prompt with no breakpoint is not read."""
 
 _CALL_MEMORY_BYTES = 4000
 _BYTES_PER_TOKEN = 4
@@ -58,7 +58,7 @@ class RequestHistory:
             if held is None:
                 return outcome_of(first)
         result = self._reader.read(request.body, request.betas, held, messages)
-        if result is None or not result[0].weight:
+        if result is None or not result[0].size_bytes:
             return outcome_of(first)
         prompt, new_bytes = result
         if is_thread and request.response_id:
@@ -117,13 +117,13 @@ class RequestHistory:
 
 def _with_reply(prompt: Prompt, response_id: str, usage: Usage) -> Prompt:
     """What the server holds of a thread after this turn. Only the length of the reply is known."""
-    weight = max(usage.output_tokens or 0, 1) * _BYTES_PER_TOKEN
-    reply = Block("assistant", None, weight, hash(response_id) % 2**64)
+    size_bytes = max(usage.output_tokens or 0, 1) * _BYTES_PER_TOKEN
+    reply = Block("assistant", None, size_bytes, hash(response_id) % 2**64)
     return Prompt(
         prompt.tools,
         prompt.system,
         prompt.messages.extend(reply),
-        prompt.markers,
+        prompt.breakpoints,
         prompt.settings,
         prompt.has_server_tools,
     )

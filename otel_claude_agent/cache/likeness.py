@@ -22,18 +22,18 @@ _DRIFT = 256
 _OPENING = 32
 
 
-def piece_bytes(weight: int) -> int:
+def piece_bytes(size_bytes: int) -> int:
     """A power of two, so that texts of nearly the same length are cut alike."""
-    return 1 << (weight // _MOST_PIECES).bit_length()
+    return 1 << (size_bytes // _MOST_PIECES).bit_length()
 
 
-def sketch_of(text: bytes, weight: int) -> Sequence[int]:
+def sketch_of(text: bytes, size_bytes: int) -> Sequence[int]:
     """Hashes of 12 to 24 pieces counted from the start, then of as many counted from the end.
 
     A change of length shifts the pieces on one side only. A short first line is passed over, since that is
     where a date or a name most often stands.
     """
-    step, view, end = piece_bytes(weight), memoryview(text), len(text)
+    step, view, end = piece_bytes(size_bytes), memoryview(text), len(text)
     first = text.find(b"\n", 0, step) + 1
     offsets = range(0, end - step + 1, step)
     return [crc32(view[first + at : first + at + step]) for at in offsets] + [
@@ -44,15 +44,15 @@ def sketch_of(text: bytes, weight: int) -> Sequence[int]:
 def sketch_keys(block: Block) -> tuple[Hashable, ...]:
     """Two blocks that differ in few places have one of these in common."""
     sketch, half = block.sketch, len(block.sketch) // 2
-    if block.weight < SKETCHED_BYTES or block.kind == "tool_use" or not half:
+    if block.size_bytes < SKETCHED_BYTES or block.kind == "tool_use" or not half:
         return ()
     return (block.kind, *sketch[:4]), (block.kind, *sketch[half : half + 4]), (block.kind, *sketch[4:8])
 
 
-def shared_weight(old: Block, new: Block) -> int:
+def shared_bytes(old: Block, new: Block) -> int:
     """About how much of `new` is in `old` too, by their sketches."""
-    step = piece_bytes(new.weight)
-    if old.kind != new.kind or step != piece_bytes(old.weight):
+    step = piece_bytes(new.size_bytes)
+    if old.kind != new.kind or step != piece_bytes(old.size_bytes):
         return 0
     old_half, new_half = len(old.sketch) // 2, len(new.sketch) // 2
     front = list(map(eq, old.sketch[:old_half], new.sketch[:new_half]))
@@ -61,7 +61,7 @@ def shared_weight(old: Block, new: Block) -> int:
         back = list(map(eq, old.sketch[old_half:], new.sketch[new_half:]))
         pieces = max(pieces, sum(back), front.index(False) + [*back, False].index(False))
     # A change spoils whole pieces, so about one more is the same than matches.
-    return min((pieces + 1) * step, min(old.weight, new.weight) - _LINE_BYTES) if pieces > 1 else 0
+    return min((pieces + 1) * step, min(old.size_bytes, new.size_bytes) - _LINE_BYTES) if pieces > 1 else 0
 
 
 class Variants:
@@ -71,13 +71,13 @@ class Variants:
         self._originals: Generations[Block] = Generations(memory)
 
     def add(self, block: Block) -> None:
-        """Sets `original` and `shared_weight`, if it is a variant of an earlier block."""
+        """Sets `original` and `shared_bytes`, if it is a variant of an earlier block."""
         keys = sketch_keys(block)
         for key in keys:
             first = self._originals.get(key)
-            if first is not None and (shared := shared_weight(first, block)) * 2 >= block.weight:
-                block.original, block.shared_weight = first, shared
-                first.shared_weight = first.shared_weight or shared
+            if first is not None and (shared := shared_bytes(first, block)) * 2 >= block.size_bytes:
+                block.original, block.shared_bytes = first, shared
+                first.shared_bytes = first.shared_bytes or shared
                 self._originals[key] = first
                 return
         self._originals.spend(bool(keys))
@@ -108,8 +108,12 @@ def share_kept(old: Block, new: Block) -> float:
     is_outgrown = len(before) < SKETCHED_BYTES and len(after) > 2 * len(before) + 100
     if old.kind != new.kind or not before or is_outgrown:
         return 0.0
-    if len(old.sketch) > 1 and len(new.sketch) > 1 and piece_bytes(old.weight) == piece_bytes(new.weight):
-        share = shared_weight(old, new) / old.weight
+    if (
+        len(old.sketch) > 1
+        and len(new.sketch) > 1
+        and piece_bytes(old.size_bytes) == piece_bytes(new.size_bytes)
+    ):
+        share = shared_bytes(old, new) / old.size_bytes
         # A system prompt is worth a closer look: its sketch is lost when both of its ends change length.
         if share >= MOSTLY or old.kind != "system":
             return share if share >= 0.5 else 0.0

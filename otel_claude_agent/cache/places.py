@@ -1,4 +1,4 @@
-"""Where a marker stands, in terms that hold from call to call and that a person can act on."""
+"""Where a breakpoint stands, in terms that hold from call to call and that a person can act on."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from otel_claude_agent.cache.prompt import MESSAGES, SECTION_NAMES, SYSTEM, Marker, Prefix, Prompt
-from otel_claude_agent.cache.rules import MAX_MARKERS, ONE_HOUR_NS
+from otel_claude_agent.cache.prompt import MESSAGES, SECTION_NAMES, SYSTEM, Breakpoint, Prefix, Prompt
+from otel_claude_agent.cache.rules import MAX_BREAKPOINTS, ONE_HOUR_NS
 
 FIXED = "at an index"
 FROM_END = "counted from the end"
@@ -16,7 +16,7 @@ LAST_REPLY = "where the model's latest reply ends"
 SPLIT = "on the shared part of a block that is split in two"
 
 
-class Place(NamedTuple):
+class BreakpointPosition(NamedTuple):
     section: int
     rule: str
     first: int = 0
@@ -27,7 +27,7 @@ class Place(NamedTuple):
         if self.rule == FROM_END:
             prefix = last.first(max(last.count - self.first, 0))
         elif self.rule == LAST_REQUEST:
-            return last.asked if last.asked and last.asked.count else None
+            return last.before_last_reply if last.before_last_reply and last.before_last_reply.count else None
         elif self.rule == LAST_REPLY:
             return last.reply
         else:
@@ -50,40 +50,41 @@ class Place(NamedTuple):
         return f"{place}.content[{self.second}]" if self.section == MESSAGES else place
 
 
-def fixed_place(section: int, prefix: Prefix) -> Place:
-    return Place(section, FIXED, prefix.message, prefix.index)
+def fixed_place(section: int, prefix: Prefix) -> BreakpointPosition:
+    return BreakpointPosition(section, FIXED, prefix.message, prefix.index)
 
 
-def places_of_markers(prompts: Iterable[Prompt]) -> list[dict[Place, int]]:
-    """For each prompt, its markers' places and lifetimes. Each has the name that fits most markers."""
+def places_of_breakpoints(prompts: Iterable[Prompt]) -> list[dict[BreakpointPosition, int]]:
+    """For each prompt, its breakpoints' places and lifetimes. Each has the name that fits most often."""
     named = [
-        [(_names(prompt, marker), marker.lifetime_ns) for marker in prompt.markers] for prompt in prompts
+        [(_names(prompt, breakpoint), breakpoint.lifetime_ns) for breakpoint in prompt.breakpoints]
+        for prompt in prompts
     ]
-    votes = Counter(place for markers in named for names, _ in markers for place in names)
-    return [{max(names, key=votes.__getitem__): ns for names, ns in markers} for markers in named]
+    votes = Counter(place for breakpoints in named for names, _ in breakpoints for place in names)
+    return [{max(names, key=votes.__getitem__): ns for names, ns in breakpoints} for breakpoints in named]
 
 
-def _names(prompt: Prompt, marker: Marker) -> list[Place]:
-    section, prefix, _ = marker
+def _names(prompt: Prompt, breakpoint: Breakpoint) -> list[BreakpointPosition]:
+    section, prefix, _ = breakpoint
     last = prompt.sections[section]
-    from_end = Place(section, FROM_END, last.count - prefix.count)
+    from_end = BreakpointPosition(section, FROM_END, last.count - prefix.count)
     if prefix is last and section != SYSTEM:
         return [from_end]
     names = [fixed_place(section, prefix), from_end]
-    rule = LAST_REQUEST if prefix is last.asked else LAST_REPLY if prefix is last.reply else None
-    return [*names, Place(section, rule)] if rule else names
+    rule = LAST_REQUEST if prefix is last.before_last_reply else LAST_REPLY if prefix is last.reply else None
+    return [*names, BreakpointPosition(section, rule)] if rule else names
 
 
-def place_markers(prompt: Prompt, lifetimes: Mapping[Place, int]) -> list[Marker]:
-    """Markers that the API accepts: four at most, and none of an hour after one of 5 minutes."""
-    found: dict[tuple[int, int], Marker] = {}
+def place_breakpoints(prompt: Prompt, lifetimes: Mapping[BreakpointPosition, int]) -> list[Breakpoint]:
+    """Breakpoints that the API accepts: four at most, and none of an hour after one of 5 minutes."""
+    found: dict[tuple[int, int], Breakpoint] = {}
     for place, lifetime_ns in lifetimes.items():
-        if (prefix := place.find(prompt)) is not None and len(found) < MAX_MARKERS:
+        if (prefix := place.find(prompt)) is not None and len(found) < MAX_BREAKPOINTS:
             key = place.section, prefix.count
             if lifetime_ns == ONE_HOUR_NS or key not in found:
-                found[key] = Marker(place.section, prefix, lifetime_ns)
-    markers = [found[key] for key in sorted(found)]
-    for index in range(len(markers) - 2, -1, -1):
-        if markers[index].lifetime_ns < markers[index + 1].lifetime_ns:
-            markers[index] = Marker(*markers[index][:2], ONE_HOUR_NS)
-    return markers
+                found[key] = Breakpoint(place.section, prefix, lifetime_ns)
+    breakpoints = [found[key] for key in sorted(found)]
+    for index in range(len(breakpoints) - 2, -1, -1):
+        if breakpoints[index].lifetime_ns < breakpoints[index + 1].lifetime_ns:
+            breakpoints[index] = Breakpoint(*breakpoints[index][:2], ONE_HOUR_NS)
+    return breakpoints

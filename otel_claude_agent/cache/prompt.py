@@ -53,7 +53,7 @@ class Block(Struct, eq=False, gc=False):
     kind: str
     name: str | None
     """The tool that it defines, calls or answers."""
-    weight: int
+    size_bytes: int
     """About its length in bytes. It splits what the counters measure of several blocks at once."""
     fingerprint: int
     """Equal for two blocks that the cache takes for the same."""
@@ -65,7 +65,7 @@ class Block(Struct, eq=False, gc=False):
     tokens: float = UNSIZED
     original: Block | None = None
     """An earlier block from which it differs in a small part."""
-    shared_weight: int = 0
+    shared_bytes: int = 0
     """How much it has in common with its variants. 0 if it has none."""
 
     @property
@@ -81,7 +81,7 @@ class Prefix(Struct, eq=False):
     id: int
     """Equal for two prefixes with the same blocks."""
     count: int
-    weight: int
+    size_bytes: int
     message: int
     """The index of the block's message, or of the block itself among the tools or in the system prompt."""
     index: int
@@ -92,7 +92,7 @@ class Prefix(Struct, eq=False):
     before: Prefix
     skip: Prefix
     """An earlier prefix, chosen so that any can be reached in a logarithmic number of steps."""
-    asked: Prefix | None
+    before_last_reply: Prefix | None
     """The prefix just before the model's latest reply: where the request before this one ended."""
     reply: Prefix | None
     """The prefix that ends with that reply."""
@@ -105,14 +105,14 @@ class Prefix(Struct, eq=False):
             block,
             next_id(self.id, block.fingerprint),
             self.count + count,
-            self.weight + block.weight,
+            self.size_bytes + block.size_bytes,
             self.message + step,
             0 if step else self.index + 1,
             self.position + (kind != last_kind or kind not in ("tool_use", "tool_result")),
             UNSIZED if block.tokens < 0 or self.tokens < 0 else self.tokens + block.tokens,
             self,
             skip.skip if self.count - skip.count == skip.count - skip.skip.count else self,
-            self if is_reply and last_kind not in REPLY_KINDS else self.asked,
+            self if is_reply and last_kind not in REPLY_KINDS else self.before_last_reply,
             self if last_kind in REPLY_KINDS and not is_reply else self.reply,
         )
 
@@ -182,7 +182,7 @@ def _empty_prefix() -> Prefix:
 EMPTY = _empty_prefix()
 
 
-class Marker(NamedTuple):
+class Breakpoint(NamedTuple):
     """A `cache_control` breakpoint on the last block of `prefix`."""
 
     section: int
@@ -190,7 +190,7 @@ class Marker(NamedTuple):
     lifetime_ns: int
 
 
-class Settings:
+class CacheParameters:
     """A hash of each setting in `SETTING_SECTIONS` that a request has."""
 
     __slots__ = ("keys", "values")
@@ -203,7 +203,7 @@ class Settings:
         )
         """For each section, a hash of the settings that it depends on."""
 
-    def first_change(self, other: Settings, section: int = MESSAGES) -> str | None:
+    def first_change(self, other: CacheParameters, section: int = MESSAGES) -> str | None:
         """A setting that differs, among those that the section depends on."""
         for name, first_lost in SETTING_SECTIONS.items():
             if first_lost <= section and self.values.get(name) != other.values.get(name):
@@ -215,9 +215,9 @@ class Prompt(Struct, eq=False):
     tools: Prefix
     system: Prefix
     messages: Prefix
-    markers: Sequence[Marker]
+    breakpoints: Sequence[Breakpoint]
     """In the order of their blocks."""
-    settings: Settings
+    settings: CacheParameters
     has_server_tools: bool = False
     """The server adds to it, so the counters may measure more than was sent."""
     is_edited: bool = False
@@ -228,18 +228,18 @@ class Prompt(Struct, eq=False):
         return self.tools, self.system, self.messages
 
     @property
-    def weight(self) -> int:
-        return self.tools.weight + self.system.weight + self.messages.weight
+    def size_bytes(self) -> int:
+        return self.tools.size_bytes + self.system.size_bytes + self.messages.size_bytes
 
     @property
     def tokens(self) -> float:
         return self.tools.tokens + self.system.tokens + self.messages.tokens
 
-    def weight_to(self, section: int, prefix: Prefix) -> int:
+    def bytes_to(self, section: int, prefix: Prefix) -> int:
         """The weight of the whole prompt up to the end of a prefix of one section."""
         if section == MESSAGES:
-            return self.tools.weight + self.system.weight + prefix.weight
-        return prefix.weight + (self.tools.weight if section else 0)
+            return self.tools.size_bytes + self.system.size_bytes + prefix.size_bytes
+        return prefix.size_bytes + (self.tools.size_bytes if section else 0)
 
     def tokens_to(self, section: int, prefix: Prefix) -> float:
         if section == MESSAGES:

@@ -17,10 +17,10 @@ from otel_claude_agent.cache.prompt import (
     SYSTEM,
     TOOLS,
     Block,
-    Marker,
+    Breakpoint,
+    CacheParameters,
     Prefix,
     Prompt,
-    Settings,
 )
 from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, ONE_HOUR_NS
 
@@ -48,7 +48,7 @@ class _Row(NamedTuple):
     """A section so far, with what its blocks say about the whole prompt."""
 
     prefix: Prefix = EMPTY
-    markers: tuple[Marker, ...] = ()
+    breakpoints: tuple[Breakpoint, ...] = ()
     features: frozenset[str] = frozenset()
     """Any of `images`, `citations`, `server_tools` and `compaction`."""
 
@@ -65,7 +65,7 @@ class _Frame:
     tools: _Row
     system: _Row
     settings: dict[str, int]
-    automatic_marker: Any
+    automatic_breakpoint: Any
     has_server_tools: bool
     is_edited: bool
 
@@ -89,7 +89,7 @@ class PromptReader:
         self._sections: Generations[_Row] = Generations(MAX_BODY_BYTES // 4)
         self._conversations: Generations[tuple[_Conversation, ...]] = Generations(MAX_BODY_BYTES // 2)
         self._lists: Generations[tuple[list[bytes], list[_Row]]] = Generations(MAX_BODY_BYTES // 2)
-        self._settings: Generations[Settings] = Generations(256)
+        self._settings: Generations[CacheParameters] = Generations(256)
 
     def read(
         self,
@@ -114,21 +114,21 @@ class PromptReader:
         except (ValueError, RecursionError):
             return None
         tools, system = frame.tools.prefix, frame.system.prefix
-        markers = [*frame.tools.markers, *frame.system.markers, *messages.markers]
+        breakpoints = [*frame.tools.breakpoints, *frame.system.breakpoints, *messages.breakpoints]
         features = messages.features
         prompt = Prompt(
             tools,
             system,
             messages.prefix,
-            markers,
+            breakpoints,
             self._settings_of(frame, features, betas),
             frame.has_server_tools,
             frame.is_edited or "compaction" in features,
         )
         if thread is not None:
             _continue_thread(prompt, thread)
-        if frame.automatic_marker is not None:
-            _mark_last_block(prompt, _lifetime(frame.automatic_marker))
+        if frame.automatic_breakpoint is not None:
+            _mark_last_block(prompt, _lifetime(frame.automatic_breakpoint))
         return prompt, new_bytes
 
     def _read_parts(self, body: bytes) -> tuple[_Frame, _Row, int]:
@@ -155,14 +155,14 @@ class PromptReader:
         tools, tool_bytes = self._read_section(TOOLS, bytes(fields.pop("tools", b"null")))
         system, system_bytes = self._read_section(SYSTEM, bytes(fields.pop("system", b"null")))
         rest = {name: _decode(value) for name, value in fields.items()}
-        marker = rest.get("cache_control")
+        breakpoint = rest.get("cache_control")
         frame = _Frame(
             body[: start + 1],
             body[start + len(messages) - 1 :],
             tools,
             system,
             _hash_settings(rest),
-            marker if isinstance(marker, dict) else None,
+            breakpoint if isinstance(breakpoint, dict) else None,
             "server_tools" in tools.features or bool(rest.get("mcp_servers")),
             _clears_context(rest.get("context_management")),
         )
@@ -200,7 +200,7 @@ class PromptReader:
         new_bytes = ends[-1] - ends[kept] + (row.prefix.count - rows[kept].prefix.count) * BLOCK_MEMORY_BYTES
         if len(ends) <= 2:
             return row, new_bytes  # Most first messages get no second, so their bodies are not worth holding.
-        # A marker that moved on changes the last messages, so that much may differ in the next turn.
+        # A breakpoint that moved on changes the last messages, so that much may differ in the next turn.
         if kept and kept >= len(earlier.ends) - 4:
             alike = tuple(other for other in alike if other is not earlier)
         self._conversations.spend(len(body) + new_bytes)
@@ -223,14 +223,14 @@ class PromptReader:
         self._lists[messages[0]] = messages, rows
         return rows[-1], new_bytes
 
-    def _settings_of(self, frame: _Frame, features: frozenset[str], betas: str | None) -> Settings:
+    def _settings_of(self, frame: _Frame, features: frozenset[str], betas: str | None) -> CacheParameters:
         key = (*frame.settings.items(), features, betas)
         if (settings := self._settings.get(key)) is None:
             values = frame.settings | {name: 1 for name in ("images", "citations") if name in features}
             if betas:
                 values["betas"] = _digest(_encode(sorted(beta.strip() for beta in betas.split(","))))
             self._settings.spend(1)
-            self._settings[key] = settings = Settings(values)
+            self._settings[key] = settings = CacheParameters(values)
         return settings
 
 
@@ -272,24 +272,24 @@ def _parts(content: Any) -> list[dict[str, Any]]:
 
 
 def _add_block(row: _Row, section: int, role: str, part: dict[str, Any], step: int) -> _Row:
-    prefix, markers, features = row
+    prefix, breakpoints, features = row
     if prefix.count >= MAX_BLOCKS:
         raise ValueError("The prompt has too many blocks.")
-    marker = part.pop("cache_control", None)
+    breakpoint = part.pop("cache_control", None)
     text = part.get("text")
     if section != TOOLS and type(text) is str and len(part) == 2:
         block = _new_block(_text_kind(role), None, text.encode())
     else:
         pieces = _parts(part.get("content")) if part.get("type") == "tool_result" else []
         for piece in pieces:
-            marker = piece.pop("cache_control", None) or marker
+            breakpoint = piece.pop("cache_control", None) or breakpoint
         block = _read_block(section, role, part, pieces, prefix)
         if found := [name for each in (part, *pieces) for name in _features_of(section, each)]:
             features = features.union(found)
     prefix = prefix.extend(block, step)
-    if isinstance(marker, dict):
-        markers = (*markers[-7:], Marker(section, prefix, _lifetime(marker)))
-    return _Row(prefix, markers, features)
+    if isinstance(breakpoint, dict):
+        breakpoints = (*breakpoints[-7:], Breakpoint(section, prefix, _lifetime(breakpoint)))
+    return _Row(prefix, breakpoints, features)
 
 
 def _text_kind(role: str) -> str:
@@ -332,22 +332,24 @@ def _new_block(
 ) -> Block:
     digest = sha256(text)
     digest.update(b"\0%b\0%b" % (kind.encode(), details))
-    size = weight = len(text) + len(details) + _FRAMING_BYTES
+    size = size_bytes = len(text) + len(details) + _FRAMING_BYTES
     for piece in media or ():
         source = piece.get("source")
         if isinstance(source, dict) and source.get("type") in ("base64", "url", "file"):
-            weight += _MEDIA_BYTES - (len(data) if isinstance(data := source.get("data"), str) else 0)
-    is_sketched = size == weight >= SKETCHED_BYTES and kind in _SKETCHED_KINDS
+            size_bytes += _MEDIA_BYTES - (len(data) if isinstance(data := source.get("data"), str) else 0)
+    is_sketched = size == size_bytes >= SKETCHED_BYTES and kind in _SKETCHED_KINDS
     fingerprint = int.from_bytes(digest.digest()[:8])
-    return Block(kind, name, weight, fingerprint, sketch_of(text, weight) if is_sketched else (), text)
+    return Block(
+        kind, name, size_bytes, fingerprint, sketch_of(text, size_bytes) if is_sketched else (), text
+    )
 
 
 def _tool_called(prefix: Prefix, call_id: str) -> str | None:
     """Among the calls in the model's latest reply."""
-    asked = prefix.asked
+    before_last_reply = prefix.before_last_reply
     if prefix.block.kind == "tool_result" and prefix.reply:
         prefix = prefix.reply
-    while asked is not None and prefix.count > asked.count:
+    while before_last_reply is not None and prefix.count > before_last_reply.count:
         if prefix.block.call_id == call_id:
             return prefix.block.name
         prefix = prefix.before
@@ -384,17 +386,17 @@ def _clears_context(management: Any) -> bool:
 def _continue_thread(prompt: Prompt, thread: Prompt) -> None:
     """Put what the server holds before the request's own messages."""
     own, held = prompt.messages, thread.messages
-    markers = [marker for marker in prompt.markers if marker.section != MESSAGES]
+    breakpoints = [breakpoint for breakpoint in prompt.breakpoints if breakpoint.section != MESSAGES]
     for section, name in ((TOOLS, "tools"), (SYSTEM, "system")):
         if not prompt.sections[section].count:
             setattr(prompt, name, thread.sections[section])
-            markers += [marker for marker in thread.markers if marker.section == section]
-    markers.sort(key=lambda marker: marker.section)
+            breakpoints += [breakpoint for breakpoint in thread.breakpoints if breakpoint.section == section]
+    breakpoints.sort(key=lambda breakpoint: breakpoint.section)
     prompt.messages = held.extend_like(own.after())
-    prompt.markers = markers + [
-        marker._replace(prefix=prompt.messages.first(held.count + marker.prefix.count))
-        for marker in prompt.markers
-        if marker.section == MESSAGES
+    prompt.breakpoints = breakpoints + [
+        breakpoint._replace(prefix=prompt.messages.first(held.count + breakpoint.prefix.count))
+        for breakpoint in prompt.breakpoints
+        if breakpoint.section == MESSAGES
     ]
     prompt.has_server_tools |= thread.has_server_tools
 
@@ -403,12 +405,12 @@ def _mark_last_block(prompt: Prompt, lifetime_ns: int) -> None:
     last = prompt.messages
     while last.block.kind in _UNMARKABLE_KINDS:
         last = last.before
-    if last.count and not (prompt.markers and prompt.markers[-1].prefix is last):
-        prompt.markers = [*prompt.markers, Marker(MESSAGES, last, lifetime_ns)]
+    if last.count and not (prompt.breakpoints and prompt.breakpoints[-1].prefix is last):
+        prompt.breakpoints = [*prompt.breakpoints, Breakpoint(MESSAGES, last, lifetime_ns)]
 
 
-def _lifetime(marker: dict[str, Any]) -> int:
-    return ONE_HOUR_NS if marker.get("ttl") == "1h" else FIVE_MINUTES_NS
+def _lifetime(breakpoint: dict[str, Any]) -> int:
+    return ONE_HOUR_NS if breakpoint.get("ttl") == "1h" else FIVE_MINUTES_NS
 
 
 def _digest(text: bytes) -> int:

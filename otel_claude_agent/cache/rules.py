@@ -11,7 +11,7 @@ from otel_claude_agent.pricing.releases import release_of
 FIVE_MINUTES_NS = 300 * 10**9
 ONE_HOUR_NS = 3600 * 10**9
 LOOKBACK_POSITIONS = 20
-MAX_MARKERS = 4
+MAX_BREAKPOINTS = 4
 
 LONG_TOKENS = 1024
 """A prefix worth a breakpoint of its own."""

@@ -64,7 +64,7 @@ class CacheSimulator:
         For a sample of a run, `unplayed_ns` is the time so far that was filled by calls which are left out.
         What several conversations share does not age in that time, since those calls kept it alive.
         """
-        if not prompt.markers:
+        if not prompt.breakpoints:
             return NO_USE
         entries, sections, settings = self._entries, prompt.sections, prompt.settings.keys
         tools, system, _ = sections
@@ -75,8 +75,8 @@ class CacheSimulator:
             hash((cache, settings[2], tools.id, system.id)),
         )
         read = 0.0
-        for section, prefix, _ in reversed(prompt.markers):
-            # Behind the longest entry, a marker only renews the entry that is its own.
+        for section, prefix, _ in reversed(prompt.breakpoints):
+            # Behind the longest entry, a breakpoint only renews the entry that is its own.
             reach = 1 if read else LOOKBACK_POSITIONS
             while reach > 0 and offsets[section] + prefix.tokens >= minimum:
                 if not prefix.count:
@@ -86,8 +86,8 @@ class CacheSimulator:
                     prefix = sections[section]
                     continue
                 entry = entries.get(key := bases[section] + prefix.id)
-                if entry is None and prefix.block.kind == "server_tool" and prefix.asked:
-                    entry = entries.get(~(bases[section] + prefix.asked.id))
+                if entry is None and prefix.block.kind == "server_tool" and prefix.before_last_reply:
+                    entry = entries.get(~(bases[section] + prefix.before_last_reply.id))
                 if entry is not None and entry.renew(started_ns, conversation, unplayed_ns):
                     entries[key] = entry
                     read = max(read, offsets[section] + prefix.tokens)
@@ -95,7 +95,7 @@ class CacheSimulator:
                 reach -= prefix.position - prefix.before.position
                 prefix = prefix.before
         cached = for_an_hour = read
-        for section, prefix, lifetime_ns in prompt.markers:
+        for section, prefix, lifetime_ns in prompt.breakpoints:
             tokens = offsets[section] + prefix.tokens
             if tokens > cached and tokens >= minimum:
                 entry = entries.get(key := bases[section] + prefix.id)

@@ -35,13 +35,18 @@ class BlockSizes:
         self._read_prefixes = {}
         for call in calls:
             prompt = call.prompt
-            if call.read and call.is_measured and prompt.markers and prompt.messages.asked is None:
-                estimate = call.read / call.total * prompt.weight
+            if (
+                call.read
+                and call.is_measured
+                and prompt.breakpoints
+                and prompt.messages.before_last_reply is None
+            ):
+                estimate = call.read / call.total * prompt.size_bytes
                 section, prefix, _ = min(
-                    prompt.markers,
-                    key=lambda each: abs(prompt.weight_to(each.section, each.prefix) - estimate),
+                    prompt.breakpoints,
+                    key=lambda each: abs(prompt.bytes_to(each.section, each.prefix) - estimate),
                 )
-                if 0.5 < prompt.weight_to(section, prefix) / estimate < 1.5:
+                if 0.5 < prompt.bytes_to(section, prefix) / estimate < 1.5:
                     self._read_prefixes[prompt.text_key(section) + prefix.id] = call.read
 
     def measure(self, call: PromptCall, previous: PromptCall | None) -> list[Prefix]:
@@ -75,31 +80,36 @@ class BlockSizes:
         self, call: PromptCall, previous: PromptCall | None, new: list[tuple[int, Prefix]]
     ) -> None:
         """A variant of a known block is as dense as that one, and a reply is as long as its output."""
-        asked, reply = call.prompt.messages.asked, []
+        before_last_reply, reply = call.prompt.messages.before_last_reply, []
         for section, prefix in new:
             block = prefix.block
             if block.tokens >= 0:
                 continue
             if (original := block.original) is not None and original.tokens >= 0:
-                block.tokens = original.tokens * block.weight / original.weight
-            elif prefix.asked is asked and asked and section != TOOLS and block.kind in REPLY_KINDS:
+                block.tokens = original.tokens * block.size_bytes / original.size_bytes
+            elif (
+                prefix.before_last_reply is before_last_reply
+                and before_last_reply
+                and section != TOOLS
+                and block.kind in REPLY_KINDS
+            ):
                 reply.append(block)
         if reply and previous and previous.cache == call.cache and not any(map(_is_vague, reply)):
-            weight = sum(block.weight for block in reply)
-            if 1 / _PLAUSIBLE < previous.output / (weight * self.tokens_per_byte) < _PLAUSIBLE:
+            size_bytes = sum(block.size_bytes for block in reply)
+            if 1 / _PLAUSIBLE < previous.output / (size_bytes * self.tokens_per_byte) < _PLAUSIBLE:
                 for block in reply:
-                    block.tokens = previous.output * block.weight / weight
+                    block.tokens = previous.output * block.size_bytes / size_bytes
 
     def _measured_ends(self, call: PromptCall) -> list[tuple[int, Prefix, int]]:
         """Prefixes of the prompt whose sizes the counters give, shortest first."""
         prompt, ends = call.prompt, []
-        if call.is_measured and prompt.markers:
-            for section, prefix, _ in prompt.markers[:-1]:
+        if call.is_measured and prompt.breakpoints:
+            for section, prefix, _ in prompt.breakpoints[:-1]:
                 if prefix.tokens < 0 and (
                     read := self._read_prefixes.get(prompt.text_key(section) + prefix.id)
                 ):
                     ends.append((section, prefix, read))
-            section, prefix, _ = prompt.markers[-1]
+            section, prefix, _ = prompt.breakpoints[-1]
             if call.cached and prefix is not prompt.messages:
                 ends.append((section, prefix, call.cached))
         return [*ends, (2, prompt.messages, call.total)]
@@ -124,11 +134,11 @@ class BlockSizes:
         if is_measured and len(blocks) == 1 and not tools and blocks[0].kind in _PLAIN_KINDS:
             blocks[0].tokens = max(tokens, 1)  # The usual turn, measured exactly.
             self._tokens += blocks[0].tokens
-            self._weight += blocks[0].weight
+            self._weight += blocks[0].size_bytes
             return
-        weight = sum([block.weight for block in blocks])
+        size_bytes = sum([block.size_bytes for block in blocks])
         usual_rate = self._tokens / self._weight
-        estimate = weight * usual_rate
+        estimate = size_bytes * usual_rate
         server_tools = [tool for tool in tools if tool.kind == "server_tool"]
         hidden: float = _SERVER_TOOL_PROMPT_TOKENS * len(server_tools)
         hidden += _HIDDEN_TOOL_PROMPT_TOKENS * bool(tools)
@@ -136,20 +146,20 @@ class BlockSizes:
             tokens = estimate + hidden
         tokens = max(tokens, estimate * _LEAST_SHARE)
         hidden = min(hidden, max(tokens - estimate, 0))
-        rate = (tokens - hidden) / weight
+        rate = (tokens - hidden) / size_bytes
         vague = [block for block in blocks if _is_vague(block) and block not in server_tools]
-        vague_weight = sum([block.weight for block in vague])
-        if vague and (rest := tokens - hidden - (weight - vague_weight) * usual_rate) > 0:
+        vague_weight = sum([block.size_bytes for block in vague])
+        if vague and (rest := tokens - hidden - (size_bytes - vague_weight) * usual_rate) > 0:
             rate, vague_rate = usual_rate, rest / vague_weight
         else:
             vague_rate = rate
             if is_measured and not vague:
                 self._tokens += tokens - hidden
-                self._weight += weight
+                self._weight += size_bytes
         for block in blocks:
-            block.tokens = block.weight * rate
+            block.tokens = block.size_bytes * rate
         for block in vague:
-            block.tokens = block.weight * vague_rate
+            block.tokens = block.size_bytes * vague_rate
         for block in (hiding := server_tools or tools):
             block.tokens += hidden / len(hiding)
 

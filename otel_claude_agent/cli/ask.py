@@ -124,7 +124,7 @@ def _stream(adapter: ChatModel, question: str, writer: AnswerWriter) -> ChatRepl
 
 
 def _fail(message: str) -> None:
-    from otel_claude_agent.runs.wording import visible
+    from otel_claude_agent.core.wording import visible
     from otel_claude_agent.spans.masking import Scrubber
 
     masked = Scrubber(_MAX_ERROR_CHARACTERS).text(message) or ""

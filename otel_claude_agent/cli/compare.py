@@ -23,7 +23,7 @@ def compare(
     base: str, new: str, fail_over: tuple[str, ...], as_json: bool, all_runs: bool, load: Opener
 ) -> None:
     """Show what changed between two saved runs."""
-    from otel_claude_agent.runs.comparison import Comparison, Totals, read_limits
+    from otel_claude_agent.analysis.comparison import Comparison, Totals, read_limits
 
     limits = read_limits(fail_over)
     comparison = Comparison(*(Totals.of(file, load([file], with_bill=True)) for file in (base, new)))

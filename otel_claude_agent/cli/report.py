@@ -42,8 +42,8 @@ def report(
     load: Opener,
 ) -> None:
     """Say what to fix, what filled the bill, and where the money went."""
-    from otel_claude_agent.runs.attributes import CONTENT
-    from otel_claude_agent.runs.report import Report
+    from otel_claude_agent.analysis.report import Report
+    from otel_claude_agent.spans.attribute_values import CONTENT
 
     if as_json and html is not None:
         raise click.UsageError("give either --json or --html")

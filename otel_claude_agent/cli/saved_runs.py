@@ -134,7 +134,7 @@ def _writing() -> Iterator[None]:
 
 @contextmanager
 def _progress(paths: Sequence[str]) -> Iterator[Callable[[int], object]]:
-    from otel_claude_agent.runs.files import files_of
+    from otel_claude_agent.importers.files import files_of
 
     files = [file for path in paths for file in files_of(path)] if sys.stderr.isatty() else []
     total = sum(os.path.getsize(file) for file in files if os.path.isfile(file))

@@ -56,8 +56,8 @@ def show(
     from otel_claude_agent.render import replay
     from otel_claude_agent.render.text import TextTrace, summary_line, wants_colour
     from otel_claude_agent.render.tree import Tree, chosen_steps
-    from otel_claude_agent.runs.attributes import CONTENT
     from otel_claude_agent.runs.events import EVENT_ATTRIBUTES, Shown
+    from otel_claude_agent.spans.attribute_values import CONTENT
 
     colour = wants_colour(1)
     if step is not None:

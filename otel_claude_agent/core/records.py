@@ -69,7 +69,7 @@ class SentRequest(Struct):
     clock_offset_ns: int = 0
     """How far a scripted API's clock has been moved ahead of ours."""
     by_agent: bool = False
-    """The Claude CLI made it, so the app does not place its markers."""
+    """The Claude CLI made it, so the app does not place its breakpoints."""
 
     def __repr__(self) -> str:
         """Without the credential."""

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.settings import Settings, standard_choice
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.export.console import Console
+from otel_claude_agent.core.wording import counted
 from otel_claude_agent.export.feed import Message, Moment, read_message
 from otel_claude_agent.export.otlp_encoding import trace_request
 from otel_claude_agent.export.saving import SavedFile
 from otel_claude_agent.export.stderr import Stderr
-from otel_claude_agent.runs.wording import counted
+from otel_claude_agent.render.live_trace import Console
 from otel_claude_agent.spans import names
 
 if TYPE_CHECKING:

@@ -48,7 +48,7 @@ _BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap")
 _NEW_FILE = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
 
 
-class Run(NamedTuple):
+class RunConfig(NamedTuple):
     """What the processes of a run are told. It holds no password."""
 
     folder: str
@@ -60,13 +60,13 @@ class Run(NamedTuple):
     replay_url: str | None = None
 
 
-def inherited_runs() -> list[Run]:
+def inherited_runs() -> list[RunConfig]:
     """The outermost first."""
     described = json.loads(os.environ.get(RUNS_VARIABLE) or "[]")
-    return [Run(*run)._replace(settings=Settings(**run[3])) for run in described]
+    return [RunConfig(*run)._replace(settings=Settings(**run[3])) for run in described]
 
 
-def variables_for(run: Run) -> dict[str, str]:
+def variables_for(run: RunConfig) -> dict[str, str]:
     """They make each Python that inherits them report to this run, and to those around it."""
     described = [(*each[:3], each.settings._asdict(), *each[4:]) for each in (*inherited_runs(), run)]
     path = os.environ.get("PYTHONPATH", "")
@@ -78,7 +78,7 @@ def variables_for(run: Run) -> dict[str, str]:
 class Channel:
     """One process's end of it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunConfig) -> None:
         self.run = run
         self.stderr_identity = run.stderr
         self._is_broken = self._has_warned = False

@@ -18,7 +18,7 @@ from otel_claude_agent.core.settings import Settings, resolve
 from otel_claude_agent.export.feed import Message, read_message
 from otel_claude_agent.instrumentor import nested_options, open_tracing, with_outlet
 from otel_claude_agent.launch import channel
-from otel_claude_agent.launch.channel import Channel, Run
+from otel_claude_agent.launch.channel import Channel, RunConfig
 from otel_claude_agent.launch.spools import Spool
 from otel_claude_agent.replay.in_process import variables_set
 from otel_claude_agent.replay.recorder import Recorder
@@ -42,7 +42,7 @@ def children_traced(
         # A channel's folder has a parent of its own, which goes with it.
         os.mkdir(folder := os.path.join(outer, "children"))
         settings = Settings(trace=bool(on_step), prices=resolve({}).prices)
-        run = Run(folder, os.getpid(), _NO_STDERR, settings, bool(on_recording), replay_url)
+        run = RunConfig(folder, os.getpid(), _NO_STDERR, settings, bool(on_recording), replay_url)
         variables = channel.variables_for(run)
         with contextlib.closing(_Listener(run, on_step, on_recording)) as listener, variables_set(variables):
             yield listener.catch_up
@@ -51,7 +51,7 @@ def children_traced(
 class _Listener:
     def __init__(
         self,
-        run: Run,
+        run: RunConfig,
         on_step: Callable[[Message], None] | None,
         on_recording: Callable[[bytes], None] | None,
     ) -> None:

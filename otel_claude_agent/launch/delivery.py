@@ -21,13 +21,13 @@ from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded, logger
 from otel_claude_agent.core.settings import Settings
 from otel_claude_agent.core.steps import Step
+from otel_claude_agent.core.wording import visible
 from otel_claude_agent.export import EXIT_SECONDS
 from otel_claude_agent.export.destinations import Destinations
 from otel_claude_agent.export.feed import Message, Moment, read_message
 from otel_claude_agent.launch.channel import NOTICE, QUIET_SECONDS, RECORDING, RUNS_VARIABLE
 from otel_claude_agent.launch.spools import Spool, is_running, process_with
 from otel_claude_agent.launch.tapes import Tape, TapeDeck
-from otel_claude_agent.runs.wording import visible
 from otel_claude_agent.spans import names
 
 _TICK_SECONDS = 0.1

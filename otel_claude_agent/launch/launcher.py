@@ -23,7 +23,7 @@ from otel_claude_agent.launch.channel import (
     BELL,
     RUNS_VARIABLE,
     Channel,
-    Run,
+    RunConfig,
     finish,
     inherited_runs,
     variables_for,
@@ -86,7 +86,7 @@ def run(command: Sequence[str], settings: Settings, tape: Tape | None = None) ->
     for_the_tape = watch.wait_until_ready(folder) if watch else {}
 
     addresses = {name: without_credentials(url) for name in _ADDRESSES if (url := getattr(settings, name))}
-    this_run = Run(folder, os.getpid(), stderr_identity(), settings._replace(**addresses))  # type: ignore[arg-type]
+    this_run = RunConfig(folder, os.getpid(), stderr_identity(), settings._replace(**addresses))  # type: ignore[arg-type]
     if watch:
         this_run = this_run._replace(is_recorded=not watch.tape.is_replayed, replay_url=watch.replay_url)
         if watch.replay_url:

@@ -1,15 +1,15 @@
 """What ends a live trace's summary: the costliest part of the bill, and the fix that would save most."""
 
+from otel_claude_agent.analysis.bill import Bill
+from otel_claude_agent.analysis.fixes import find_fixes
 from otel_claude_agent.core.steps import Step
+from otel_claude_agent.core.wording import before_and_after, counted, joined, part_name, percent, visible
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.render.text import BOLD, paint
-from otel_claude_agent.runs.attributes import amount_of, has_usage, site_of
-from otel_claude_agent.runs.bill import Bill
 from otel_claude_agent.runs.billed_call import BilledCall
-from otel_claude_agent.runs.fixes import find_fixes
 from otel_claude_agent.runs.repricing import tariff_of
-from otel_claude_agent.runs.wording import before_and_after, counted, joined, part_name, percent, visible
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import amount_of, has_usage, site_of
 from otel_claude_agent.spans.usage import usage_of
 
 KEPT_CALLS = 1000

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from otel_claude_agent.runs.attributes import stop_reason_of
+from otel_claude_agent.core.wording import counted, joined, listed, visible
 from otel_claude_agent.runs.events import Shown
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.traces import Node
-from otel_claude_agent.runs.wording import counted, joined, listed, visible
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import stop_reason_of
 
 _LONG_RUN_STEPS = 40
 _SHOWN_OF_A_KIND = 3

@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.steps import Step
+from otel_claude_agent.core.wording import counted, joined
 from otel_claude_agent.render.text import summary_parts
-from otel_claude_agent.runs.attributes import MESSAGES, RESULTS, labels_of, stop_reason_of
 from otel_claude_agent.runs.events import Shown, timestamp
-from otel_claude_agent.runs.wording import counted, joined
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import MESSAGES, RESULTS, labels_of, stop_reason_of
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from otel_claude_agent.runs.report import Report
+    from otel_claude_agent.analysis.report import Report
     from otel_claude_agent.runs.run import Run
     from otel_claude_agent.runs.traces import Node
 
@@ -86,20 +86,20 @@ class SavedRun:
     @cached_property
     def parts(self) -> list[dict[str, Any]]:
         """What filled the bill, costliest first."""
-        from otel_claude_agent.runs.report import rows_as_json
+        from otel_claude_agent.analysis.report import rows_as_json
 
         return rows_as_json(self._run.bill.parts)
 
     @cached_property
     def fixes(self) -> list[dict[str, Any]]:
         """In the order in which to apply them."""
-        from otel_claude_agent.runs.report import rows_as_json
+        from otel_claude_agent.analysis.report import rows_as_json
 
         return rows_as_json(self._report.fixes)
 
     @cached_property
     def _report(self) -> Report:
-        from otel_claude_agent.runs.report import Report
+        from otel_claude_agent.analysis.report import Report
 
         return Report(self._run)
 

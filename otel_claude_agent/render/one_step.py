@@ -9,7 +9,21 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
+from otel_claude_agent.analysis.bill import PromptBlock
 from otel_claude_agent.core.fields import fields_of, list_of
+from otel_claude_agent.core.wording import (
+    at_least,
+    block_name,
+    counted,
+    duration,
+    joined,
+    listed,
+    literal,
+    local_time,
+    total_cost,
+    visible,
+)
+from otel_claude_agent.importers.json_values import parsed_messages
 from otel_claude_agent.render.replay import events_of_node
 from otel_claude_agent.render.tables import prompt_change
 from otel_claude_agent.render.text import (
@@ -24,27 +38,13 @@ from otel_claude_agent.render.text import (
     outcome,
     paint,
 )
-from otel_claude_agent.runs.attributes import CONTENT, labels_of
-from otel_claude_agent.runs.bill import PromptBlock
 from otel_claude_agent.runs.conversations import requests_before
 from otel_claude_agent.runs.events import Shown
-from otel_claude_agent.runs.json_values import parsed_messages
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.traces import Node
-from otel_claude_agent.runs.wording import (
-    at_least,
-    block_name,
-    counted,
-    duration,
-    joined,
-    listed,
-    literal,
-    local_time,
-    total_cost,
-    visible,
-)
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import CONTENT, labels_of
 from otel_claude_agent.spans.content import structured
 
 _SHORTEST_FOLD = 4
@@ -116,9 +116,11 @@ class StepView:
             *_block_rows(blocks),
         ]
         places, kinds, tokens = (max(len(row[column]) for row in rows) for column in range(3))
-        for position, (place, kind, count, billed, status, marker) in enumerate(rows):
+        for position, (place, kind, count, billed, status, breakpoint) in enumerate(rows):
             since = f"{status:7} " if before else ""
-            text = f"{place:{places}} {kind:{kinds}} {count:>{tokens}} {billed:7} {since}{marker}".rstrip()
+            text = (
+                f"{place:{places}} {kind:{kinds}} {count:>{tokens}} {billed:7} {since}{breakpoint}".rstrip()
+            )
             hue = DIM if not position else YELLOW if before and status != "same" else _PLAIN
             yield paint(text, hue, self._colour)
 
@@ -181,7 +183,7 @@ def _block_rows(blocks: list[PromptBlock]) -> Iterator[tuple[str, ...]]:
     large = sum(block.tokens for block in blocks) * _LARGE_SHARE
 
     def likeness(block: PromptBlock) -> object:
-        is_plain = block.status in ("same", "moved") and not block.marker and block.tokens < large
+        is_plain = block.status in ("same", "moved") and not block.breakpoint and block.tokens < large
         return (block.location.partition("[")[0], block.billed_as, block.status) if is_plain else block
 
     for _, group in groupby(blocks, likeness):
@@ -199,7 +201,7 @@ def _block_rows(blocks: list[PromptBlock]) -> Iterator[tuple[str, ...]]:
                 f"{block.tokens:,}",
                 block.billed_as,
                 block.status,
-                block.marker or "",
+                block.breakpoint or "",
             )
 
 

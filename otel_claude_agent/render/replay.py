@@ -5,12 +5,12 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
+from otel_claude_agent.importers.json_values import parsed_messages
 from otel_claude_agent.render.json_text import dump_step
-from otel_claude_agent.runs.attributes import CONTENT, MESSAGES, RESULTS, TRANSCRIPT_SCOPE
 from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
-from otel_claude_agent.runs.json_values import parsed_messages
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import CONTENT, MESSAGES, RESULTS, TRANSCRIPT_SCOPE
 
 
 def not_shown(shown: Shown) -> frozenset[str]:

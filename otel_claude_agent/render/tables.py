@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from otel_claude_agent.analysis.bill import Bill, PromptChange
+from otel_claude_agent.analysis.comparison import MEASURES, Change, Comparison, cells_of, whole
+from otel_claude_agent.analysis.parts import CostlyBlock, Part
+from otel_claude_agent.analysis.report import Group, Miss, Report, ToolUse
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.bill import Bill, PromptChange
-from otel_claude_agent.runs.comparison import MEASURES, Change, Comparison, cells_of, whole
-from otel_claude_agent.runs.parts import CostlyBlock, Part
-from otel_claude_agent.runs.report import Group, Miss, Report, ToolUse
-from otel_claude_agent.runs.summary import Spend
-from otel_claude_agent.runs.wording import (
+from otel_claude_agent.core.wording import (
     NOTHING,
     at_least,
     before_and_after,
@@ -26,6 +25,7 @@ from otel_claude_agent.runs.wording import (
     total_cost,
     visible,
 )
+from otel_claude_agent.runs.summary import Spend
 
 _DEFINITIONS, _OUTPUTS = "tool_definitions", ("output", "thinking")
 _LOOPS = 5

@@ -7,6 +7,8 @@ from rich import table as rich_table
 from rich.console import RenderableType
 from rich.text import Text
 
+from otel_claude_agent.analysis.report import Report
+from otel_claude_agent.core.wording import counted, joined
 from otel_claude_agent.render.tables import (
     Table,
     cache_sentences,
@@ -20,8 +22,6 @@ from otel_claude_agent.render.tables import (
     tool_table,
 )
 from otel_claude_agent.render.text import summary_parts
-from otel_claude_agent.runs.report import Report
-from otel_claude_agent.runs.wording import counted, joined
 
 _WIDEST_LABEL = 80
 

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from otel_claude_agent.runs.events import Event
-from otel_claude_agent.runs.wording import (
+from otel_claude_agent.core.wording import (
     at_least,
     cache_fault,
     counted,
@@ -25,6 +24,7 @@ from otel_claude_agent.runs.wording import (
     total_cost,
     visible,
 )
+from otel_claude_agent.runs.events import Event
 
 BOLD, DIM, RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = 1, 2, 31, 32, 33, 34, 35, 36
 

@@ -10,6 +10,16 @@ from operator import itemgetter
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
+from otel_claude_agent.core.wording import (
+    at_least,
+    counted,
+    duration,
+    joined,
+    local_time,
+    percent,
+    total_cost,
+    visible,
+)
 from otel_claude_agent.render.folding import Folder, Row, fold, jumps
 from otel_claude_agent.render.replay import events_of_node
 from otel_claude_agent.render.text import (
@@ -29,16 +39,6 @@ from otel_claude_agent.render.text import (
 from otel_claude_agent.runs.events import Shown
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.traces import Node, Trace
-from otel_claude_agent.runs.wording import (
-    at_least,
-    counted,
-    duration,
-    joined,
-    local_time,
-    percent,
-    total_cost,
-    visible,
-)
 from otel_claude_agent.spans import names
 
 _FIGURES = (("time", 6), ("in", 7), ("cached", 6), ("out", 6), ("cost", 9))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.loopback import formats, streams
+from otel_claude_agent.loopback.messages import Rejection
+from otel_claude_agent.loopback.server import Response
 from otel_claude_agent.replay.recording import DISCONNECTED, Json, RecordedError, Recording, usage_as_json
 from otel_claude_agent.replay.redirect import NO_ANSWER_HEADER
-from otel_claude_agent.testing import formats, wire
-from otel_claude_agent.testing.http import Response
-from otel_claude_agent.testing.script import Rejection
 from otel_claude_agent.wire.routes import Route
 
 _NO_RETRY = {"x-should-retry": "false"}
@@ -66,7 +66,7 @@ def success(given: Recording, route: Route, request: Json) -> Response:
 
 def _events(message: Json, given: Recording) -> Iterator[Json]:
     """A stream that broke, or that the program left, stops where it did then."""
-    start, *blocks, ending, stop = wire.stream_events(message)
+    start, *blocks, ending, stop = streams.stream_events(message)
     if given.usage_at_start:
         start["message"]["usage"] = {**given.usage_at_start, "output_tokens": 1}
         ending["usage"] = message["usage"]

@@ -59,8 +59,10 @@ class _Prompts:
             return None
         prompt = result[0]
         tools, system, history = map(self._shared, prompt.sections)
-        markers = [marker._replace(prefix=self._shared(marker.prefix)) for marker in prompt.markers]
-        return replace_fields(prompt, tools=tools, system=system, messages=history, markers=markers)
+        breakpoints = [
+            breakpoint._replace(prefix=self._shared(breakpoint.prefix)) for breakpoint in prompt.breakpoints
+        ]
+        return replace_fields(prompt, tools=tools, system=system, messages=history, breakpoints=breakpoints)
 
     def _shared(self, prefix: Prefix) -> Prefix:
         new = []
@@ -87,8 +89,8 @@ class Biller:
         self._sizes.note_reads(calls.values())
         by_ending: dict[int, PromptCall] = {}
         for call in calls.values():
-            asked = call.prompt.messages.asked
-            self._sizes.measure(call, by_ending.get(asked.id) if asked else None)
+            before_last_reply = call.prompt.messages.before_last_reply
+            self._sizes.measure(call, by_ending.get(before_last_reply.id) if before_last_reply else None)
             by_ending[call.prompt.messages.id] = call
         self._threads.clear()
         simulator = CacheSimulator()
@@ -126,7 +128,7 @@ class Biller:
         if (
             not usage.input_tokens
             or (prompt := self._read(taped, taped.outline)) is None
-            or not prompt.weight
+            or not prompt.size_bytes
         ):
             return None
         model = str(taped.outline.settings.get("model"))
@@ -162,10 +164,10 @@ class Biller:
             return _Baseline(call, counts, None)
         read = [
             each
-            for each in prompt.markers
+            for each in prompt.breakpoints
             if prompt.tokens_to(each.section, each.prefix) <= call.read + slack
         ]
-        warmth = replace_fields(prompt, markers=read)
+        warmth = replace_fields(prompt, breakpoints=read)
         self._send(simulator, taped, warmth, model, is_earlier=True)
         return _Baseline(call, self._send(simulator, taped, prompt, model), warmth)
 
@@ -203,11 +205,11 @@ class Biller:
 
 
 def _tokens_of(block: Block, old: Block, usual_rate: float) -> float:
-    if (old.kind, old.name) != (block.kind, block.name) or not old.weight:
-        return block.weight * usual_rate
+    if (old.kind, old.name) != (block.kind, block.name) or not old.size_bytes:
+        return block.size_bytes * usual_rate
     # What it has gained is taken at the usual rate, since the size of a short block is mostly rounding.
-    kept = min(block.weight, old.weight)
-    return old.tokens * kept / old.weight + (block.weight - kept) * usual_rate
+    kept = min(block.size_bytes, old.size_bytes)
+    return old.tokens * kept / old.size_bytes + (block.size_bytes - kept) * usual_rate
 
 
 def _revised(usage: Usage, counts: _Counts, recorded: Json, sent: Json) -> Usage:

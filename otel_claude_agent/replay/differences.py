@@ -58,7 +58,7 @@ class Differences:
             if end is not None:
                 self._sent_as_recorded.update(mine[end:])
         found = found or _other_difference(sent, recorded)
-        return Outline(items, sent.markers, sent.settings), found
+        return Outline(items, sent.breakpoints, sent.settings), found
 
     def _varies(self, prefix: int, item: Item, original: Item) -> bool:
         """A time or an id that stood still on the tape, and now moves between calls, breaks the cache."""
@@ -99,16 +99,22 @@ def _is_same_system(sent: Outline, recorded: Outline) -> bool:
 
     def summary(outline: Outline) -> tuple[str, set[str]]:
         text = "".join(piece.essence for item in outline.items["system"] for piece in item.pieces)
-        lifetimes = {_lifetime(marker) for place, marker in outline.markers.items() if place[0] == "system"}
+        lifetimes = {
+            _lifetime(breakpoint) for place, breakpoint in outline.breakpoints.items() if place[0] == "system"
+        }
         return "".join(text.split()), lifetimes
 
     return len(sent.items["system"]) != len(recorded.items["system"]) and summary(sent) == summary(recorded)
 
 
 def _with_system_of(sent: Outline, recorded: Outline) -> Outline:
-    markers = {place: marker for place, marker in sent.markers.items() if place[0] != "system"}
-    markers |= {place: marker for place, marker in recorded.markers.items() if place[0] == "system"}
-    return Outline({**sent.items, "system": recorded.items["system"]}, markers, sent.settings)
+    breakpoints = {
+        place: breakpoint for place, breakpoint in sent.breakpoints.items() if place[0] != "system"
+    }
+    breakpoints |= {
+        place: breakpoint for place, breakpoint in recorded.breakpoints.items() if place[0] == "system"
+    }
+    return Outline({**sent.items, "system": recorded.items["system"]}, breakpoints, sent.settings)
 
 
 def _difference(section: str, number: int, item: Item | None, original: Item | None) -> Difference:
@@ -150,15 +156,15 @@ def _other_difference(sent: Outline, recorded: Outline) -> Difference | None:
 def _breakpoints(outline: Outline) -> dict[str, str]:
     """A message's blocks are counted from its end, as the CLI's reminders before them come and go."""
     found = {}
-    for (section, number, index), marker in outline.markers.items():
+    for (section, number, index), breakpoint in outline.breakpoints.items():
         blocks = outline.items[section][number].value["content"] if section == "messages" else [None]
         inside = f".content[{index}]" if index < len(blocks) - 1 else ""
-        found[f"{section}[{number}]{inside}"] = _lifetime(marker)
+        found[f"{section}[{number}]{inside}"] = _lifetime(breakpoint)
     return found
 
 
-def _lifetime(marker: dict[str, Any]) -> str:
-    return str(marker.get("ttl") or "5m")
+def _lifetime(breakpoint: dict[str, Any]) -> str:
+    return str(breakpoint.get("ttl") or "5m")
 
 
 def _quoted(value: Any) -> str:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from otel_claude_agent.core.wording import counted, visible
 from otel_claude_agent.replay import Outcome
 from otel_claude_agent.replay.differences import Difference
 from otel_claude_agent.replay.matching import TapedCall
 from otel_claude_agent.replay.outline import Outline
-from otel_claude_agent.runs.wording import counted, visible
 
 _LINES_OF_A_KIND = 20
 

@@ -38,7 +38,7 @@ class Item:
     """A tool, a block of the system prompt, or a message. Equal ones are one object."""
 
     value: Json
-    """Without its markers."""
+    """Without its breakpoints."""
     pieces: list[Piece]
     essence: int
     """A hash that is the same for items that differ only in dates, paths and ids."""
@@ -66,14 +66,14 @@ class Item:
         return frozenset(_WORD.findall(self.text))
 
 
-Place = tuple[str, int, int]
+BreakpointPosition = tuple[str, int, int]
 """A section, the index of an item, and that of a block in the item."""
 
 
 @dataclass(eq=False)
 class Outline:
     items: dict[str, list[Item]]
-    markers: dict[Place, Json]
+    breakpoints: dict[BreakpointPosition, Json]
     settings: Json
     """Every other field of the request."""
 
@@ -84,16 +84,16 @@ class Outline:
         return (*said, previous) if (previous := previous_turn_of(self.settings)) else said
 
     def as_request(self) -> tuple[Json, list[bytes]]:
-        """The request without its messages, and the JSON of each of them. The markers are back in place."""
+        """The request without its messages, and the JSON of each of them. The breakpoints are put back."""
         sections = {section: [item.value for item in self.items[section]] for section in ("tools", "system")}
         messages = [item.encoded for item in self.items["messages"]]
-        for (section, number, index), marker in self.markers.items():
+        for (section, number, index), breakpoint in self.breakpoints.items():
             if section != "messages":
-                sections[section][number] = {**sections[section][number], "cache_control": marker}
+                sections[section][number] = {**sections[section][number], "cache_control": breakpoint}
                 continue
             message = msgspec.json.decode(messages[number])
             if blocks := message["content"]:
-                blocks[min(index, len(blocks) - 1)]["cache_control"] = marker
+                blocks[min(index, len(blocks) - 1)]["cache_control"] = breakpoint
                 messages[number] = msgspec.json.encode(message)
         return {**self.settings, **sections, "messages": []}, messages
 
@@ -102,7 +102,7 @@ class _Reading(NamedTuple):
     value: Json
     """It is held so that no other value gets its id."""
     item: Item
-    markers: dict[int, Json]
+    breakpoints: dict[int, Json]
     """By the index of their block."""
 
 
@@ -127,9 +127,13 @@ class Outliner:
                 values = [each for each in values if not str(each.get("text")).startswith(BILLING_BLOCK)]
             items = outline.items[section] = []
             for value in values:
-                _, item, markers = known.get(id(value)) or self._read(value, section == "messages", by_agent)
-                if markers:
-                    outline.markers |= {(section, len(items), index): each for index, each in markers.items()}
+                _, item, breakpoints = known.get(id(value)) or self._read(
+                    value, section == "messages", by_agent
+                )
+                if breakpoints:
+                    outline.breakpoints |= {
+                        (section, len(items), index): each for index, each in breakpoints.items()
+                    }
                 items.append(item)
         return outline
 
@@ -144,8 +148,8 @@ class Outliner:
             essence = hash((role, *(piece.essence for piece in pieces)))
             said = said_in(blocks) if role == "assistant" else ()
             item = self._by_text[key] = Item(plain, pieces, essence, said)
-        markers = {index: marker for index, (_, marker) in enumerate(split) if marker}
-        reading = self._by_identity[by_agent][id(value)] = _Reading(value, item, markers)
+        breakpoints = {index: breakpoint for index, (_, breakpoint) in enumerate(split) if breakpoint}
+        reading = self._by_identity[by_agent][id(value)] = _Reading(value, item, breakpoints)
         return reading
 
 
@@ -158,14 +162,14 @@ def said_in(blocks: list[Json]) -> tuple[str, ...]:
 
 
 def _unmarked(block: Json) -> tuple[Json, Json]:
-    """The block in one spelling, and its marker if it has one."""
+    """The block in one spelling, and its breakpoint if it has one."""
     plain = {key: value for key, value in block.items() if key != "cache_control" and value is not None}
-    marker = block.get("cache_control")
+    breakpoint = block.get("cache_control")
     if plain.get("type") == "tool_result" and isinstance(plain.get("content"), list):
         split = [_unmarked(part) for part in blocks_of(plain["content"])]
         plain["content"] = [part for part, _ in split]
-        marker = next((inner for _, inner in split if inner), marker)
-    return plain, dict(fields_of(marker))
+        breakpoint = next((inner for _, inner in split if inner), breakpoint)
+    return plain, dict(fields_of(breakpoint))
 
 
 def _pieces_of(blocks: list[Json], by_agent: bool) -> list[Piece]:

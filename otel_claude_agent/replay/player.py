@@ -10,10 +10,12 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 
-from otel_claude_agent.cache.rules import MAX_MARKERS
+from otel_claude_agent.cache.rules import MAX_BREAKPOINTS
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import record_fault
 from otel_claude_agent.core.records import SIMULATED_REQUEST
+from otel_claude_agent.loopback.messages import Request
+from otel_claude_agent.loopback.server import LoopbackServer, Response
 from otel_claude_agent.replay import Outcome, answers
 from otel_claude_agent.replay.billing import Biller
 from otel_claude_agent.replay.differences import Differences
@@ -25,9 +27,7 @@ from otel_claude_agent.replay.recording import CANCELLED, Json, Recording, stora
 from otel_claude_agent.replay.redirect.barrier import STOPPED_PATH, why_stopped
 from otel_claude_agent.replay.tape import read_tape
 from otel_claude_agent.replay.timing import CallOrder, TapeClock, Timestamps
-from otel_claude_agent.testing.http import LoopbackServer, Response
 from otel_claude_agent.testing.prompt_cache import CHARACTERS_PER_TOKEN
-from otel_claude_agent.testing.script import Request
 from otel_claude_agent.wire.formats import request_of
 from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER
 from otel_claude_agent.wire.routes import MESSAGES, Route, route_of
@@ -100,8 +100,9 @@ class Player:
             sent = self._outliner.outline(portable.request(fields), by_agent=by_agent)
             if (taped := self._matcher.find(sent, by_agent=by_agent)) is None:
                 return answers.refusal(self._log.not_on_tape(sent), route)
-            if len(sent.markers) > max(MAX_MARKERS, len(taped.outline.markers)):
-                why = f"call {taped.number} has {len(sent.markers)} breakpoints, of {MAX_MARKERS} allowed"
+            if len(sent.breakpoints) > max(MAX_BREAKPOINTS, len(taped.outline.breakpoints)):
+                count = len(sent.breakpoints)
+                why = f"call {taped.number} has {count} breakpoints, of {MAX_BREAKPOINTS} allowed"
                 return answers.refusal(self._log.refused(why), route)
             recording = taped.recording
             taped.attempts += 1

@@ -95,7 +95,7 @@ class _History(NamedTuple):
     """Messages that are written. Each call of a conversation repeats those of the call before."""
 
     name: str | None
-    markers: list[Json]
+    breakpoints: list[Json]
     last_message: Json
     """It is held so that no other message gets its id."""
     continued: dict[int, _History]
@@ -121,32 +121,35 @@ class _Writer:
         yield {"calls": len(recordings)}
 
     def _request(self, request: Json) -> Json:
-        """The markers move from call to call, so they are kept apart from the blocks."""
+        """The breakpoints move from call to call, so they are kept apart from the blocks."""
         row: Json = dict(request)
-        markers: list[Json] = []
+        breakpoints: list[Json] = []
         for section in ("tools", "system"):
             if section in request:
-                row[section] = self._blocks(request[section], [section], markers)
+                row[section] = self._blocks(request[section], [section], breakpoints)
         last = self._no_messages
         for index, message in enumerate(blocks_of(request.get("messages"))):
             last = last.continued.get(id(message)) or self._message(message, index, last)
-        return {**row, "messages": last.name, "markers": [*markers, *last.markers]}
+        return {**row, "messages": last.name, "markers": [*breakpoints, *last.breakpoints]}
 
     def _message(self, message: Json, index: int, before: _History) -> _History:
-        markers = list(before.markers)
-        fields = {**message, "content": self._blocks(message.get("content"), ["messages", index], markers)}
+        breakpoints = list(before.breakpoints)
+        fields = {
+            **message,
+            "content": self._blocks(message.get("content"), ["messages", index], breakpoints),
+        }
         name = _name_of([before.name, fields])
         if self._is_new(name):
             self._new_rows.append({"message": name, "after": before.name, "value": fields})
-        history = before.continued[id(message)] = _History(name, markers, message, {})
+        history = before.continued[id(message)] = _History(name, breakpoints, message, {})
         return history
 
-    def _blocks(self, content: Any, place: list[str | int], markers: list[Json]) -> list[str]:
-        """Their names. Their markers are added to `markers`."""
+    def _blocks(self, content: Any, place: list[str | int], breakpoints: list[Json]) -> list[str]:
+        """Their names. Their breakpoints are added to `breakpoints`."""
         names = []
         for index, block in enumerate(blocks_of(content)):
-            if marker := block.get("cache_control"):
-                markers.append({"at": [*place, index], "value": marker})
+            if breakpoint := block.get("cache_control"):
+                breakpoints.append({"at": [*place, index], "value": breakpoint})
             names.append(self._block({key: block[key] for key in block if key != "cache_control"}))
         return names
 
@@ -231,15 +234,15 @@ class _Reader:
             name, message = self._messages[name]
             messages.append(message)
         request["messages"] = messages[::-1]
-        for marker in request.pop("markers"):
-            _mark(request, marker["at"], marker["value"])
+        for breakpoint in request.pop("markers"):
+            _mark(request, breakpoint["at"], breakpoint["value"])
         return recording
 
 
-def _mark(request: Json, place: list[Any], marker: Json) -> None:
+def _mark(request: Json, place: list[Any], breakpoint: Json) -> None:
     """On a copy, since other calls share the block and its message."""
     blocks = request[place[0]]
     if place[0] == "messages":
         message = blocks[place[1]] = dict(blocks[place[1]])
         blocks = message["content"] = list(message["content"])
-    blocks[place[-1]] = {**blocks[place[-1]], "cache_control": dict(marker)}
+    blocks[place[-1]] = {**blocks[place[-1]], "cache_control": dict(breakpoint)}

@@ -12,12 +12,12 @@ import msgspec
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.wording import counted
 from otel_claude_agent.replay import Outcome
 from otel_claude_agent.replay.agent_bodies import AgentBodies
 from otel_claude_agent.replay.portable import Portable, masked
 from otel_claude_agent.replay.recording import Json, Recording, blocks_of
 from otel_claude_agent.replay.tape import is_tape, write_tape
-from otel_claude_agent.runs.wording import counted
 from otel_claude_agent.wire.messages import read_usage
 
 _NOT_AUTHORISED = (401, 403)

@@ -1,1 +1,1 @@
-"""Saved runs: reading them, and their steps, totals, report and comparison."""
+"""A saved run: its tree of steps, its calls, its conversations, and choosing among them."""

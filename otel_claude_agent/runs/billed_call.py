@@ -10,8 +10,8 @@ from otel_claude_agent.cache.conversations import PromptCall
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.pricing.prices import Tariff
 from otel_claude_agent.pricing.rates import TokenRates
-from otel_claude_agent.runs.attributes import Attributes, amount_of, label_of, model_of
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import Attributes, amount_of, label_of, model_of
 
 _NO_RATES = TokenRates(0.0, 0.0, 0.0, 0.0, 0.0)
 

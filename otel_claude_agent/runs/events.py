@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.steps import LocalDetails, Step, StepEvent
-from otel_claude_agent.runs.attributes import (
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import (
     CONTENT,
     amount_of,
     count_of,
@@ -19,7 +20,6 @@ from otel_claude_agent.runs.attributes import (
     stop_reason_of,
     tool_of,
 )
-from otel_claude_agent.spans import names
 from otel_claude_agent.spans.content import structured
 from otel_claude_agent.wire.messages import since_the_model_spoke
 

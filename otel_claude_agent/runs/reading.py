@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import read_variable
 from otel_claude_agent.core.steps import Step
+from otel_claude_agent.core.wording import counted, file_name, listed
+from otel_claude_agent.importers.file_kinds import START_BYTES, is_transcript, seems_to_be
+from otel_claude_agent.importers.files import blocks_of, files_of
+from otel_claude_agent.importers.json_values import TooLargeError
+from otel_claude_agent.importers.span_files import read_spans
 from otel_claude_agent.pricing.prices import Prices
-from otel_claude_agent.runs.attributes import CONTENT
-from otel_claude_agent.runs.file_kinds import START_BYTES, is_transcript, seems_to_be
-from otel_claude_agent.runs.files import blocks_of, files_of
-from otel_claude_agent.runs.json_values import TooLargeError
 from otel_claude_agent.runs.run import Run
-from otel_claude_agent.runs.span_files import read_spans
-from otel_claude_agent.runs.wording import counted, file_name, listed
+from otel_claude_agent.spans.attribute_values import CONTENT
 
 if TYPE_CHECKING:
-    from otel_claude_agent.runs.transcripts import Transcripts
+    from otel_claude_agent.importers.transcripts import Transcripts
 
 _FIRST_STAMP = re.compile(rb'"timestamp"\s*:\s*"([^"]+)"')
 
@@ -116,7 +116,7 @@ class _Reader:
         return None
 
     def _transcripts(self) -> Transcripts:
-        from otel_claude_agent.runs.transcripts import Transcripts
+        from otel_claude_agent.importers.transcripts import Transcripts
 
         transcripts = Transcripts(self._prices or Prices(), self._asked_for)
         has_calls: dict[str, bool] = {}

@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 
-from otel_claude_agent.runs.attributes import RECONCILED, TRANSCRIPT_SCOPE
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import RECONCILED, TRANSCRIPT_SCOPE
 
 _NEAR = 6
 """How many spans of transports and frameworks may lie between two views of one call."""

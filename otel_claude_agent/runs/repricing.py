@@ -4,8 +4,8 @@ from typing import Any
 
 from otel_claude_agent.core.records import ANTHROPIC
 from otel_claude_agent.pricing.prices import Prices, Tariff
-from otel_claude_agent.runs.attributes import Attributes, amount_of, has_usage, label_of
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import Attributes, amount_of, has_usage, label_of
 from otel_claude_agent.spans.usage import can_be_priced, usage_of
 
 

@@ -10,22 +10,28 @@ from typing import TYPE_CHECKING, Any
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.steps import Step
+from otel_claude_agent.core.wording import counted, file_name, local_time, visible
+from otel_claude_agent.importers.json_values import parsed_messages
 from otel_claude_agent.pricing.prices import Prices
-from otel_claude_agent.runs.attributes import TRANSCRIPT_SCOPE, has_usage, mask_secrets, tracer_of, translate
 from otel_claude_agent.runs.conversations import name_conversations
 from otel_claude_agent.runs.grouping import NO_VALUE, Grouping, group_of
-from otel_claude_agent.runs.json_values import parsed_messages
 from otel_claude_agent.runs.repeats import mark_repeats
 from otel_claude_agent.runs.repricing import price, tariff_of
 from otel_claude_agent.runs.selection import EVERYTHING, Selection, find_conversation
 from otel_claude_agent.runs.summary import Summary
 from otel_claude_agent.runs.traces import Node, Trace, arrange
-from otel_claude_agent.runs.wording import counted, file_name, local_time, visible
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import (
+    TRANSCRIPT_SCOPE,
+    has_usage,
+    mask_secrets,
+    tracer_of,
+    translate,
+)
 from otel_claude_agent.spans.usage import usage_of
 
 if TYPE_CHECKING:
-    from otel_claude_agent.runs.bill import Bill
+    from otel_claude_agent.analysis.bill import Bill
 
 _SHARED_TEXTS, _SHORT = 20_000, 80
 
@@ -154,7 +160,7 @@ class Run:
         return (node for node in nodes if node.run_id == newest)
 
     def _bill_of_all(self) -> Bill:
-        from otel_claude_agent.runs.bill import Bill
+        from otel_claude_agent.analysis.bill import Bill
 
         calls = []
         for node in self.nodes():
@@ -183,7 +189,7 @@ class Run:
             raise InputError(f"no step is left by the filters: the steps are from {first} to {last}")
         self.traces = [kept for trace in self.traces if (kept := _chosen_of(trace, chosen))]
         if self._bill is not None:
-            from otel_claude_agent.runs.bill import Bill
+            from otel_claude_agent.analysis.bill import Bill
 
             calls = {node.call: None for node in chosen if node.call}
             if others := [call for call in self._bill.calls if call not in calls]:

@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.runs.wording import counted, visible
+from otel_claude_agent.core.wording import counted, visible
 
 _AGO = re.compile(r"(\d{1,6})([smhdw])", re.ASCII)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.runs.attributes import RECONCILED, amount_of, count_of, has_usage, is_partial
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import RECONCILED, amount_of, count_of, has_usage, is_partial
 
 DOLLAR_DIGITS = 10
 """Enough for one token at the lowest rate, and few enough to hide the noise of adding floats."""

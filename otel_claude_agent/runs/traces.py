@@ -13,7 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.runs.attributes import (
+from otel_claude_agent.runs.summary import Spend
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import (
     Attributes,
     count_of,
     label_of,
@@ -21,8 +23,6 @@ from otel_claude_agent.runs.attributes import (
     site_of,
     tool_of,
 )
-from otel_claude_agent.runs.summary import Spend
-from otel_claude_agent.spans import names
 
 if TYPE_CHECKING:
     from otel_claude_agent.runs.billed_call import BilledCall

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from otel_claude_agent.loopback.messages import Rejection, Request
 from otel_claude_agent.testing.environment import clean_environment
-from otel_claude_agent.testing.script import Rejection, Reply, Request, text, thinking, tool_use
+from otel_claude_agent.testing.script import Reply, text, thinking, tool_use
 from otel_claude_agent.testing.server import ScriptedAPI
 
 if TYPE_CHECKING:

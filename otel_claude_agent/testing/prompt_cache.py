@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from otel_claude_agent.testing.script import Json
+from otel_claude_agent.loopback.messages import Json
 
 MAX_BREAKPOINTS = 4
 LOOKBACK_POSITIONS = 20
@@ -19,8 +19,8 @@ BILLING_BLOCK = "x-anthropic-billing-header:"
 """The Claude CLI opens its system prompt with this. It varies with the first message, and is not prompt."""
 
 
-class InvalidMarkersError(ValueError):
-    """The request's `cache_control` markers break a rule of the API."""
+class InvalidBreakpointsError(ValueError):
+    """The request's `cache_control` breakpoints break a rule of the API."""
 
 
 @dataclass
@@ -96,7 +96,7 @@ def _prefixes(body: Json, workspace: str, count_tokens: Callable[[Json], int]) -
     tokens = position = 0
     previous_type = None
     for setting, block in _blocks(body):
-        marker = block.get("cache_control")
+        breakpoint = block.get("cache_control")
         content = {key: value for key, value in block.items() if key != "cache_control" and value is not None}
         # The order of a block's own keys does not matter; the order inside a tool's input does.
         digest.update(json.dumps([setting, sorted(content.items())]).encode())
@@ -105,21 +105,21 @@ def _prefixes(body: Json, workspace: str, count_tokens: Callable[[Json], int]) -
         position += not (block_type == previous_type and block_type in ("tool_use", "tool_result"))
         previous_type = block_type
         prefixes.append(
-            _Prefix(digest.digest(), tokens, position, marker.get("ttl", "5m") if marker else None)
+            _Prefix(digest.digest(), tokens, position, breakpoint.get("ttl", "5m") if breakpoint else None)
         )
     if prefixes and (automatic := body.get("cache_control")):
         prefixes[-1].ttl = automatic.get("ttl", "5m")
-    _check_markers([prefix.ttl for prefix in prefixes if prefix.ttl])
+    _check_breakpoints([prefix.ttl for prefix in prefixes if prefix.ttl])
     return prefixes
 
 
-def _check_markers(ttls: list[str]) -> None:
+def _check_breakpoints(ttls: list[str]) -> None:
     if len(ttls) > MAX_BREAKPOINTS:
-        raise InvalidMarkersError(
+        raise InvalidBreakpointsError(
             f"At most {MAX_BREAKPOINTS} blocks may have cache_control; found {len(ttls)}."
         )
     if ttls != sorted(ttls, key=lambda ttl: ttl != "1h"):
-        raise InvalidMarkersError("A one-hour cache_control block must not follow a five-minute one.")
+        raise InvalidBreakpointsError("A one-hour cache_control block must not follow a five-minute one.")
 
 
 def _blocks(body: Json) -> Iterator[tuple[Any, Json]]:

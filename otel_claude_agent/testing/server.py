@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import unquote, urlsplit
 
-from otel_claude_agent.testing import formats, wire
+from otel_claude_agent.loopback import formats, streams
+from otel_claude_agent.loopback.messages import Json, Rejection, Request
+from otel_claude_agent.loopback.server import LoopbackServer, Response
 from otel_claude_agent.testing.environment import DUMMY_KEY
-from otel_claude_agent.testing.http import LoopbackServer, Response
-from otel_claude_agent.testing.prompt_cache import InvalidMarkersError, PromptCache, count_tokens
-from otel_claude_agent.testing.script import Json, Rejection, Reply, Request
+from otel_claude_agent.testing.prompt_cache import InvalidBreakpointsError, PromptCache, count_tokens
+from otel_claude_agent.testing.script import Reply
 from otel_claude_agent.wire.formats import request_of
 from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER
 from otel_claude_agent.wire.routes import MESSAGES, route_of
@@ -107,7 +108,7 @@ class ScriptedAPI:
             return formats.refusal_of(answer, route)
         try:
             message = request.message = self._bill(request, answer)
-        except InvalidMarkersError as error:
+        except InvalidBreakpointsError as error:
             return formats.refusal_of(Rejection(message=str(error)), route)
         time.sleep(answer.delay)
         response = formats.response_of(route, request.body, message, _paced_events(message, answer))
@@ -145,7 +146,7 @@ class ScriptedAPI:
 
 
 def _paced_events(message: Json, reply: Reply) -> Iterator[Json]:
-    for event in itertools.islice(wire.stream_events(message), reply.break_after):
+    for event in itertools.islice(streams.stream_events(message), reply.break_after):
         yield event
         if reply.event_delay:
             time.sleep(reply.event_delay)

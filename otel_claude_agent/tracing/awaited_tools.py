@@ -23,7 +23,7 @@ from otel_claude_agent.export.global_provider import sdk_provider_behind
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.operations import HandWrittenLoop, ModelCall, ToolCall, reported_failure
-from otel_claude_agent.tracing.origin import Origin, Parent, Place
+from otel_claude_agent.tracing.origin import Origin, Parent, SpanAncestry
 from otel_claude_agent.wire.messages import since_the_model_spoke
 
 MAX_AWAITED = 5000
@@ -46,7 +46,7 @@ class AwaitedTool:
     asked_ns: int
     tracer: trace.Tracer | None
     conversation_id: str | None
-    asked_by: Place
+    asked_by: SpanAncestry
     has_span: bool = False
     has_other_span: bool = False
     """Whether a framework has made a span for it."""

@@ -35,7 +35,7 @@ from otel_claude_agent.spans import names
 from otel_claude_agent.spans.writer import details_of, put_above, start_span
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.labels import call_site, from_baggage
-from otel_claude_agent.tracing.origin import Origin, Place
+from otel_claude_agent.tracing.origin import Origin, SpanAncestry
 
 if TYPE_CHECKING:
     from otel_claude_agent.cache.counters import CacheCounters
@@ -86,7 +86,7 @@ class Operation(Generic[R]):
                 step.trace_id, step.parent_id = above.trace_id, above.span_id
         self.observed = len(self.consumers) > 1 or record.span.is_recording()
         running = self if self.observed else None
-        self.place = Place(
+        self.place = SpanAncestry(
             step.trace_id,
             step.span_id,
             step.depth,
@@ -126,7 +126,7 @@ class Operation(Generic[R]):
         if self._claim_end():
             self._end(failure or Failure("process_exit"), None)
 
-    def _take_from_surroundings(self, above: Place | None) -> None:
+    def _take_from_surroundings(self, above: SpanAncestry | None) -> None:
         record, origin = self.record, self.origin
         carried = from_baggage(origin.context) if origin.context else {}
         inherited, in_baggage = (

@@ -21,7 +21,7 @@ from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
 _PLACE_KEY = otel_context.create_key("otel-claude-place")
 
 
-class Place(Struct, eq=False):
+class SpanAncestry(Struct, eq=False):
     """What the operations below one of ours need of it. A context may live long, so this holds no content."""
 
     trace_id: str
@@ -39,7 +39,7 @@ class Parent(Struct, frozen=True):
     """A span to hang others under, with nothing else of its context."""
 
     span: trace.SpanContext
-    place: Place | None
+    place: SpanAncestry | None
 
 
 class Scope(NamedTuple):
@@ -62,7 +62,7 @@ class Origin(Struct, frozen=True):
     labels: Labels | None = None
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> SpanAncestry | None:
         """That of the nearest of our operations above."""
         return self.context.get(_PLACE_KEY)  # type: ignore[return-value]
 
@@ -79,7 +79,7 @@ class Origin(Struct, frozen=True):
     def under(self, parent: Parent) -> Origin:
         return self.inside(trace.NonRecordingSpan(parent.span), parent.place)
 
-    def inside(self, span: trace.Span, place: Place | None) -> Origin:
+    def inside(self, span: trace.Span, place: SpanAncestry | None) -> Origin:
         context = otel_context.set_value(_PLACE_KEY, place, trace.set_span_in_context(span, self.context))
         return Origin(context, self.scope, self.labels)
 

@@ -160,28 +160,28 @@ def _blocks(message: Mapping[str, Any]) -> list[Json]:
     content = message.get("content")
     parts = [{"type": "text", "text": content}] if content and isinstance(content, str) else list_of(content)
     blocks = [_part(fields_of(part)) for part in parts]
-    marker = message.get("cache_control")
+    breakpoint = message.get("cache_control")
     if message.get("role") == "tool":
         for block in blocks:
-            marker = block.pop("cache_control", marker)
+            breakpoint = block.pop("cache_control", breakpoint)
         blocks = [{"type": "tool_result", "tool_use_id": message.get("tool_call_id"), "content": blocks}]
     if thought := _reasoning(message):
         blocks.insert(0, {"type": "thinking", "thinking": thought})
     blocks += [_tool_use(fields_of(call)) for call in list_of(message.get("tool_calls"))]
-    if marker and blocks:
-        blocks[-1]["cache_control"] = marker
+    if breakpoint and blocks:
+        blocks[-1]["cache_control"] = breakpoint
     return blocks
 
 
 def _part(part: Mapping[str, Any]) -> Json:
-    marker = part.get("cache_control")
+    breakpoint = part.get("cache_control")
     if part.get("type") == "image_url":
         url = text_of(part.get("image_url")) or fields_of(part.get("image_url")).get("url")
-        return present(type="image", source=_source(url), cache_control=marker)
+        return present(type="image", source=_source(url), cache_control=breakpoint)
     if part.get("type") == "file":
         file = fields_of(part.get("file"))
         source = _source(file["file_data"]) if "file_data" in file else {**file, "type": "file"}
-        return present(type="document", source=source, cache_control=marker)
+        return present(type="document", source=source, cache_control=breakpoint)
     return dict(part)
 
 
@@ -196,9 +196,13 @@ def _tool_use(call: Mapping[str, Any]) -> Json:
     arguments = function.get("arguments") or {}
     if isinstance(arguments, str) and (parsed := parse_json(arguments)) is not None:
         arguments = parsed
-    marker = call.get("cache_control")
+    breakpoint = call.get("cache_control")
     return present(
-        type="tool_use", id=call.get("id"), name=function.get("name"), input=arguments, cache_control=marker
+        type="tool_use",
+        id=call.get("id"),
+        name=function.get("name"),
+        input=arguments,
+        cache_control=breakpoint,
     )
 
 

@@ -17,7 +17,7 @@ _DOCUMENT_TYPES = {"pdf": "application/pdf", "txt": "text/plain", "md": "text/ma
 
 
 def request_of(body: Mapping[str, Any]) -> Json:
-    """A `cachePoint` becomes a `cache_control` marker on the block before it."""
+    """A `cachePoint` becomes a `cache_control` breakpoint on the block before it."""
     inference, tool_config = fields_of(body.get("inferenceConfig")), fields_of(body.get("toolConfig"))
     further = dict(fields_of(body.get("additionalModelRequestFields")))
     prompt: list[Json] = []

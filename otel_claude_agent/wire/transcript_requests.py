@@ -38,14 +38,14 @@ class _Shape:
 
     fields: Mapping[str, Any]
     latest: tuple[object, bytes] = (None, b"")
-    """The settings and markers that it was last sent with, and that body, which has no messages."""
+    """The settings and breakpoints that it was last sent with, and that body, which has no messages."""
 
-    def body(self, params: Mapping[str, Any], markers: list[tuple[list[Any], Any]]) -> bytes:
-        if self.latest[0] != (params, markers):
+    def body(self, params: Mapping[str, Any], breakpoints: list[tuple[list[Any], Any]]) -> bytes:
+        if self.latest[0] != (params, breakpoints):
             fields = {name: value for name, value in {**params, **self.fields}.items() if name != "betas"}
-            for path, marker in markers:
-                fields = _marked(fields, path, marker)
-            self.latest = (params, markers), _encode(fields)[:-1] + b',"messages":[]}'
+            for path, breakpoint in breakpoints:
+                fields = _marked(fields, path, breakpoint)
+            self.latest = (params, breakpoints), _encode(fields)[:-1] + b',"messages":[]}'
         return self.latest[1]
 
 
@@ -57,7 +57,7 @@ class SavedRequest:
     """None if a part of the request is not in the file."""
     messages: list[bytes]
     """The JSON of each. It is empty for one that is not in the file."""
-    markers: list[Any]
+    breakpoints: list[Any]
 
     def as_sent(self, answered_ns: int, scope: Hashable = (), credential: str = "") -> SentRequest | None:
         """None if a part of it is missing."""
@@ -77,17 +77,17 @@ class SavedRequest:
         """The request with no messages in its body, and the JSON of each. A long history is not copied."""
         if self.shape is None or not all(self.messages):
             return None
-        messages, other_markers = list(self.messages), []
+        messages, other_breakpoints = list(self.messages), []
         try:
-            for marker in map(fields_of, self.markers):
-                path, value = list(list_of(marker.get("path"))), marker.get("value")
+            for breakpoint in map(fields_of, self.breakpoints):
+                path, value = list(list_of(breakpoint.get("path"))), breakpoint.get("value")
                 if path[:1] == ["messages"]:
                     messages[path[1]] = _encode(
                         _marked(msgspec.json.decode(messages[path[1]]), path[2:], value)
                     )
                 else:
-                    other_markers.append((path, value))
-            body = self.shape.body(self.params, other_markers)
+                    other_breakpoints.append((path, value))
+            body = self.shape.body(self.params, other_breakpoints)
         except (LookupError, TypeError, ValueError):
             return None
         betas = ",".join(map(str, list_of(self.params.get("betas")))) or None
@@ -97,14 +97,14 @@ class SavedRequest:
         return sent, messages
 
 
-def _marked(value: Any, path: list[Any], marker: Any) -> Any:
+def _marked(value: Any, path: list[Any], breakpoint: Any) -> Any:
     """A copy with `cache_control` at the path. It shares all that the path does not pass through."""
     if type(value) is str:
         value = [{"type": "text", "text": value}]
     if not path:
-        return {**value, "cache_control": marker}
+        return {**value, "cache_control": breakpoint}
     copy = value.copy() if isinstance(value, (dict, list)) else {}
-    copy[path[0]] = _marked(value[path[0]], path[1:], marker)
+    copy[path[0]] = _marked(value[path[0]], path[1:], breakpoint)
     return copy
 
 

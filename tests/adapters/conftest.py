@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 import otel_claude_agent as oca
-from tests.adapters.support import MODEL, SERVER, Recorder, children, wait_for
+from tests.support.adapters import MODEL, SERVER, Recorder, children, wait_for
 
 
 @pytest.fixture(autouse=True)

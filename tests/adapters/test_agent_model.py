@@ -10,7 +10,7 @@ import pytest
 import otel_claude_agent as oca
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.testing import Rejection, Reply, text, tool_use
-from tests.adapters.support import MODEL, blocks, children, endless, handbook, uses_tool, wait_for
+from tests.support.adapters import MODEL, blocks, children, endless, handbook, uses_tool, wait_for
 
 stateless = pytest.mark.parametrize("kind", ["agent"])
 both_agents = pytest.mark.parametrize("kind", ["agent", "session"])

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 import otel_claude_agent as oca
-from otel_claude_agent.adapters.breakpoints import Breakpoints
+from otel_claude_agent.control.breakpoints import Breakpoints
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, text, thinking, tool_use, wire
 from otel_claude_agent.testing.prompt_cache import PromptCache
-from tests.adapters.support import FORMS, MODEL, endless, handbook, uses_tool, wait_for
+from tests.support.adapters import FORMS, MODEL, endless, handbook, uses_tool, wait_for
 
 pytestmark = pytest.mark.parametrize("kind", ["api"])
 

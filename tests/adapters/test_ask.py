@@ -9,7 +9,7 @@ import pytest
 
 from otel_claude_agent.adapters import models
 from otel_claude_agent.testing import Rejection, Reply
-from tests.adapters.support import WEATHER, endless, text_of, uses_tool
+from tests.support.adapters import WEATHER, endless, text_of, uses_tool
 
 both_ways = pytest.mark.parametrize("via", ["api", "agent"])
 

@@ -9,7 +9,7 @@ import otel_claude_agent as oca
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, thinking
-from tests.adapters.support import FORMS, MODEL, endless, handbook, text_of
+from tests.support.adapters import FORMS, MODEL, endless, handbook, text_of
 
 ANSWER = "Paris is the capital of France, and has been for long."
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.adapters.support import uses_tool
+from tests.support.adapters import uses_tool
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -9,7 +9,7 @@ import pytest
 import otel_claude_agent as oca
 from otel_claude_agent.testing import Rejection, Reply, tool_use
 from otel_claude_agent.tracing import operations
-from tests.adapters.support import FORMS, Recorder, children, endless, offered, silent, wait_for
+from tests.support.adapters import FORMS, Recorder, children, endless, offered, silent, wait_for
 
 agents_only = pytest.mark.parametrize("kind", ["agent", "session"])
 

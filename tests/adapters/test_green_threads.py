@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.adapters.support import WEATHER, text_of, uses_tool
+from tests.support.adapters import WEATHER, text_of, uses_tool
 
 PATCHES = {
     "gevent": "from gevent import monkey; monkey.patch_all()\n",

@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 import otel_claude_agent as oca
 from otel_claude_agent.langchain import ChatClaude
 from otel_claude_agent.testing import Reply, text, thinking, tool_use
-from tests.adapters.support import MODEL, blocks, children, endless, handbook, tool_results, wait_for
+from tests.support.adapters import MODEL, blocks, children, endless, handbook, tool_results, wait_for
 
 api_only = pytest.mark.parametrize("kind", ["api"])
 ANSWER = "Paris is the capital of France."

@@ -8,7 +8,7 @@ import pytest
 
 import otel_claude_agent as oca
 from otel_claude_agent.testing import Reply, tool_use
-from tests.adapters.support import SERVER, WEATHER, children, offered, tool_results, uses_tool
+from tests.support.adapters import SERVER, WEATHER, children, offered, tool_results, uses_tool
 
 both_loops = pytest.mark.parametrize("kind", ["api", "agent"])
 

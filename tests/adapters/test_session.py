@@ -11,8 +11,8 @@ from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient
 
 import otel_claude_agent as oca
 from otel_claude_agent.testing import Rejection, Reply
-from tests.adapters.support import MODEL, Recorder, children, endless, silent, text_of, wait_for
-from tests.agent_sdk.support import Relay
+from tests.support.adapters import MODEL, Recorder, children, endless, silent, text_of, wait_for
+from tests.support.agents import Relay
 
 
 @pytest.fixture

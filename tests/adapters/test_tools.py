@@ -9,7 +9,7 @@ import otel_claude_agent as oca
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, tool_use
-from tests.adapters.support import FORMS, MODEL, offered, text_of, tool_results, uses_tool
+from tests.support.adapters import FORMS, MODEL, offered, text_of, tool_results, uses_tool
 
 both_loops = pytest.mark.parametrize("kind", ["api", "agent"])
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.anthropic_sdk.calls import needs_current_sdk
+from tests.support.sdk_calls import needs_current_sdk
 
 
 @needs_current_sdk

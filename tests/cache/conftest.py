@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cache.conversations import Bench
+from tests.support.conversations import Bench
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.usage import Usage
-from tests.cache.conversations import HANDBOOK, MARK, MARK_1H, named, prose, story, text, tool, turns
+from tests.support.conversations import HANDBOOK, MARK, MARK_1H, named, prose, story, text, tool, turns
 
 SYSTEM = [text(HANDBOOK, MARK)]
 WRITE_OVER_READ = (3.75 - 0.30) / 1e6
@@ -37,7 +37,7 @@ def test_the_offset_counts_characters(bench):
     assert bench.send(turns("Hi"), system=[text(f"🙂日本è{HANDBOOK}", MARK)]).offset == 3
 
 
-def test_a_marker_on_the_block_that_varies(bench):
+def test_a_breakpoint_on_the_block_that_varies(bench):
     bench.send(turns("Hi"), system=[text(HANDBOOK), text("User: Ada", MARK)])
     verdict = bench.send(turns("Bye"), system=[text(HANDBOOK), text("User: Bo", MARK)])
     assert (*named(verdict), verdict.offset) == ("miss", "system_changed", "system[1]", 6)
@@ -123,7 +123,7 @@ def test_context_that_is_added_to_the_last_message_and_not_kept(bench):
     ]
 
 
-def test_a_marker_on_the_question_after_a_document(bench):
+def test_a_breakpoint_on_the_question_after_a_document(bench):
     def ask(question):
         return bench.send([{"role": "user", "content": [text(HANDBOOK), text(question, MARK)]}])
 
@@ -245,7 +245,7 @@ def test_too_short_loses_money_only_once_it_repeats(bench, marking):
     assert (first.lost_usd, second.lost_usd) == (0, pytest.approx(500 * FRESH_OVER_READ, rel=0.02))
 
 
-def test_a_marker_that_appears_in_an_unmarked_conversation_is_seen(bench):
+def test_a_breakpoint_that_appears_in_an_unmarked_conversation_is_seen(bench):
     bench.cache.minimum_tokens = 4096
     fields = {"system": HANDBOOK, "model": "claude-haiku-4-5"}
     bench.send(turns("Hi"), **fields)
@@ -262,7 +262,7 @@ def test_a_marker_that_appears_in_an_unmarked_conversation_is_seen(bench):
         ("claude-haiku-4-5", 3000, "too_short"),
     ],
 )
-def test_an_ignored_marker_is_too_short_only_below_the_model_s_own_minimum(bench, model, tokens, cause):
+def test_an_ignored_breakpoint_is_too_short_only_below_the_model_s_own_minimum(bench, model, tokens, cause):
     bench.cache.minimum_tokens = 10**9
     assert bench.send(turns("Hi"), system=[text(prose(1, tokens), MARK)], model=model).cause == cause
 

@@ -3,7 +3,7 @@ import pytest
 from otel_claude_agent.cache.counters import CacheCounters
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.pricing.prices import Prices
-from tests.cache.conversations import MODEL, named
+from tests.support.conversations import MODEL, named
 
 tariff_for = Prices().tariff_for
 

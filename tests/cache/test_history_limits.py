@@ -17,7 +17,7 @@ from otel_claude_agent.cache.reading import MAX_BLOCKS, MAX_BODY_BYTES
 from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
-from tests.cache.conversations import HANDBOOK, MARK, MODEL, named, story, text, turns
+from tests.support.conversations import HANDBOOK, MARK, MODEL, named, story, text, turns
 
 SYSTEM = [text(HANDBOOK, MARK)]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.usage import Iteration, Usage
-from tests.cache.conversations import HANDBOOK, MARK, Bench, named, prose, story, text, tool, turns
+from tests.support.conversations import HANDBOOK, MARK, Bench, named, prose, story, text, tool, turns
 
 SYSTEM = [text(HANDBOOK, MARK)]
 TOOLS = [tool(name, 2000) for name in "abc"]
@@ -157,7 +157,7 @@ def test_unmarked_prompts_that_are_short_unrelated_or_far_apart(bench):
         assert named(bench.send(turns("Hi"), system=HANDBOOK)) == UNCACHED
 
 
-def test_the_word_cache_control_is_not_a_marker(bench):
+def test_the_word_cache_control_is_not_a_breakpoint(bench):
     schema = {"type": "object", "properties": {"cache_control": {"type": "string"}}}
     messages = turns([{"type": "text", "text": '{"cache_control":{}}', "cache_control": None}])
     for _ in range(2):
@@ -195,7 +195,7 @@ def alarms(seed, users, wording, size, apps, workers):
         unfinished[user] = bench.start(messages, **fields, **(MARK if marking == "automatic" else {}))
         bench.seconds += 1
         lengths[user] += chance.choice([0, 2, 2, 2, 4])
-    # A history that grows long behind the only marker is a real fault.
+    # A history that grows long behind the only breakpoint is a real fault.
     allowed = (None, "no_breakpoint" if "system only" in markings else None)
     return [verdict for verdict in verdicts if verdict.cause not in allowed]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from otel_claude_agent.core.usage import Usage
-from tests.cache.conversations import HANDBOOK, MARK, named, text, turns
+from tests.support.conversations import HANDBOOK, MARK, named, text, turns
 
 
 @pytest.fixture

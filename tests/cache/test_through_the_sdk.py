@@ -10,7 +10,7 @@ import pytest
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply
 from otel_claude_agent.testing.prompt_cache import PromptCache
-from tests.cache.conversations import HANDBOOK, MARK, MARK_1H, MODEL, prose, story, text, tool, turns
+from tests.support.conversations import HANDBOOK, MARK, MARK_1H, MODEL, prose, story, text, tool, turns
 
 SYSTEM = [text(HANDBOOK, MARK)]
 

@@ -3,10 +3,10 @@
 import contextlib
 import dataclasses
 
-from tests.deploy.compose import FLEET, Service
-from tests.deploy.jaeger import Jaeger, collector_command
 from tests.deploy.opensearch import opensearch
-from tests.deploy.programs import DEPLOY, eventually, fetch_json, free_addresses, program, serving
+from tests.support.compose import FLEET, Service
+from tests.support.jaeger import Jaeger, collector_command
+from tests.support.servers import DEPLOY, eventually, fetch_json, free_addresses, program, serving
 
 DECISION_WAIT_SECONDS = 5
 

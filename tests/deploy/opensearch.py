@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.deploy.programs import free_addresses, program, serving
+from tests.support.servers import free_addresses, program, serving
 
 
 @contextlib.contextmanager

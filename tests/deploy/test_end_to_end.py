@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from otel_claude_agent.testing import Reply, tool_use
-from tests.deploy.jaeger import one_machine_jaeger
+from tests.support.jaeger import one_machine_jaeger
 
 APP = Path(__file__).with_name("app.py")
 ANSWER = "717,710 people."

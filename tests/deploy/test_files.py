@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.deploy.compose import FLEET, ONE_MACHINE, Service
-from tests.deploy.programs import DEPLOY, run
+from tests.support.compose import FLEET, ONE_MACHINE, Service
+from tests.support.servers import DEPLOY, run
 
 
 def resolved_services(compose_file):

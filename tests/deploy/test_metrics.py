@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from otel_claude_agent.testing import Rejection, Reply, tool_use
-from tests.deploy.programs import DEPLOY, eventually, fetch
+from tests.support.servers import DEPLOY, eventually, fetch
 
 pytestmark = pytest.mark.xdist_group("fleet")
 

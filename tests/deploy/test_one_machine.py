@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
-from tests.deploy.jaeger import one_machine_jaeger
-from tests.deploy.programs import DEPLOY, fetch
 from tests.deploy.spans import SERVICE, make_span, send
+from tests.support.jaeger import one_machine_jaeger
+from tests.support.servers import DEPLOY, fetch
 
 TRACE = "ab" * 16
 

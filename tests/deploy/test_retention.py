@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
-from tests.deploy.compose import FLEET, Service
-from tests.deploy.programs import fetch, fetch_json, run
+from tests.support.compose import FLEET, Service
+from tests.support.servers import fetch, fetch_json, run
 
 pytestmark = pytest.mark.xdist_group("fleet")
 

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from tests.deploy.programs import eventually, fetch, fetch_json
 from tests.deploy.spans import make_span, send
+from tests.support.servers import eventually, fetch, fetch_json
 
 pytestmark = pytest.mark.xdist_group("fleet")
 

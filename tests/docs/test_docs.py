@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.run.programs import write_app
+from tests.support.programs import write_app
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]

@@ -13,7 +13,7 @@ import pytest
 from otel_claude_agent.replay.recording import Recording
 from otel_claude_agent.replay.tape import write_tape
 from otel_claude_agent.testing import Rejection, Reply, formats, thinking, tool_use
-from tests.replay.apps import HANDBOOK, MARKER, MODEL, team_agent, team_model
+from tests.support.replayed_apps import HANDBOOK, MARKER, MODEL, team_agent, team_model
 
 pytest.importorskip("claude_agent_sdk")
 PRESET = {"type": "preset", "preset": "claude_code"}

@@ -11,7 +11,7 @@ import pytest
 
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, capture_spans
-from tests.replay.apps import HANDBOOK, MARKER, MODEL, TOOLS, clerk, tool_loop
+from tests.support.replayed_apps import HANDBOOK, MARKER, MODEL, TOOLS, clerk, tool_loop
 
 CHANGES = {
     "timestamp": (

@@ -15,7 +15,7 @@ import requests
 from otel_claude_agent.replay.redirect import barrier
 from otel_claude_agent.testing import Rejection, Reply, ScriptedAPI, thinking, tool_use
 from tests.conftest import UNSERVED_URL
-from tests.replay.apps import MARKER, MODEL, ON_BEDROCK, bedrock_app, clerk, graph_agent, tool_loop
+from tests.support.replayed_apps import MARKER, MODEL, ON_BEDROCK, bedrock_app, clerk, graph_agent, tool_loop
 
 
 def question(text="Hi", model=MODEL):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.replay.apps import HANDBOOK, MODEL
+from tests.support.replayed_apps import HANDBOOK, MODEL
 
 PYTEST = ("python", "-m", "pytest", "-p", "otel_claude_agent.pytest_plugin", "-q")
 ONLY_THESE_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}

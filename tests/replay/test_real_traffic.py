@@ -9,8 +9,8 @@ import pytest
 from otel_claude_agent.replay.in_process import recording, replaying
 from otel_claude_agent.testing import capture_spans
 from otel_claude_agent.wire.routes import route_of_url
-from tests.bills.recorded import RECORDINGS, recordings
 from tests.conftest import UNSERVED_URL
+from tests.support.recorded import RECORDINGS, recordings
 
 pytestmark = pytest.mark.skipif(not RECORDINGS.exists() and not os.environ.get("CI"), reason="no recordings")
 

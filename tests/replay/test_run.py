@@ -2,7 +2,7 @@
 
 import json
 
-from tests.replay.apps import HANDBOOK, MODEL
+from tests.support.replayed_apps import HANDBOOK, MODEL
 
 # httpx, since it is far quicker to import than the SDK.
 APP = """

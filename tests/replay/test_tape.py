@@ -16,7 +16,7 @@ from otel_claude_agent.replay.outline import Outliner
 from otel_claude_agent.replay.recording import Recording
 from otel_claude_agent.replay.tape import read_tape, write_tape
 from otel_claude_agent.testing import Reply, tool_use
-from tests.replay.apps import MARKER, MODEL
+from tests.support.replayed_apps import MARKER, MODEL
 
 VERSION_1 = Path(__file__).with_name("version-1.tape")
 LINES = VERSION_1.read_text().splitlines(keepends=True)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otel_claude_agent.spans import names
-from tests.runs.saved import SONNET, Saved, miss
+from tests.support.saved import SONNET, Saved, miss
 
 OURS = {names.RESPONSE_ID: "msg_1", names.CACHE_WRITE_TOKENS: 900} | miss("system_changed", 0.25, "system[0]")
 KEPT = {"modelCalls": 1, "tokensIn": 1000, "costUsd": 0.5, "cacheFaults": 1, "cacheLostUsd": 0.25}

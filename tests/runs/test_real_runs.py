@@ -7,9 +7,9 @@ import anthropic
 import pytest
 
 from otel_claude_agent.testing import Reply, tool_use
-from tests.deploy.jaeger import one_machine_jaeger
-from tests.deploy.programs import eventually, fetch
-from tests.runs.saved import SONNET
+from tests.support.jaeger import one_machine_jaeger
+from tests.support.saved import SONNET
+from tests.support.servers import eventually, fetch
 
 KEY = "sk-ant-api03-" + "a1B2" * 20
 TOOL_RUNNER = f"""
@@ -136,7 +136,7 @@ AGENT = f"""
 
 def test_an_agent_with_parallel_subagents_and_an_mcp_server(shell, api, report):
     pytest.importorskip("mcp.server.mcpserver")
-    support = pytest.importorskip("tests.agent_sdk.support")
+    support = pytest.importorskip("tests.support.agents")
     support.script_by_prompt(
         api,
         MAIN=[Reply(support.delegate("OSLO"), support.delegate("ROME")), "Both are sunny."],

@@ -9,7 +9,7 @@ import pytest
 
 from otel_claude_agent.render.notebook import load
 from otel_claude_agent.spans import names
-from tests.runs.saved import HOSTILE, Saved, agent_run
+from tests.support.saved import HOSTILE, Saved, agent_run
 
 HOUR = 3_600_000
 CUSTOMER = names.LABEL_PREFIX + "customer"

@@ -7,7 +7,7 @@ import pytest
 
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Rejection, Reply, capture_spans, text, thinking, tool_use
-from tests.anthropic_sdk.calls import QUESTION, json_in, only
+from tests.support.sdk_calls import QUESTION, json_in, only
 
 SCHEMAS = Path(__file__).parents[3] / "shared" / "semconv-schemas"
 KEY = "sk-ant-api03-" + "x1" * 20

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
 import otel_claude_agent as oca
 from otel_claude_agent.testing import CapturedSpans, Rejection, Reply, tool_use
-from tests.anthropic_sdk.calls import MODEL, QUESTION, USAGE
+from tests.support.sdk_calls import MODEL, QUESTION, USAGE
 
 InMemoryLogs = getattr(log_export, "InMemoryLogRecordExporter", None) or log_export.InMemoryLogExporter
 

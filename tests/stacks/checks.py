@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from otel_claude_agent.testing import Reply, tool_use
-from tests.run.conftest import Collector
+from tests.support.collector import Collector
 
 APPS = Path(__file__).parent / "apps"
 ANSWER = "Bring-sunglasses"

@@ -7,7 +7,6 @@ import pytest
 
 from otel_claude_agent.testing import clean_environment
 from tests.conftest import Shell
-from tests.run.conftest import collector  # noqa: F401
 
 pytest.register_assert_rewrite("tests.stacks.checks")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from otel_claude_agent.testing import Reply, tool_use
-from tests.run.conftest import serving_collector
+from tests.support.collector import serving_collector
 
 APP = Path(__file__).parent / "apps" / "beside_a_tracer.py"
 TRACERS = [

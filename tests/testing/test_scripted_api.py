@@ -1,7 +1,7 @@
 import anthropic
 import pytest
 
-from tests.anthropic_sdk.calls import QUESTION, needs_current_sdk
+from tests.support.sdk_calls import QUESTION, needs_current_sdk
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 

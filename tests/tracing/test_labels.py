@@ -8,7 +8,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import otel_claude_agent as oca
 from otel_claude_agent.testing import capture_spans
-from tests.anthropic_sdk.calls import QUESTION, only
+from tests.support.sdk_calls import QUESTION, only
 
 step = oca.traced_tool(lambda: None)
 

@@ -6,7 +6,7 @@ import pytest
 
 import otel_claude_agent as oca
 from otel_claude_agent.testing import Reply, capture_spans, tool_use
-from tests.anthropic_sdk.calls import QUESTION
+from tests.support.sdk_calls import QUESTION
 
 TOOLS = [{"name": "look", "input_schema": {"type": "object"}}]
 

@@ -11,7 +11,7 @@ import otel_claude_agent as oca
 from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.testing import CapturedSpans, Reply, capture_spans, tool_use
 from otel_claude_agent.tracing import owner
-from tests.anthropic_sdk.calls import QUESTION, json_in
+from tests.support.sdk_calls import QUESTION, json_in
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import pytest
 
 import otel_claude_agent as oca
 from otel_claude_agent.testing import Reply, tool_use
-from tests.anthropic_sdk.calls import QUESTION, USAGE
-from tests.anthropic_sdk.test_tools import loop
+from tests.integrations.anthropic_sdk.test_tools import loop
+from tests.support.sdk_calls import QUESTION, USAGE
 
 
 def test_it_needs_no_provider_and_traces_only_its_block(api):

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.wording import visible
+from otel_claude_agent.importers.json_values import DAMAGE, parsed
 from otel_claude_agent.render.page.stores import START, Store, Texts
-from otel_claude_agent.runs.attributes import Attributes, count_of
-from otel_claude_agent.runs.json_values import DAMAGE, parsed
-from otel_claude_agent.runs.wording import visible
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import Attributes, count_of
 
 _LONGEST_LINE = 100
 _json = partial(json.dumps, ensure_ascii=False, default=str)

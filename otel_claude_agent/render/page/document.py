@@ -10,12 +10,12 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
+from otel_claude_agent.analysis.report import Report
+from otel_claude_agent.core.wording import counted, joined, local_time, visible
 from otel_claude_agent.render.page.overview import Overview
 from otel_claude_agent.render.page.palette import Palette
 from otel_claude_agent.render.page.steps import Steps
 from otel_claude_agent.render.tables import caveats, ranked_parts
-from otel_claude_agent.runs.report import Report
-from otel_claude_agent.runs.wording import counted, joined, local_time, visible
 
 _SCRIPTS = ("elements", "run", "difference", "chart", "blocks", "messages", "tree", "detail", "navigation")
 """They become one module, so each may use what the others define."""

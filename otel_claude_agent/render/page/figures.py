@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from otel_claude_agent.runs.attributes import amount_of, labels_of, stop_reason_of
+from otel_claude_agent.core.wording import dollars, duration, local_time, total_cost, visible
 from otel_claude_agent.runs.traces import Node
-from otel_claude_agent.runs.wording import dollars, duration, local_time, total_cost, visible
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import amount_of, labels_of, stop_reason_of
 
 
 def figures_of(node: Node) -> Iterator[tuple[str, str | None]]:

@@ -9,21 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from otel_claude_agent.render.page.palette import Palette
-from otel_claude_agent.render.page.steps import Steps
-from otel_claude_agent.render.tables import (
-    Table,
-    cache_sentences,
-    fixes_outcome,
-    group_tables,
-    large_blocks,
-    part_table,
-    tool_table,
-)
-from otel_claude_agent.runs.billed_call import BilledCall
-from otel_claude_agent.runs.report import Report
-from otel_claude_agent.runs.traces import Node
-from otel_claude_agent.runs.wording import (
+from otel_claude_agent.analysis.report import Report
+from otel_claude_agent.core.wording import (
     NOTHING,
     at_least,
     cache_fault,
@@ -38,6 +25,19 @@ from otel_claude_agent.runs.wording import (
     total_cost,
     visible,
 )
+from otel_claude_agent.render.page.palette import Palette
+from otel_claude_agent.render.page.steps import Steps
+from otel_claude_agent.render.tables import (
+    Table,
+    cache_sentences,
+    fixes_outcome,
+    group_tables,
+    large_blocks,
+    part_table,
+    tool_table,
+)
+from otel_claude_agent.runs.billed_call import BilledCall
+from otel_claude_agent.runs.traces import Node
 
 _NO_PROMPTS = "No span describes its prompt's blocks, so no fix could be tried."
 _FINDINGS_OF_A_KIND = 3

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from otel_claude_agent.runs.parts import Part, PartKey
-from otel_claude_agent.runs.wording import part_name
+from otel_claude_agent.analysis.parts import Part, PartKey
+from otel_claude_agent.core.wording import part_name
 
 _COLOURS = 8
 _GREY = f"part-{_COLOURS}"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from otel_claude_agent.analysis.bill import breakpoint_lifetimes
+from otel_claude_agent.analysis.parts import part_of
 from otel_claude_agent.cache.conversations import PromptCall
 from otel_claude_agent.cache.prompt import Block, Prefix
+from otel_claude_agent.core.wording import block_name
 from otel_claude_agent.render.page.palette import Palette
 from otel_claude_agent.render.page.stores import START, Store, Texts
-from otel_claude_agent.runs.bill import marker_lifetimes
 from otel_claude_agent.runs.billed_call import scale_of
-from otel_claude_agent.runs.parts import part_of
-from otel_claude_agent.runs.wording import block_name
 
 
 class Prompts:
@@ -27,7 +27,7 @@ class Prompts:
             "scale": scale_of(sent),
             "read": sent.read,
             "cached": sent.cached,
-            "markers": marker_lifetimes(sent.prompt),
+            "markers": breakpoint_lifetimes(sent.prompt),
         }
 
     def as_json(self) -> dict[str, Any]:

@@ -8,18 +8,18 @@ from operator import attrgetter
 from typing import Any
 
 from otel_claude_agent.cache.rules import FIXES
+from otel_claude_agent.core.wording import cache_fault, duration, total_cost, visible
 from otel_claude_agent.render.page.content import Content, text_form
 from otel_claude_agent.render.page.figures import figures_of
 from otel_claude_agent.render.page.palette import Palette
 from otel_claude_agent.render.page.prompts import Prompts
 from otel_claude_agent.render.page.stores import MAX_CONTENT_CHARACTERS, Store, Texts
 from otel_claude_agent.render.tables import prompt_change
-from otel_claude_agent.runs.attributes import CONTENT, Attributes, labels_of
 from otel_claude_agent.runs.conversations import requests_before
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.traces import Node, Trace
-from otel_claude_agent.runs.wording import cache_fault, duration, total_cost, visible
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import CONTENT, Attributes, labels_of
 from otel_claude_agent.spans.content import without_content
 from otel_claude_agent.spans.masking import Scrubber
 

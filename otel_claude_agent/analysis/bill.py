@@ -1,0 +1,156 @@
+"""A run's bill: what its parts cost, and what each call's prompt held."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import NamedTuple
+
+from otel_claude_agent.analysis.parts import SERVER_TOOL, UNKNOWN, CostAllocator, PartKey, part_of
+from otel_claude_agent.analysis.rebuilding import Rebuilding
+from otel_claude_agent.cache.prompt import SECTION_NAMES, Prefix, Prompt, location
+from otel_claude_agent.cache.rules import ONE_HOUR_NS
+from otel_claude_agent.runs.billed_call import BilledCall, scale_of
+
+
+class PromptBlock(NamedTuple):
+    location: str
+    kind: str
+    """A part's kind, or `tool_use`."""
+    name: str | None
+    tokens: int
+    breakpoint: str | None
+    """`5m` or `1h`."""
+    billed_as: str
+    """`read`, `written` or `fresh`."""
+    status: str
+    """Against the request before: `same`, `moved`, `changed` or `new`."""
+
+
+class PromptChange(NamedTuple):
+    """How a prompt differs from that of the call that it continues."""
+
+    location: str | None
+    """The first block or setting that differs. None if it only adds to the other."""
+    added_blocks: int
+    added_tokens: int
+    removed_blocks: int
+    removed_tokens: int
+
+
+class Bill:
+    """Give it each billed call once, in any order. Time and memory are linear in the size of the spans."""
+
+    def __init__(self, calls: Iterable[BilledCall], context: Iterable[BilledCall] = ()) -> None:
+        """`context` is calls that are not to be counted, but may describe blocks of those that are."""
+        self.calls = sorted(calls, key=attrgetter("start_ns"))
+        self.cost_usd = sum(call.cost_usd for call in self.calls)
+        self._context = set(context)
+        split = CostAllocator()
+        Rebuilding(self.calls, self._context).count(split)
+        self.parts = split.parts
+        """Costliest first. They add up to `cost_usd`."""
+        self.costly_blocks = split.costly_blocks
+        """The ten blocks of messages that cost most, such as one huge tool result."""
+        self.unused_tools = split.unused_tools
+        """The definitions of tools that were offered and never called, costliest first."""
+        self.repeated_calls = split.repeated_calls
+
+    def restore_prompts(self, calls: Iterable[BilledCall]) -> None:
+        """Give these calls their `sent`. A long run has let most go, and is read again up to the last."""
+        if missing := {call for call in calls if call.has_prompt and call.sent is None}:
+            Rebuilding(self.calls, self._context).restore(missing)
+
+    def blocks_of(self, call: BilledCall, previous: BilledCall | None) -> list[PromptBlock]:
+        """Empty for a call whose span has no prompt. Each block's status is against `previous`."""
+        self.restore_prompts(filter(None, (call, previous)))
+        if (sent := call.sent) is None:
+            return []
+        prompt, before = sent.prompt, previous and previous.sent
+        scale, lifetimes = scale_of(sent), breakpoint_lifetimes(prompt)
+        rows = []
+        for section, last in enumerate(prompt.sections):
+            old = before.prompt.sections[section].after() if before else []
+            old_places = {(each.message, each.index): each.block.fingerprint for each in old}
+            old_blocks = set(old_places.values())
+            for prefix in last.after():
+                block, place = prefix.block, location(section, prefix)
+                middle = (prompt.tokens_to(section, prefix) - block.tokens / 2) * scale
+                was = old_places.get((prefix.message, prefix.index))
+                if block.fingerprint in old_blocks:
+                    status = "same" if was == block.fingerprint else "moved"
+                else:
+                    status = "new" if was is None else "changed"
+                rows.append(
+                    PromptBlock(
+                        place,
+                        block.kind,
+                        block.name,
+                        round(block.tokens * scale),
+                        lifetimes.get(place),
+                        "read" if middle < sent.read else "written" if middle < sent.cached else "fresh",
+                        status,
+                    )
+                )
+        return rows
+
+    def change_of(self, call: BilledCall, previous: BilledCall) -> PromptChange | None:
+        """None unless both have their prompts."""
+        self.restore_prompts((call, previous))
+        if call.sent is None or previous.sent is None:
+            return None
+        new, old = call.sent.prompt, previous.sent.prompt
+        place = old.settings.first_change(new.settings)
+        added: dict[int, float] = {}
+        removed: dict[int, float] = {}
+        for section in reversed(range(len(SECTION_NAMES))):
+            mine, theirs = new.sections[section], old.sections[section]
+            count = mine.shared_with(theirs).count
+            gone, come = theirs.after(count), mine.after(count)
+            if gone or (come and mine is not new.messages):
+                place = location(section, (come or gone)[0])
+            added |= {each.block.fingerprint: each.block.tokens for each in come}
+            removed |= {each.block.fingerprint: each.block.tokens for each in gone}
+        come_tokens = [tokens for block, tokens in added.items() if block not in removed]
+        gone_tokens = [tokens for block, tokens in removed.items() if block not in added]
+        return PromptChange(
+            place, len(come_tokens), round(sum(come_tokens)), len(gone_tokens), round(sum(gone_tokens))
+        )
+
+    def contexts(self, calls: Iterable[BilledCall]) -> Iterator[tuple[BilledCall, dict[PartKey, int]]]:
+        """These calls, in the order of time, each with its input tokens by part."""
+        calls = sorted(calls, key=attrgetter("start_ns"))
+        self.restore_prompts(calls)
+        totals: dict[Prefix, Mapping[PartKey, float]] = {}
+        for call in calls:
+            context: dict[PartKey, int] = {}
+            if sent := call.sent:
+                scale, whole = scale_of(sent), defaultdict[PartKey, float](float)
+                for last in sent.prompt.sections:
+                    for part, tokens in _tokens_by_part(last, totals).items():
+                        whole[part] += tokens
+                context = {part: round(tokens * scale) for part, tokens in whole.items()}
+            if (rest := call.usage.input_tokens - sum(context.values())) > len(context):
+                part = SERVER_TOOL if sent else UNKNOWN
+                context[part] = context.get(part, 0) + rest
+            yield call, context
+
+
+def breakpoint_lifetimes(prompt: Prompt) -> dict[str, str]:
+    """`5m` or `1h`, by the location of the marked block."""
+    return {
+        location(section, prefix): "1h" if lifetime_ns == ONE_HOUR_NS else "5m"
+        for section, prefix, lifetime_ns in prompt.breakpoints
+    }
+
+
+def _tokens_by_part(last: Prefix, totals: dict[Prefix, Mapping[PartKey, float]]) -> Mapping[PartKey, float]:
+    tokens, prefix = defaultdict[PartKey, float](float), last
+    while prefix.count and prefix not in totals:
+        tokens[part_of(prefix.block)] += prefix.block.tokens
+        prefix = prefix.before
+    for part, earlier in totals.get(prefix, {}).items():
+        tokens[part] += earlier
+    totals[last] = tokens
+    return tokens

@@ -1,0 +1,206 @@
+"""Rebuilds and measures the prompts of a run from its spans, a batch at a time so that memory is bounded."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from operator import attrgetter
+
+from otel_claude_agent.analysis.parts import CostAllocator
+from otel_claude_agent.cache.conversations import Conversations, PromptCall
+from otel_claude_agent.cache.encoding import BY_AGENT, Envelope, PromptDecoder, open_envelope
+from otel_claude_agent.cache.generations import Generations
+from otel_claude_agent.cache.prompt import MESSAGES, Prefix
+from otel_claude_agent.cache.sizes import BlockSizes
+from otel_claude_agent.runs.billed_call import BilledCall
+
+BATCH_CALLS = 10_000
+"""What none of the last two batches has used is let go, and rebuilt if its conversation comes back."""
+STRETCHES = 4
+"""A sample of a long run comes from this many stretches of time."""
+
+_SAMPLED_CALLS = 8000
+_FEWEST_SAMPLED_CALLS = 25
+_MILLISECOND = 1_000_000
+
+
+class Rebuilding:
+    """One pass over a run, which fills in each call. Use either `count` or `restore`, once."""
+
+    def __init__(self, calls: list[BilledCall], context: set[BilledCall]) -> None:
+        """`calls` are in the order of time. Those of `context` only describe blocks."""
+        self._calls, self._context = calls, context
+        self._is_long = len(calls) + len(context) > 2 * BATCH_CALLS
+        self._size = size = BATCH_CALLS if self._is_long else 2 * BATCH_CALLS
+        self._decoder = PromptDecoder(size)
+        self._ends, self._recent = Generations[PromptCall](size), Generations[PromptCall](size)
+        self._conversations = Conversations(self._ends, self._recent)
+        self._owners = Generations[BilledCall](size)
+        self._sizes: dict[int, BlockSizes] = defaultdict(BlockSizes)
+        self._senders: dict[int, BilledCall] = {}
+        """By a cache plus the id of a history, the call of an earlier batch that sent it."""
+        self._recalled: set[int] = set()
+        """The histories that were read again for this batch."""
+        self._let_go_ns = -1
+        """The calls up to this time are no longer remembered."""
+
+    def count(self, split: CostAllocator) -> None:
+        """Splits the cost of every call. Of a long run only a sample keep their prompts, to be simulated."""
+        sample = _Sample(self._calls)
+        for batch, stretch in self._finished_batches(split):
+            unseen = {
+                sent.prompt.tools
+                for call in batch
+                if (sent := call.sent) and call.asked_for_tool and not sent.is_continued
+            }
+            for tools in unseen:
+                split.add_unseen_calls(tools)
+            for call in batch if self._is_long else ():
+                if call.sent and not sample.takes(call, stretch):
+                    call.sent = None
+
+    def restore(self, wanted: set[BilledCall]) -> None:
+        """Gives these calls their prompts. Those that have one keep it."""
+        kept = wanted | {call for call in self._calls if call.sent}
+        last_ns = max(call.start_ns for call in wanted)
+        self._calls = [call for call in self._calls if call.start_ns <= last_ns]
+        for batch, _ in self._finished_batches(None):
+            for call in batch:
+                if call not in kept:
+                    call.sent = None
+
+    def _finished_batches(self, split: CostAllocator | None) -> Iterator[tuple[list[BilledCall], int]]:
+        """Each with its stretch of time. It comes once the next batch has had the chance to continue it."""
+        context, size = self._context, self._size
+        everything = sorted([*context, *self._calls], key=attrgetter("start_ns")) if context else self._calls
+        counted: list[BilledCall] = []
+        for start in range(0, len(everything), size):
+            batch = everything[start : start + size]
+            self._decode(batch)
+            earlier, counted = counted, [call for call in batch if call not in context]
+            self._measure(counted, split)
+            if self._is_long:
+                self._note_senders(batch)
+            for call in context.intersection(batch):
+                call.sent = None
+            self._recalled.clear()
+            self._let_go_ns = everything[start - 1].start_ns if start else -1
+            yield earlier, start * STRETCHES // len(everything)
+        yield counted, STRETCHES - 1
+
+    def _decode(self, batch: list[BilledCall]) -> None:
+        waiting: list[tuple[BilledCall, Envelope]] = []
+        for call in batch:
+            call.sent = call.previous = call.opener = None
+            if call.encoded_prompt and (envelope := open_envelope(call.encoded_prompt)):
+                if not self._decoder.knows_all_of(envelope):
+                    self._recall(envelope.cache + envelope.messages.base)
+                    if not self._decoder.knows_all_of(envelope):
+                        waiting.append((call, envelope))
+                        continue
+                self._fill_in(call, envelope)
+        # A span may refer to blocks that one which started later describes, so those go second.
+        for call, envelope in waiting:
+            self._fill_in(call, envelope)
+
+    def _fill_in(self, call: BilledCall, envelope: Envelope) -> None:
+        call.sent = _prompt_call(call, envelope, self._decoder)
+        call.has_prompt, call.by_agent = call.sent is not None, bool(envelope.flags & BY_AGENT)
+
+    def _measure(self, calls: list[BilledCall], split: CostAllocator | None) -> None:
+        by_cache: dict[int, list[PromptCall]] = defaultdict(list)
+        for call in calls:
+            if call.sent:
+                by_cache[call.sent.cache].append(call.sent)
+        for cache, same_cache in by_cache.items():
+            self._sizes[cache].note_reads(same_cache)
+        for remembered in (self._ends, self._recent, self._owners):
+            remembered.spend(self._size)
+        for call in calls:
+            if (sent := call.sent) is not None:
+                before_last_reply = sent.prompt.messages.before_last_reply
+                sender = before_last_reply and self._senders.get(sent.cache + before_last_reply.id)
+                # After a long pause a span may describe its whole history again, which is then not new.
+                if (
+                    before_last_reply
+                    and sender
+                    and (before_last_reply.tokens < 0 or sender.start_ns <= self._let_go_ns)
+                ):
+                    self._recall(sent.cache + before_last_reply.id)
+                before, new = self._link_and_size(call, sent)
+                if before is not None and (previous := self._owners.get(before)):
+                    call.previous, call.opener = previous, previous.first_of_conversation
+                if split:
+                    split.add_blocks(call, new)
+            if split:
+                split.add(call)
+        if split:
+            split.settle()
+
+    def _link_and_size(self, call: BilledCall, sent: PromptCall) -> tuple[PromptCall | None, list[Prefix]]:
+        """What it continues, and the prefixes whose last block is new in it."""
+        self._owners[sent] = call
+        before = self._conversations.add(sent)
+        return before, self._sizes[sent.cache].measure(sent, before)
+
+    def _note_senders(self, batch: list[BilledCall]) -> None:
+        for call in batch:
+            if sent := call.sent:
+                prompt = sent.prompt
+                self._senders[sent.cache + prompt.messages.id] = call
+                # What follows the last breakpoint, such as the time, may be left out of the next turn.
+                if prompt.breakpoints and (last := prompt.breakpoints[-1]).section == MESSAGES:
+                    self._senders[sent.cache + last.prefix.id] = call
+
+    def _recall(self, history: int) -> None:
+        """Reads again the conversation that led to a history, so that its next call finds all of it."""
+        turns: dict[BilledCall, Envelope] = {}
+        call = None if history in self._recalled else self._senders.get(history)
+        self._recalled.add(history)
+        while call and call not in turns and (envelope := open_envelope(call.encoded_prompt or "")):
+            turns[call] = envelope
+            call = call.previous or self._senders.get(envelope.cache + envelope.messages.base)
+        for call, envelope in reversed(turns.items()):
+            if (sent := _prompt_call(call, envelope, self._decoder)) and call not in self._context:
+                self._link_and_size(call, sent)
+
+
+class _Sample:
+    """The first conversations of each line of the app in each stretch of time."""
+
+    def __init__(self, calls: list[BilledCall]) -> None:
+        sites = len({None, *(call.site for call in calls)})
+        self._quota = max(_SAMPLED_CALLS // STRETCHES // sites, _FEWEST_SAMPLED_CALLS)
+        self._taken = Counter[Hashable]()
+
+    def takes(self, call: BilledCall, stretch: int) -> bool:
+        """A conversation that has begun is kept whole, up to a limit."""
+        if call.previous and not call.previous.sent:
+            return False
+        has_room = self._taken[call.site, stretch] < self._quota * (4 if call.previous else 1)
+        self._taken[call.site, stretch] += has_room
+        return has_room
+
+
+def _prompt_call(call: BilledCall, envelope: Envelope, decoder: PromptDecoder) -> PromptCall | None:
+    usage, prompt = call.usage, decoder.decode(envelope)
+    fresh, read, written = envelope.first_pass or (
+        usage.fresh_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+    )
+    if not (fresh + read + written and prompt.size_bytes):
+        return None
+    started_ns = call.start_ns + envelope.clock_offset_ms * _MILLISECOND
+    return PromptCall(
+        prompt,
+        envelope.cache,
+        started_ns,
+        started_ns + envelope.answered_ms * _MILLISECOND,
+        fresh + read + written,
+        read,
+        read + written,
+        usage.output_tokens or 0,
+        not prompt.is_edited and not (prompt.has_server_tools and envelope.first_pass is None),
+        bool(envelope.flags & BY_AGENT),
+    )

@@ -1,0 +1,1 @@
+"""Changing or refusing a request, which has to be asked for."""

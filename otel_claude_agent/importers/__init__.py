@@ -1,0 +1,1 @@
+"""Each format of file that a run can be read from, as steps."""

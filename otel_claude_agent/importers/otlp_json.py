@@ -1,0 +1,203 @@
+"""OTLP's JSON encoding as steps. Spans and structured values stay undecoded until they are needed."""
+
+import base64
+import functools
+import math
+from collections.abc import Container, Iterator
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from otel_claude_agent.core.steps import Step, StepEvent, StepLink
+from otel_claude_agent.importers.json_values import (
+    CUT,
+    DAMAGE,
+    MAX_NESTING,
+    STRUCTURED,
+    Id,
+    decode_leniently,
+    parsed,
+)
+
+_KINDS = ("INTERNAL", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
+_KIND_NAMES = {key: name for code, name in enumerate(_KINDS) for key in (code, f"SPAN_KIND_{name}")}
+_STATUS_NAMES = {1: "OK", "STATUS_CODE_OK": "OK", 2: "ERROR", "STATUS_CODE_ERROR": "ERROR"}
+
+_Time = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class _Message(Struct, rename="camel", gc=False, frozen=True):
+    pass
+
+
+class _Value(_Message, frozen=True):
+    string_value: str | None = None
+    int_value: int | None = None
+    double_value: float | None = None
+    bool_value: bool | None = None
+    bytes_value: str | None = None
+    array_value: Raw = Raw()
+    kvlist_value: Raw = Raw()
+
+
+class _Pair(_Message, frozen=True):
+    key: str = ""
+    value: _Value = _Value()
+
+
+class _Array(_Message, frozen=True):
+    values: tuple[_Value, ...] = ()
+
+
+class _Pairs(_Message, frozen=True):
+    values: tuple[_Pair, ...] = ()
+
+
+class _Attributed(_Message, frozen=True):
+    attributes: tuple[_Pair, ...] = ()
+
+
+class _Event(_Attributed, frozen=True):
+    name: str = ""
+    time_unix_nano: _Time = 0
+
+
+class _Link(_Attributed, frozen=True):
+    trace_id: str = ""
+    span_id: str = ""
+
+
+class _Status(_Message, frozen=True):
+    code: int | str = 0
+    message: str | None = None
+
+
+class _Span(_Attributed, kw_only=True, frozen=True):
+    trace_id: Id
+    span_id: Id
+    start_time_unix_nano: _Time
+    end_time_unix_nano: _Time = 0
+    parent_span_id: str | None = None
+    name: str = ""
+    kind: int | str = 0
+    status: _Status = _Status()
+    events: tuple[_Event, ...] = ()
+    links: tuple[_Link, ...] = ()
+
+
+class _Scope(_Message, frozen=True):
+    name: str = ""
+
+
+class _ScopeSpans(_Message, frozen=True):
+    scope: _Scope = _Scope()
+    instrumentation_library: _Scope = _Scope()
+    spans: tuple[Raw, ...] = ()
+
+
+class _ResourceSpans(_Message, frozen=True):
+    resource: Raw = Raw(b"{}")
+    scope_spans: tuple[_ScopeSpans, ...] = ()
+    instrumentation_library_spans: tuple[_ScopeSpans, ...] = ()
+
+
+class _Document(_Message, frozen=True):
+    resource_spans: tuple[_ResourceSpans, ...] | None = None
+    resource_metrics: Raw = Raw()
+    resource_logs: Raw = Raw()
+    result: "_Document | None" = None
+    """Jaeger's wrapper. Tempo has `trace`, or in its older API `batches`."""
+    trace: "_Document | None" = None
+    batches: tuple[_ResourceSpans, ...] | None = None
+
+
+def _decoder(schema: type) -> Any:
+    # Not strict, since OTLP writes 64-bit numbers as strings.
+    return msgspec.json.Decoder(schema, strict=False).decode
+
+
+_document, _span, _array, _pairs, _resource = map(_decoder, (_Document, _Span, _Array, _Pairs, _Attributed))
+
+
+def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[Step | None]:
+    """None stands for a damaged span. A damaged document raises one of `DAMAGE` at once."""
+    decoded = decode_leniently(_document, document)
+    decoded = decoded.result or decoded.trace or decoded
+    resources = decoded.batches if decoded.resource_spans is None else decoded.resource_spans
+    if resources is None and not decoded.resource_metrics and not decoded.resource_logs:
+        raise ValueError("no OTLP signal")
+    return (
+        _step(span, scoped.scope.name or scoped.instrumentation_library.name, resource.resource, left_out)
+        for resource in resources or ()
+        for scoped in resource.scope_spans or resource.instrumentation_library_spans
+        for span in scoped.spans
+    )
+
+
+def _step(encoded: Raw, scope: str, resource: Raw, left_out: Container[str]) -> Step | None:
+    try:
+        span: _Span = _span(encoded)
+        attributes = _mapping(span.attributes, left_out)
+        for name in STRUCTURED.intersection(attributes):
+            attributes[name] = parsed(attributes[name])
+        status = _STATUS_NAMES.get(span.status.code, "UNSET")
+        start_ns = span.start_time_unix_nano
+        step = Step(
+            span.name,
+            _hex(span.trace_id),
+            _hex(span.span_id),
+            _hex(span.parent_span_id) if span.parent_span_id else None,
+            start_ns,
+            max(span.end_time_unix_nano, start_ns),
+            attributes,
+            status == "ERROR",
+            span.status.message,
+            kind=_KIND_NAMES.get(span.kind, "INTERNAL"),
+            marked_ok=status == "OK",
+            scope=scope,
+            resource=_resource_attributes(bytes(resource)),
+        )
+        if span.events or span.links:
+            step.events = [
+                StepEvent(event.name, event.time_unix_nano or start_ns, _mapping(event.attributes))
+                for event in span.events
+            ]
+            step.links = [
+                StepLink(_hex(link.trace_id), _hex(link.span_id), _mapping(link.attributes))
+                for link in span.links
+            ]
+    except DAMAGE:
+        return None
+    return step
+
+
+def _hex(encoded_id: str) -> str:
+    """Tempo writes ids in base64, as protobuf's own JSON does."""
+    return base64.b64decode(encoded_id).hex() if encoded_id.endswith("=") else encoded_id.lower()
+
+
+@functools.lru_cache(maxsize=64)
+def _resource_attributes(encoded: bytes) -> dict[str, Any]:
+    return _mapping(_resource(encoded).attributes)
+
+
+def _mapping(pairs: tuple[_Pair, ...], left_out: Container[str] = (), depth: int = 0) -> dict[str, Any]:
+    return {
+        pair.key: pair.value.string_value or pair.value.int_value or _value(pair.value, depth)
+        for pair in pairs
+        if pair.key not in left_out
+    }
+
+
+def _value(value: _Value, depth: int) -> Any:
+    if (number := value.double_value) is not None:
+        return number if math.isfinite(number) else str(number)
+    for scalar in (value.string_value, value.int_value, value.bool_value, value.bytes_value):
+        if scalar is not None:
+            return scalar
+    if depth >= MAX_NESTING:
+        return CUT
+    if value.array_value:
+        return [item.string_value or _value(item, depth + 1) for item in _array(value.array_value).values]
+    return _mapping(_pairs(value.kvlist_value).values, (), depth + 1) if value.kvlist_value else None

@@ -11,8 +11,9 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 import otel_claude_agent as oca
 from otel_claude_agent.control.breakpoints import Breakpoints
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.loopback import streams
 from otel_claude_agent.spans import names
-from otel_claude_agent.testing import Reply, text, thinking, tool_use, wire
+from otel_claude_agent.testing import Reply, text, thinking, tool_use
 from otel_claude_agent.testing.prompt_cache import PromptCache
 from tests.support.adapters import FORMS, MODEL, endless, handbook, uses_tool, wait_for
 
@@ -163,8 +164,8 @@ def test_a_reply_says_that_its_cost_is_an_estimate(make, api, spans, monkeypatch
                 event["usage"] = message["usage"]
         return [opening, *rest]
 
-    whole_events_of = wire.stream_events
-    monkeypatch.setattr(wire, "stream_events", events_of)
+    whole_events_of = streams.stream_events
+    monkeypatch.setattr(streams, "stream_events", events_of)
     searches = {"server_tool_use": {"web_search_requests": 2}}
     api.script(*(Reply("Found.", usage={"input_tokens": count, **searches}) for count in (150_000, 90_000)))
     model = make(model="claude-haiku-5-5")

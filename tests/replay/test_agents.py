@@ -10,9 +10,10 @@ from urllib.request import Request, urlopen
 
 import pytest
 
+from otel_claude_agent.loopback import formats
 from otel_claude_agent.replay.recording import Recording
 from otel_claude_agent.replay.tape import write_tape
-from otel_claude_agent.testing import Rejection, Reply, formats, thinking, tool_use
+from otel_claude_agent.testing import Rejection, Reply, thinking, tool_use
 from tests.support.replayed_apps import HANDBOOK, MARKER, MODEL, team_agent, team_model
 
 pytest.importorskip("claude_agent_sdk")

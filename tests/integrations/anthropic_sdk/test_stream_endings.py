@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry import trace
 
+from otel_claude_agent.loopback import streams
 from otel_claude_agent.loopback.server import LoopbackServer, Response
-from otel_claude_agent.testing import Reply, capture_spans, text, thinking, tool_use, wire
+from otel_claude_agent.testing import Reply, capture_spans, text, thinking, tool_use
 from tests.support.sdk_calls import MODEL, QUESTION, USAGE, error_of, json_in, only, tokens
 
 LONG = "A long answer. " * 20
@@ -146,7 +147,7 @@ def test_a_call_made_while_a_stream_is_open_is_not_its_child(api, spans):
 def valid_events():
     content = [thinking("Hmm"), text(LONG[:40]), tool_use("look", {"for": "a thing"})]
     message = {"id": "msg_1", "model": MODEL, "content": content, "stop_reason": "tool_use", "usage": USAGE}
-    return list(wire.stream_events(message))
+    return list(streams.stream_events(message))
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ import pytest
 
 from otel_claude_agent.core.records import Consumer
 from otel_claude_agent.instrumentor import nested_options, open_tracing
+from otel_claude_agent.loopback import streams
 from otel_claude_agent.loopback.server import LoopbackServer, Response
-from otel_claude_agent.testing import Reply, text, thinking, wire
+from otel_claude_agent.testing import Reply, text, thinking
 from tests.support.sdk_calls import MODEL, QUESTION, USAGE, error_of, only, tokens
 
 NOTHING = {"input_tokens": 0, "output_tokens": 0}
@@ -22,7 +23,7 @@ METRICS = {
 def events_with(at_start, *later, content=(), at_stop=None):
     """A stream whose usage is placed as given. Each of `later` adds its fields to a `message_delta`."""
     message = {"id": "msg_1", "model": MODEL, "content": [*content, text("Hi")], "stop_reason": "end_turn"}
-    start, *blocks, delta, stop = wire.stream_events({**message, "usage": {}})
+    start, *blocks, delta, stop = streams.stream_events({**message, "usage": {}})
     start["message"]["usage"] = at_start
     deltas = [{**delta, "usage": None, **fields} for fields in later or [{}]]
     return [start, *blocks, *deltas, {**stop, **(at_stop or {})}]
@@ -31,7 +32,7 @@ def events_with(at_start, *later, content=(), at_stop=None):
 @pytest.fixture(params=["events", "bytes"])
 def play(request):
     def read(events):
-        frames = b"".join(map(wire.server_sent_event, events))
+        frames = b"".join(map(streams.server_sent_event, events))
         server = LoopbackServer(lambda _: Response(frames, "text/event-stream"))
         messages = anthropic.Anthropic(base_url=server.url).beta.messages
         with messages.with_streaming_response.create(**QUESTION, stream=True) as response:

@@ -10,8 +10,9 @@ import httpx
 import httpx2
 import pytest
 
+from otel_claude_agent.loopback import streams
 from otel_claude_agent.loopback.server import LoopbackServer, Response
-from otel_claude_agent.testing import Rejection, Reply, tool_use, wire
+from otel_claude_agent.testing import Rejection, Reply, tool_use
 from tests.support.clients import ARGUMENTS, CALL_ID, MODEL, Way, http_request
 from tests.support.sdk_calls import QUESTION, USAGE, error_of, needs_native_tracing, only, tokens
 
@@ -107,7 +108,7 @@ def test_an_error_whose_body_is_never_read(api, spans, client):
 
 @pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
 def test_a_compressed_stream(spans, client, answering, encoding, compress):
-    packed = compress(b"".join(map(wire.server_sent_event, wire.stream_events(MESSAGE))))
+    packed = compress(b"".join(map(streams.server_sent_event, streams.stream_events(MESSAGE))))
     pieces = [packed[start : start + 20] for start in range(0, len(packed), 20)]
     url = answering(Response(pieces, "text/event-stream", headers={"content-encoding": encoding}))
     assert b"message_stop" in open_stream(client, url).read()

@@ -11,7 +11,7 @@ from otel_claude_agent.analysis.parts import SERVER_TOOL, UNKNOWN, CostAllocator
 from otel_claude_agent.analysis.rebuilding import Rebuilding
 from otel_claude_agent.cache.prompt import SECTION_NAMES, Prefix, Prompt, location
 from otel_claude_agent.cache.rules import ONE_HOUR_NS
-from otel_claude_agent.runs.billed_call import BilledCall, scale_of
+from otel_claude_agent.runs.calls import CallRow, scale_of
 
 
 class PromptBlock(NamedTuple):
@@ -42,7 +42,7 @@ class PromptChange(NamedTuple):
 class Bill:
     """Give it each billed call once, in any order. Time and memory are linear in the size of the spans."""
 
-    def __init__(self, calls: Iterable[BilledCall], context: Iterable[BilledCall] = ()) -> None:
+    def __init__(self, calls: Iterable[CallRow], context: Iterable[CallRow] = ()) -> None:
         """`context` is calls that are not to be counted, but may describe blocks of those that are."""
         self.calls = sorted(calls, key=attrgetter("start_ns"))
         self.cost_usd = sum(call.cost_usd for call in self.calls)
@@ -57,12 +57,12 @@ class Bill:
         """The definitions of tools that were offered and never called, costliest first."""
         self.repeated_calls = split.repeated_calls
 
-    def restore_prompts(self, calls: Iterable[BilledCall]) -> None:
+    def restore_prompts(self, calls: Iterable[CallRow]) -> None:
         """Give these calls their `sent`. A long run has let most go, and is read again up to the last."""
         if missing := {call for call in calls if call.has_prompt and call.sent is None}:
             Rebuilding(self.calls, self._context).restore(missing)
 
-    def blocks_of(self, call: BilledCall, previous: BilledCall | None) -> list[PromptBlock]:
+    def blocks_of(self, call: CallRow, previous: CallRow | None) -> list[PromptBlock]:
         """Empty for a call whose span has no prompt. Each block's status is against `previous`."""
         self.restore_prompts(filter(None, (call, previous)))
         if (sent := call.sent) is None:
@@ -95,7 +95,7 @@ class Bill:
                 )
         return rows
 
-    def change_of(self, call: BilledCall, previous: BilledCall) -> PromptChange | None:
+    def change_of(self, call: CallRow, previous: CallRow) -> PromptChange | None:
         """None unless both have their prompts."""
         self.restore_prompts((call, previous))
         if call.sent is None or previous.sent is None:
@@ -118,7 +118,7 @@ class Bill:
             place, len(come_tokens), round(sum(come_tokens)), len(gone_tokens), round(sum(gone_tokens))
         )
 
-    def contexts(self, calls: Iterable[BilledCall]) -> Iterator[tuple[BilledCall, dict[PartKey, int]]]:
+    def contexts(self, calls: Iterable[CallRow]) -> Iterator[tuple[CallRow, dict[PartKey, int]]]:
         """These calls, in the order of time, each with its input tokens by part."""
         calls = sorted(calls, key=attrgetter("start_ns"))
         self.restore_prompts(calls)

@@ -27,7 +27,7 @@ from otel_claude_agent.cache.rules import (
     cacheable_tokens,
 )
 from otel_claude_agent.cache.simulator import CacheSimulator, CacheUse
-from otel_claude_agent.runs.billed_call import BilledCall, scale_of
+from otel_claude_agent.runs.calls import CallRow, scale_of
 
 WORTH_A_CHANGE = 0.01
 """The least share of a group's mended cost that a change has to save."""
@@ -59,7 +59,7 @@ class Plan(NamedTuple):
 
 
 class FixSearch:
-    def __init__(self, sample: Sequence[BilledCall], group: Sequence[BilledCall]) -> None:
+    def __init__(self, sample: Sequence[CallRow], group: Sequence[CallRow]) -> None:
         """Both are in the order of time. Each call of the sample has a prompt and rates."""
         self.drafts = _calibrate(_drafts_of(sample, group))
         self.rewrites = find_rewrites(self.drafts) if self.drafts else []
@@ -193,14 +193,14 @@ class _Options:
             yield from (plan.toggle("lengthened", place) for place in (*marked, *sorted(plan.added)))
 
 
-def _drafts_of(calls: Sequence[BilledCall], group: Sequence[BilledCall]) -> list[SimulatedCall]:
+def _drafts_of(calls: Sequence[CallRow], group: Sequence[CallRow]) -> list[SimulatedCall]:
     sent = [call.sent for call in calls if call.sent]
     # The counters know better than the table how short a prefix is cached.
     shortest: dict[int, float] = {}
     for each in sent:
         if each.cached:
             shortest[each.cache] = min(shortest.get(each.cache, each.cached), each.read or each.cached)
-    drafts: dict[BilledCall | None, SimulatedCall] = {}
+    drafts: dict[CallRow | None, SimulatedCall] = {}
     for call, each, places in zip(
         calls, sent, places_of_breakpoints(each.prompt for each in sent), strict=True
     ):

@@ -16,7 +16,7 @@ from otel_claude_agent.analysis.rewrites import Rewrite
 from otel_claude_agent.cache.places import LAST_REQUEST, BreakpointPosition
 from otel_claude_agent.cache.prompt import MESSAGES
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.billed_call import BilledCall
+from otel_claude_agent.runs.calls import CallRow
 
 SIMULATED_CALLS = 2000
 """Of a longer run about this many calls are simulated, and the savings are scaled up."""
@@ -77,11 +77,11 @@ def find_fixes(bill: Bill) -> list[Fix]:
     return fixes
 
 
-def _cost(calls: Iterable[BilledCall]) -> float:
+def _cost(calls: Iterable[CallRow]) -> float:
     return sum(call.cost_usd for call in calls)
 
 
-def _sites(calls: Iterable[BilledCall]) -> list[str]:
+def _sites(calls: Iterable[CallRow]) -> list[str]:
     costs: dict[str, float] = defaultdict(float)
     for call in calls:
         if call.site:
@@ -89,7 +89,7 @@ def _sites(calls: Iterable[BilledCall]) -> list[str]:
     return sorted(costs, key=lambda site: -costs[site])
 
 
-def _groups(bill: Bill) -> list[list[BilledCall]]:
+def _groups(bill: Bill) -> list[list[CallRow]]:
     """Calls that one change to the app would change.
 
     Those are the calls of one line, and of the lines that share its conversations, or that send the same long
@@ -102,7 +102,7 @@ def _groups(bill: Bill) -> list[list[BilledCall]]:
             line = above
         return line
 
-    calls: list[tuple[BilledCall, Hashable]] = []
+    calls: list[tuple[CallRow, Hashable]] = []
     first_senders: dict[Hashable, Hashable] = {}
     joins: set[tuple[Hashable, Hashable]] = set()
     for call in bill.calls:
@@ -135,13 +135,13 @@ def _groups(bill: Bill) -> list[list[BilledCall]]:
     return list(groups.values())
 
 
-def _sample(calls: list[BilledCall], share_of_bill: float) -> list[BilledCall]:
+def _sample(calls: list[CallRow], share_of_bill: float) -> list[CallRow]:
     """Whole conversations that began in a few stretches of time, so that they still share the cache."""
     size = max(round(SIMULATED_CALLS * share_of_bill), _FEWEST_SIMULATED_CALLS) // STRETCHES
     calls = [call for call in calls if call.sent]
     if len(calls) <= size * STRETCHES:
         return calls
-    conversations: dict[BilledCall, list[BilledCall]] = defaultdict(list)
+    conversations: dict[CallRow, list[CallRow]] = defaultdict(list)
     for call in calls:
         conversations[call.first_of_conversation].append(call)
     chosen, passed, taken = [], 0, Counter[int]()
@@ -185,9 +185,7 @@ class _Change(NamedTuple):
     plan: Plan = Plan()
 
 
-def _fixes_of(
-    trials: FixSearch, sample: list[BilledCall], group: list[BilledCall], least_usd: float
-) -> list[Fix]:
+def _fixes_of(trials: FixSearch, sample: list[CallRow], group: list[CallRow], least_usd: float) -> list[Fix]:
     if not trials.drafts:
         return []
     rewrites, plan = trials.cheapest()

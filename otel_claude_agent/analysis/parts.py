@@ -10,7 +10,7 @@ from typing import Any
 
 from otel_claude_agent.cache.conversations import PromptCall
 from otel_claude_agent.cache.prompt import EMPTY, Block, Prefix, location
-from otel_claude_agent.runs.billed_call import BilledCall, scale_of
+from otel_claude_agent.runs.calls import CallRow, scale_of
 
 PartKey = tuple[str, str | None]
 """A kind, and the name of the tool where there is one."""
@@ -42,7 +42,7 @@ class CostlyBlock:
     """One block, over all the times that it was sent."""
 
     part: Part
-    first_call: BilledCall
+    first_call: CallRow
     location: str
 
     def to_json(self) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class RepeatedCall:
     times: int
     cost_usd: float
     """Of carrying the repeats and their results in later prompts."""
-    first_call: BilledCall
+    first_call: CallRow
     """The first model call whose prompt has it."""
 
     def to_json(self) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class CostAllocator:
         self._sections: list[tuple[Prefix, Prefix, Prefix]] = []
         self._overpaid: dict[Block, float] = defaultdict(float)
         """What a block was charged for its end, where a rate stops in the middle of it."""
-        self._new: dict[Block, tuple[Prefix, BilledCall]] = {}
+        self._new: dict[Block, tuple[Prefix, CallRow]] = {}
 
     @property
     def parts(self) -> list[Part]:
@@ -113,7 +113,7 @@ class CostAllocator:
         found = (loop for loop in self._loops.values() if loop.times >= _REPEATS_THAT_MAKE_A_LOOP)
         return sorted(found, key=lambda loop: -loop.cost_usd)
 
-    def add_blocks(self, call: BilledCall, prefixes: list[Prefix]) -> None:
+    def add_blocks(self, call: CallRow, prefixes: list[Prefix]) -> None:
         """The prefixes whose last block this call is the first to send."""
         for prefix in prefixes:
             block = prefix.block
@@ -137,7 +137,7 @@ class CostAllocator:
         """The last reply of a conversation is in no prompt, so any tool that it could have called counts."""
         self._called.update(prefix.block.name for prefix in tools.after())
 
-    def add(self, call: BilledCall) -> None:
+    def add(self, call: CallRow) -> None:
         usage, factor, rest = call.usage, call.price_factor, call.cost_usd
         rate, thinking = call.rates.output * factor, usage.thinking_tokens
         if output := usage.output_tokens:
@@ -166,7 +166,7 @@ class CostAllocator:
         part.calls += 1
         part.cost_usd += cost
 
-    def _add_prompt(self, call: BilledCall, sent: PromptCall, factor: float) -> float:
+    def _add_prompt(self, call: CallRow, sent: PromptCall, factor: float) -> float:
         """Returns what the prompt cost."""
         sections, scale = sent.prompt.sections, scale_of(sent)
         self._sections.append(sections)

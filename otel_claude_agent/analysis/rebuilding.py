@@ -12,7 +12,7 @@ from otel_claude_agent.cache.encoding import BY_AGENT, Envelope, PromptDecoder, 
 from otel_claude_agent.cache.generations import Generations
 from otel_claude_agent.cache.prompt import MESSAGES, Prefix
 from otel_claude_agent.cache.sizes import BlockSizes
-from otel_claude_agent.runs.billed_call import BilledCall
+from otel_claude_agent.runs.calls import CallRow
 
 BATCH_CALLS = 10_000
 """What none of the last two batches has used is let go, and rebuilt if its conversation comes back."""
@@ -27,7 +27,7 @@ _MILLISECOND = 1_000_000
 class Rebuilding:
     """One pass over a run, which fills in each call. Use either `count` or `restore`, once."""
 
-    def __init__(self, calls: list[BilledCall], context: set[BilledCall]) -> None:
+    def __init__(self, calls: list[CallRow], context: set[CallRow]) -> None:
         """`calls` are in the order of time. Those of `context` only describe blocks."""
         self._calls, self._context = calls, context
         self._is_long = len(calls) + len(context) > 2 * BATCH_CALLS
@@ -35,9 +35,9 @@ class Rebuilding:
         self._decoder = PromptDecoder(size)
         self._ends, self._recent = Generations[PromptCall](size), Generations[PromptCall](size)
         self._conversations = Conversations(self._ends, self._recent)
-        self._owners = Generations[BilledCall](size)
+        self._owners = Generations[CallRow](size)
         self._sizes: dict[int, BlockSizes] = defaultdict(BlockSizes)
-        self._senders: dict[int, BilledCall] = {}
+        self._senders: dict[int, CallRow] = {}
         """By a cache plus the id of a history, the call of an earlier batch that sent it."""
         self._recalled: set[int] = set()
         """The histories that were read again for this batch."""
@@ -59,7 +59,7 @@ class Rebuilding:
                 if call.sent and not sample.takes(call, stretch):
                     call.sent = None
 
-    def restore(self, wanted: set[BilledCall]) -> None:
+    def restore(self, wanted: set[CallRow]) -> None:
         """Gives these calls their prompts. Those that have one keep it."""
         kept = wanted | {call for call in self._calls if call.sent}
         last_ns = max(call.start_ns for call in wanted)
@@ -69,11 +69,11 @@ class Rebuilding:
                 if call not in kept:
                     call.sent = None
 
-    def _finished_batches(self, split: CostAllocator | None) -> Iterator[tuple[list[BilledCall], int]]:
+    def _finished_batches(self, split: CostAllocator | None) -> Iterator[tuple[list[CallRow], int]]:
         """Each with its stretch of time. It comes once the next batch has had the chance to continue it."""
         context, size = self._context, self._size
         everything = sorted([*context, *self._calls], key=attrgetter("start_ns")) if context else self._calls
-        counted: list[BilledCall] = []
+        counted: list[CallRow] = []
         for start in range(0, len(everything), size):
             batch = everything[start : start + size]
             self._decode(batch)
@@ -88,8 +88,8 @@ class Rebuilding:
             yield earlier, start * STRETCHES // len(everything)
         yield counted, STRETCHES - 1
 
-    def _decode(self, batch: list[BilledCall]) -> None:
-        waiting: list[tuple[BilledCall, Envelope]] = []
+    def _decode(self, batch: list[CallRow]) -> None:
+        waiting: list[tuple[CallRow, Envelope]] = []
         for call in batch:
             call.sent = call.previous = call.opener = None
             if call.encoded_prompt and (envelope := open_envelope(call.encoded_prompt)):
@@ -103,11 +103,11 @@ class Rebuilding:
         for call, envelope in waiting:
             self._fill_in(call, envelope)
 
-    def _fill_in(self, call: BilledCall, envelope: Envelope) -> None:
+    def _fill_in(self, call: CallRow, envelope: Envelope) -> None:
         call.sent = _prompt_call(call, envelope, self._decoder)
         call.has_prompt, call.by_agent = call.sent is not None, bool(envelope.flags & BY_AGENT)
 
-    def _measure(self, calls: list[BilledCall], split: CostAllocator | None) -> None:
+    def _measure(self, calls: list[CallRow], split: CostAllocator | None) -> None:
         by_cache: dict[int, list[PromptCall]] = defaultdict(list)
         for call in calls:
             if call.sent:
@@ -137,13 +137,13 @@ class Rebuilding:
         if split:
             split.settle()
 
-    def _link_and_size(self, call: BilledCall, sent: PromptCall) -> tuple[PromptCall | None, list[Prefix]]:
+    def _link_and_size(self, call: CallRow, sent: PromptCall) -> tuple[PromptCall | None, list[Prefix]]:
         """What it continues, and the prefixes whose last block is new in it."""
         self._owners[sent] = call
         before = self._conversations.add(sent)
         return before, self._sizes[sent.cache].measure(sent, before)
 
-    def _note_senders(self, batch: list[BilledCall]) -> None:
+    def _note_senders(self, batch: list[CallRow]) -> None:
         for call in batch:
             if sent := call.sent:
                 prompt = sent.prompt
@@ -154,7 +154,7 @@ class Rebuilding:
 
     def _recall(self, history: int) -> None:
         """Reads again the conversation that led to a history, so that its next call finds all of it."""
-        turns: dict[BilledCall, Envelope] = {}
+        turns: dict[CallRow, Envelope] = {}
         call = None if history in self._recalled else self._senders.get(history)
         self._recalled.add(history)
         while call and call not in turns and (envelope := open_envelope(call.encoded_prompt or "")):
@@ -168,12 +168,12 @@ class Rebuilding:
 class _Sample:
     """The first conversations of each line of the app in each stretch of time."""
 
-    def __init__(self, calls: list[BilledCall]) -> None:
+    def __init__(self, calls: list[CallRow]) -> None:
         sites = len({None, *(call.site for call in calls)})
         self._quota = max(_SAMPLED_CALLS // STRETCHES // sites, _FEWEST_SAMPLED_CALLS)
         self._taken = Counter[Hashable]()
 
-    def takes(self, call: BilledCall, stretch: int) -> bool:
+    def takes(self, call: CallRow, stretch: int) -> bool:
         """A conversation that has begun is kept whole, up to a limit."""
         if call.previous and not call.previous.sent:
             return False
@@ -182,7 +182,7 @@ class _Sample:
         return has_room
 
 
-def _prompt_call(call: BilledCall, envelope: Envelope, decoder: PromptDecoder) -> PromptCall | None:
+def _prompt_call(call: CallRow, envelope: Envelope, decoder: PromptDecoder) -> PromptCall | None:
     usage, prompt = call.usage, decoder.decode(envelope)
     fresh, read, written = envelope.first_pass or (
         usage.fresh_tokens,

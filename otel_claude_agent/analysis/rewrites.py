@@ -29,7 +29,7 @@ from otel_claude_agent.cache.prompt import (
 )
 from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, FIXES
 from otel_claude_agent.pricing.rates import TokenRates
-from otel_claude_agent.runs.billed_call import BilledCall
+from otel_claude_agent.runs.calls import CallRow
 
 _SHORT_BYTES = 1000
 _EVERY_CALL = "differs from call to call"
@@ -39,7 +39,7 @@ _LONGEST_HISTORY_TOKENS = 180_000
 class SimulatedCall(Struct, eq=False):
     """A call as the simulator is to send it."""
 
-    call: BilledCall
+    call: CallRow
     sent: PromptCall
     """A copy, which rewrites change."""
     places: dict[BreakpointPosition, int]
@@ -135,7 +135,7 @@ def _one_cache(drafts: Sequence[SimulatedCall]) -> Rewrite | None:
 
     def apply(drafts: Sequence[SimulatedCall]) -> None:
         # On the dearest of its models, so that the saving does not rest on a weaker one.
-        dearest: dict[BilledCall, SimulatedCall] = {}
+        dearest: dict[CallRow, SimulatedCall] = {}
         for draft in drafts:
             best = dearest.setdefault(draft.call.first_of_conversation, draft)
             if draft.rates.input > best.rates.input:

@@ -6,7 +6,7 @@ from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.wording import before_and_after, counted, joined, part_name, percent, visible
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.render.text import BOLD, paint
-from otel_claude_agent.runs.billed_call import BilledCall
+from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.repricing import tariff_of
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import amount_of, has_usage, site_of
@@ -21,7 +21,7 @@ class BestFixLine:
 
     def __init__(self, prices: Prices | None = None) -> None:
         self._prices = prices or Prices()
-        self._calls: list[BilledCall] = []
+        self._calls: list[CallRow] = []
         self._later_usd = 0.0
 
     def add(self, step: Step) -> None:
@@ -34,7 +34,7 @@ class BestFixLine:
         # Only a call with a prompt is simulated, and so a run of short ones never loads the price list.
         tariff = tariff_of(attributes, self._prices) if names.PROMPT in attributes else None
         usage, site = usage_of(attributes), site_of(attributes)
-        self._calls.append(BilledCall.of(attributes, step.start_ns, usage, tariff, site=site))
+        self._calls.append(CallRow.of(attributes, step.start_ns, usage, tariff, site=site))
 
     def line(self, colour: bool = False) -> str | None:
         """Two lines: the costliest part of the bill, and the fix. None when there is nothing to fix."""

@@ -62,9 +62,9 @@ class Run:
         self._keep_steps, self._kept, self._bill_call = keep_steps, kept, None
         self._texts: dict[str, str] = {}
         if with_bill or selection.conversation is not None:
-            from otel_claude_agent.runs.billed_call import BilledCall
+            from otel_claude_agent.runs.calls import CallRow
 
-            self._bill_call = BilledCall.of
+            self._bill_call = CallRow.of
         self._reprice, self._prices = prices is not None, prices or Prices()
         self._not_repriced: set[tuple[str, str]] = set()
         nodes: dict[str, list[Node]] = defaultdict(list)

@@ -25,7 +25,7 @@ from otel_claude_agent.spans.attribute_values import (
 )
 
 if TYPE_CHECKING:
-    from otel_claude_agent.runs.billed_call import BilledCall
+    from otel_claude_agent.runs.calls import CallRow
 
 _OPERATIONS = {name: name for name in (names.CHAT, names.EXECUTE_TOOL, names.INVOKE_AGENT)}
 
@@ -63,7 +63,7 @@ class Node(Struct, eq=False):
     messages: int | None = None
     cache_outcome: str | None = None
     cache_fault: CacheFault | None = None
-    call: BilledCall | None = None
+    call: CallRow | None = None
     step: Step | None = None
     tags: dict[str, str] | None = None
     """The values of the attributes that a report groups by."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from otel_claude_agent.cache.rules import cacheable_tokens
 from otel_claude_agent.cache.simulator import CacheSimulator
-from otel_claude_agent.runs.billed_call import scale_of
+from otel_claude_agent.runs.calls import scale_of
 from otel_claude_agent.wire.messages import read_usage
 from tests.support.books import Books
 

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from otel_claude_agent.analysis.bill import Bill
-from otel_claude_agent.runs.billed_call import BilledCall
+from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, ScriptedAPI, capture_spans
 from otel_claude_agent.wire.messages import read_usage
@@ -42,7 +42,7 @@ class World(ExitStack):
     def calls(self):
         usages = {message["id"]: read_usage(message["usage"]) for message in self.api.billed}
         return [
-            BilledCall.of(
+            CallRow.of(
                 span.attributes,
                 span.start_time,
                 usages[span.attributes[names.RESPONSE_ID]],

@@ -36,7 +36,7 @@ from otel_claude_agent.render.tables import (
     part_table,
     tool_table,
 )
-from otel_claude_agent.runs.billed_call import BilledCall
+from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.traces import Node
 
 _NO_PROMPTS = "No span describes its prompt's blocks, so no fix could be tried."
@@ -149,7 +149,7 @@ class Overview:
             link = self._link(number, find=visible(loop.name or ""), only="tool")
             yield Lead(text, f"first in step {number}", dollars(loop.cost_usd), "Loop", link)
 
-    def _tool_call_before(self, call: BilledCall, name: str | None) -> int | None:
+    def _tool_call_before(self, call: CallRow, name: str | None) -> int | None:
         tools = self._steps.tools_before.get(call.step or 0, ())
         return next((tool.number for tool in tools if tool.name == name), call.step)
 

@@ -11,7 +11,7 @@ from otel_claude_agent.cache.prompt import Block, Prefix
 from otel_claude_agent.core.wording import block_name
 from otel_claude_agent.render.page.palette import Palette
 from otel_claude_agent.render.page.stores import START, Store, Texts
-from otel_claude_agent.runs.billed_call import scale_of
+from otel_claude_agent.runs.calls import scale_of
 
 
 class Prompts:

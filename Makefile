@@ -17,7 +17,7 @@ lint: $(VENV)/.development
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.product
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks.overhead
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m benchmarks.overhead $(ARGS)
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --upgrade \

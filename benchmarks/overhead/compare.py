@@ -6,6 +6,7 @@ import platform
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.overhead.results import Row, table
 from benchmarks.overhead.rounds import measure
@@ -13,6 +14,20 @@ from benchmarks.overhead.startup import measure_commands, measure_first_call
 from benchmarks.overhead.subjects import OURS, PEERS, PINS, Subject
 from benchmarks.overhead.worker import Case
 from benchmarks.overhead.workloads import WORKLOADS
+
+
+class _Table(NamedTuple):
+    title: str
+    content: bool
+    is_exported: bool = False
+
+
+_TABLES = {
+    "run": _Table("Under `run --otlp`, beside the peers with their batch exporter", False, is_exported=True),
+    "content-off": _Table("The program's own provider, content off", False),
+    "content-on": _Table("The program's own provider, content on", True),
+}
+_QUICK = {"tables": ["run"], "styles": ["sync"], "peers": ["official", "traceloop"], "seconds": 1.5}
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -23,11 +38,14 @@ def _parse_arguments() -> argparse.Namespace:
         text = f"any of {', '.join(names)} (default: all)"
         parser.add_argument(flag, nargs="*", choices=names, default=names, metavar="NAME", help=text)
 
-    choice("--tables", ("content-off", "content-on", "start", "commands"))
+    choice("--tables", (*_TABLES, "start", "commands"))
     choice("--workloads", WORKLOADS)
     choice("--styles", ("sync", "async"))
     choice("--peers", (peer.name for peer in PEERS))
-    parser.add_argument("--seconds", type=float, default=5, help="of rounds for each row (default: 5)")
+    parser.add_argument("--seconds", type=float, default=3, help="of rounds for each row (default: 3)")
+    parser.add_argument("--quick", action="store_true", help="the first table, sync, beside two peers")
+    if parser.parse_args().quick:
+        parser.set_defaults(**_QUICK)
     return parser.parse_args()
 
 
@@ -42,13 +60,17 @@ def _describe_setup() -> str:
     )
 
 
-def _rows(arguments: argparse.Namespace, subjects: list[Subject], *, content: bool) -> Iterator[Row]:
+def _rows(arguments: argparse.Namespace, subjects: list[Subject], shown: _Table) -> Iterator[Row]:
     for name in arguments.workloads:
         workload = WORKLOADS[name]
+        # The peers are slowest on streams, which would flatter the headline.
+        if shown.is_exported and workload.is_streamed:
+            continue
         for style in arguments.styles:
             if style == "sync" or workload.call_async:
-                print(f"{name}, {style}, content {'on' if content else 'off'}", file=sys.stderr)
-                figures = measure(Case(workload, style == "async", content), subjects, arguments.seconds)
+                print(f"{shown.title}: {name}, {style}", file=sys.stderr)
+                case = Case(workload, style == "async", shown.content, shown.is_exported)
+                figures = measure(case, subjects, arguments.seconds)
                 yield Row(workload.title + (", async" if style == "async" else ""), figures)
 
 
@@ -57,10 +79,10 @@ def main() -> None:
     subjects = [OURS, *(peer for peer in PEERS if peer.name in arguments.peers)]
     print(_describe_setup(), flush=True)
     our_gaps: set[str] = set()
-    for state in ("off", "on"):
-        if f"content-{state}" in arguments.tables:
-            rows = list(_rows(arguments, subjects, content=state == "on"))
-            print(table(f"Content {state}: CPU added to a call, µs", rows, with_ratios=True), flush=True)
+    for name, shown in _TABLES.items():
+        if name in arguments.tables:
+            rows = list(_rows(arguments, subjects, shown))
+            print(table(f"{shown.title}: CPU added to a call, µs", rows, with_ratios=True), flush=True)
             our_gaps.update(gap for row in rows for gap in row.figures[OURS.name].gaps)
     if "start" in arguments.tables:
         print(table("Start: added CPU, ms", measure_first_call(subjects)), flush=True)

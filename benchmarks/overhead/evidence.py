@@ -4,9 +4,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from opentelemetry.sdk.trace import ReadableSpan
-
 from benchmarks.overhead.conversations import SECRET, Exchange
+
+Attributes = Mapping[str, object]
+"""Those of one span."""
 
 NO_SPANS = "no span for a model call"
 
@@ -22,29 +23,32 @@ def _strings(value: object) -> Iterator[str]:
             yield from _strings(item)
 
 
-def _attributes_of(spans: list[ReadableSpan], *operations: str) -> list[Mapping[str, object]]:
-    every = [span.attributes or {} for span in spans]
+def _spans_of(spans: list[Attributes], *operations: str) -> list[Attributes]:
     kinds = ("gen_ai.operation.name", "openinference.span.kind")
-    return [each for each in every if any(each.get(kind) in operations for kind in kinds)]
+    return [each for each in spans if any(each.get(kind) in operations for kind in kinds)]
+
+
+def model_calls(spans: list[Attributes]) -> list[Attributes]:
+    return _spans_of(spans, "chat", "text_completion", "LLM")
 
 
 def span_gaps(
-    spans: list[ReadableSpan], exchange: Exchange, *, content: bool, streamed: bool, ours: bool
+    spans: list[Attributes], exchange: Exchange, *, content: bool, streamed: bool, ours: bool
 ) -> list[str]:
     """Where the spans of one exchange fall short of the whole job."""
-    chats = _attributes_of(spans, "chat", "text_completion", "LLM")
+    chats = model_calls(spans)
     if len(chats) < len(exchange.replies):
         return [NO_SPANS]
     last = chats[-1]
     tokens_out = last.get("gen_ai.usage.output_tokens", last.get("llm.token_count.completion"))
-    text = "\n".join(_strings([span.attributes for span in spans]))
+    text = "\n".join(_strings(spans))
     has_output = exchange.output in text
     has_inputs = [each in text for each in exchange.inputs]
     usage = exchange.replies[-1]["usage"]
     missed = usage["cache_creation_input_tokens"] and not usage["cache_read_input_tokens"]
     found = {
         "more than one span for a model call": len(chats) > len(exchange.replies),
-        "no tool spans": len(_attributes_of(spans, "execute_tool", "TOOL")) < len(exchange.replies) - 1,
+        "no tool spans": len(_spans_of(spans, "execute_tool", "TOOL")) < len(exchange.replies) - 1,
         "no token counts": tokens_out is None,
         "no time to first chunk": streamed and "gen_ai.response.time_to_first_chunk" not in last,
         "content though it is off": not content and (has_output or any(has_inputs)),

@@ -13,6 +13,7 @@ PINS = (
     "httpx2==2.18.4",
     "pydantic==2.14.4",
     "opentelemetry-sdk==1.45.2",
+    "opentelemetry-exporter-otlp==1.45.2",
     "opentelemetry-instrumentation-genai-anthropic==1.3b0",
     "opentelemetry-instrumentation-genai-bedrock==1.3b0",
     "opentelemetry-instrumentation-botocore==0.66b2",

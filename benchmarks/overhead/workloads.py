@@ -93,6 +93,8 @@ def _invoke_model(client: Any, request: Json) -> None:
 
 @dataclass(frozen=True)
 class Workload:
+    """Some traffic, and the way in which a program sends it."""
+
     title: str
     traffic: Callable[[Conversations], Iterator[Exchange]]
     call: Callable[[Any, Json], None] = _create
@@ -101,6 +103,10 @@ class Workload:
     library: str = "anthropic"
     batch: int = 8
     """How many calls are timed at once. They should take a few milliseconds."""
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.format is formats.streamed
 
 
 def _streaming(title: str, call: Any, call_async: Any) -> Workload:

@@ -6,11 +6,10 @@ from itertools import islice
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from opentelemetry.sdk.trace import ReadableSpan
 
 from benchmarks.overhead.conversations import Conversations
 from benchmarks.overhead.evidence import NO_SPANS, span_gaps
-from benchmarks.overhead.results import Figure, Row, added, table
+from benchmarks.overhead.results import DELIVERY, Figure, Row, added, table
 
 SLOWDOWNS = st.tuples(st.floats(1, 10), st.floats(1, 10))
 
@@ -45,6 +44,13 @@ def test_the_mean_is_of_the_rows_that_have_a_peer():
     assert "Geometric mean of the 2 ratios: **2.00**." in text
 
 
+def test_the_delivery_process_stands_beside_the_program_and_not_in_its_ratio():
+    row = Row("run", {"ours": Figure(50), "sdk": Figure(100), DELIVERY: Figure(200)})
+    text = table("Title", [row], with_ratios=True)
+    assert "| run | 50 | 100 | 0.50 | 200 | 2.50 |" in text
+    assert "With the delivery process, the mean is 2.50." in text
+
+
 @pytest.mark.parametrize(
     ("traffic", "reads", "writes"),
     [
@@ -74,10 +80,7 @@ def test_content_is_found_in_json_text_and_what_is_wrong_with_it_is_named():
             "gen_ai.usage.output_tokens": 87,
             "gen_ai.output.messages": ({"content": exchange.output},),
         }
-        spans = [
-            ReadableSpan("chat", attributes=common | {"gen_ai.input.messages": json.dumps(each)})
-            for each in recordings
-        ]
+        spans = [common | {"gen_ai.input.messages": json.dumps(each)} for each in recordings]
         return span_gaps(spans, exchange, content=True, streamed=False, ours=False)
 
     assert gaps(messages) == ["a secret left unmasked"]

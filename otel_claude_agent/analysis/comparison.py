@@ -11,9 +11,11 @@ from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import DOLLAR_DIGITS
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import RECONCILED
+from otel_claude_agent.spans.gaps import COST, DURATION, TOKENS, Gap
 
 _NAMED_MISSES = 5
-_GUARDED = {"cost": "costUsd", "tokens": "tokens", "duration": "totalDurationMs"}
+_GUARDED = {COST: "costUsd", TOKENS: "tokens", DURATION: "totalDurationMs"}
+_MEASURE_OF_KEY = {key: measure for measure, key in _GUARDED.items()} | {"tokensOut": TOKENS}
 _LIMIT = re.compile(rf"\s*({'|'.join(_GUARDED)})\s*=\s*\+?(\d{{1,9}}(?:\.\d*)?|\.\d+)\s*%\s*", re.ASCII)
 
 whole = "{:,.0f}".format
@@ -30,15 +32,6 @@ MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "toolCalls": ("Tool calls", whole),
     "toolErrors": ("  failed", whole),
 }
-
-
-class Gap(NamedTuple):
-    """Something that a run's totals leave out."""
-
-    what: str
-    measures: tuple[str, ...]
-    """The keys of `MEASURES` that are too low for it."""
-    remedy: str = ""
 
 
 class Totals(NamedTuple):
@@ -62,13 +55,15 @@ class Totals(NamedTuple):
         misses = Counter(chat.cache_fault[:2] for chat in run.chats() if chat.cache_fault)
         return cls(file_name(name), summary, tools, parts, misses, len(run.run_ids), list(_gaps(run)))
 
-    def gap_in(self, measure: str) -> Gap | None:
-        return next((gap for gap in self.gaps if measure in gap.measures), None)
+    def gap_in(self, key: str) -> Gap | None:
+        """The first gap that bears on this key of `MEASURES`."""
+        return next((gap for gap in self.gaps if _MEASURE_OF_KEY.get(key) in gap.measures), None)
 
 
 def _gaps(run: Run) -> Iterator[Gap]:
+    yield from run.summary.gaps
     if unpriced := run.summary.spend.unpriced_calls:
-        yield Gap(counted(unpriced, "unpriced call"), ("costUsd",), "; give the rates with --prices")
+        yield Gap(f"{counted(unpriced, 'unpriced call')}; give the rates with --prices", (COST,))
     # An agent's own totals make up for what the spans of its calls lack.
     settled = {
         chat.main_agent
@@ -78,9 +73,9 @@ def _gaps(run: Run) -> Iterator[Gap]:
     if partial := sum(
         chat.spend.partial_calls for chat in run.chats() if chat.spend and chat.main_agent not in settled
     ):
-        yield Gap(f"{counted(partial, 'call')} whose output is not known", ("costUsd", "tokens", "tokensOut"))
+        yield Gap(f"{counted(partial, 'call')} whose output is not known", (COST, TOKENS))
     if run.damaged_lines:
-        yield Gap(counted(run.damaged_lines, "damaged line"), tuple(_GUARDED.values()))
+        yield Gap(counted(run.damaged_lines, "damaged line"))
 
 
 class Change(NamedTuple):
@@ -157,7 +152,8 @@ class Comparison:
             for measure in limits:
                 if gap := run.gap_in(_GUARDED[measure]):
                     raise InputError(
-                        f"cannot apply --fail-over to {measure}: {run.name} has {gap.what}{gap.remedy}"
+                        f"cannot apply --fail-over to {measure}: the totals of {run.name} leave out "
+                        + visible(gap.what, 1000)
                     )
             if limits and not run.summary["tokens"]:
                 raise InputError(f"cannot apply --fail-over: {run.name} holds no billed model call")
@@ -176,7 +172,7 @@ class Comparison:
 
     def caveats(self) -> list[str]:
         runs = self.base, self.new
-        found = [f"the totals of {run.name} leave out {gap.what}" for run in runs for gap in run.gaps]
+        found = [f"the totals of {run.name} leave out {visible(gap.what, 1000)}" for run in runs for gap in run.gaps]
         for run in runs:
             if simulated := run.summary["simulatedCalls"]:
                 found.append(f"the usage of {counted(simulated, 'call')} in {run.name} is simulated")

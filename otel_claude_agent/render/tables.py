@@ -62,6 +62,8 @@ def fix_table(report: Report) -> Table:
 
 
 def fixes_outcome(report: Report) -> str:
+    if not report.fixes and report.run.summary.spend.gaps:
+        return "No fix was found, but the run is incomplete, so there may be one."
     if not report.fixes:
         return "Nothing to fix: no change to the caching that was tried would cut this bill."
     is_estimate, spend = any(fix.is_extrapolated for fix in report.fixes), report.run.summary.spend
@@ -241,7 +243,10 @@ def cache_sentences(report: Report) -> list[str]:
 
 
 def caveats(report: Report) -> list[str]:
-    found = []
+    found = [
+        f"This run is incomplete: its totals leave out {visible(gap.what, 1000)}."
+        for gap in report.run.summary.gaps
+    ]
     if unpriced := [visible(model.name) for model in report.models if model.spend.unpriced_calls]:
         found.append(
             f"No price is known for calls to {listed(unpriced)}. "

@@ -174,6 +174,7 @@ def summary_parts(summary: Mapping[str, Any]) -> list[str]:
         partial and f"output unknown for {counted(partial, 'call')}",
         summary["simulatedCalls"] and f"usage simulated for {counted(summary['simulatedCalls'], 'call')}",
         summary["estimatedCalls"] and f"cost estimated for {counted(summary['estimatedCalls'], 'call')}",
+        *(f"leaves out {visible(gap['what'], 1000)}" for gap in summary["gaps"]),
     )
     return [part for part in parts if part]
 

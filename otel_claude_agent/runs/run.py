@@ -24,10 +24,12 @@ from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import (
     TRANSCRIPT_SCOPE,
     has_usage,
+    label_of,
     mask_secrets,
     tracer_of,
     translate,
 )
+from otel_claude_agent.spans.gaps import Gap, gap_of
 from otel_claude_agent.spans.usage import usage_of
 
 if TYPE_CHECKING:
@@ -68,8 +70,12 @@ class Run:
         self._reprice, self._prices = prices is not None, prices or Prices()
         self._not_repriced: set[tuple[str, str]] = set()
         nodes: dict[str, list[Node]] = defaultdict(list)
+        recorded_gaps: list[tuple[Gap, Step]] = []
         for source, step in steps:
-            nodes[source].append(self._node_of(step))
+            if gap := gap_of(step):
+                recorded_gaps.append((gap, step))
+            else:
+                nodes[source].append(self._node_of(step))
         if count := len(self._not_repriced):
             self.warnings.append(f"{counted(count, 'call')} could not be priced again: the saved cost stands")
         self.traces = _traces_of(nodes.values())
@@ -88,6 +94,8 @@ class Run:
         for node in self.nodes() if selection == EVERYTHING else self._select(selection, newest):
             own_spend = node.spend if node.operation == names.CHAT else None
             self.summary.count(node.operation, node.start_ns, node.end_ns, bool(node.error), own_spend)
+        for gap in self._gaps_within(selection, recorded_gaps):
+            self.summary.add_gap(gap)
         for trace in self.traces:
             trace.add_up_agents()
         for key in self.grouping.keys:
@@ -159,6 +167,17 @@ class Run:
         newest = max(starts, key=starts.__getitem__)
         return (node for node in nodes if node.run_id == newest)
 
+    def _gaps_within(self, selection: Selection, recorded: list[tuple[Gap, Step]]) -> Iterator[Gap]:
+        """A gap counts against all of its run. A run that lost every step is placed by the gap's time."""
+        if not recorded:
+            return
+        run_ids = {node.run_id for node in self.nodes()}
+        earliest_ns = min((trace.start_ns for trace in self.traces), default=0) if selection.last else 0
+        for gap, step in recorded:
+            is_in_time = step.start_ns >= earliest_ns and selection.covers(step.start_ns)
+            if is_in_time or label_of(step.attributes, names.RUN_ID) in run_ids:
+                yield gap
+
     def _bill_of_all(self) -> Bill:
         from otel_claude_agent.analysis.bill import Bill
 
@@ -182,7 +201,7 @@ class Run:
             and (not selection.last or node in newest)
             and conversation in (None, node.conversation)
         }
-        if not chosen:
+        if self.traces and not chosen:
             first, last = (
                 local_time(choose(node.start_ns for node in self.nodes())) for choose in (min, max)
             )

@@ -10,6 +10,7 @@ from msgspec import Struct
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import RECONCILED, amount_of, count_of, has_usage, is_partial
+from otel_claude_agent.spans.gaps import COST, Gap, gap_of
 
 DOLLAR_DIGITS = 10
 """Enough for one token at the lowest rate, and few enough to hide the noise of adding floats."""
@@ -33,6 +34,8 @@ class Spend(Struct, gc=False):
     """Their usage was worked out in a replay."""
     estimated_calls: int = 0
     """Their usage is known, but not the rates that it was billed at."""
+    gaps: int = 0
+    """How many of the run's gaps bear on its cost. Only a whole run's spend has any."""
 
     @classmethod
     def of(cls, chat: Step) -> Spend:
@@ -69,7 +72,7 @@ class Spend(Struct, gc=False):
     @property
     def is_incomplete(self) -> bool:
         """Whether the cost leaves something out."""
-        return bool(self.unpriced_calls or self.partial_calls)
+        return bool(self.unpriced_calls or self.partial_calls or self.gaps)
 
     def add(self, other: Spend) -> None:
         self.calls += other.calls
@@ -87,6 +90,7 @@ class Spend(Struct, gc=False):
         self.lost_usd += other.lost_usd
         self.simulated_calls += other.simulated_calls
         self.estimated_calls += other.estimated_calls
+        self.gaps += other.gaps
 
     def as_json(self) -> dict[str, Any]:
         is_unknown = self.is_incomplete and not self.priced_calls
@@ -163,13 +167,21 @@ class Summary:
         self.spend = Spend()
         self.tool_calls = 0
         self.tool_errors = 0
+        self.gaps: list[Gap] = []
         self._busy = BusyTime(exact=exact_time)
 
     @property
     def model_calls(self) -> int:
         return self.spend.calls
 
+    def add_gap(self, gap: Gap) -> None:
+        if gap not in self.gaps:
+            self.gaps.append(gap)
+            self.spend.gaps += COST in gap.measures
+
     def add(self, step: Step) -> None:
+        if gap := gap_of(step):
+            self.add_gap(gap)
         operation = step.attributes.get(names.OPERATION)
         spend = Spend.of(step) if operation == names.CHAT else None
         self.count(operation, step.start_ns, step.end_ns or step.start_ns, step.failed, spend)
@@ -191,10 +203,12 @@ class Summary:
             "toolErrors": self.tool_errors,
             "totalDurationMs": round(self._busy.total_ns() / 1e6, 3),
             **self.spend.as_json(),
+            "gaps": [gap._asdict() for gap in self.gaps],
         }
 
     def merge(self, other: Summary) -> None:
         self.spend.add(other.spend)
         self.tool_calls += other.tool_calls
         self.tool_errors += other.tool_errors
+        self.gaps += other.gaps
         self._busy.merge(other._busy)

@@ -106,7 +106,7 @@ def test_a_damaged_line_may_have_been_a_call(cli, run):
     new.write_text(new.read_text() + new.read_text()[:200])
     done = cli("compare", run("base"), new, "--fail-over=cost=10%")
     assert done.status == 2
-    assert f"{new} has 1 damaged line" in done.err
+    assert f"the totals of {new} leave out 1 damaged line" in done.err
 
 
 def test_an_estimated_cost_is_judged_and_said(cli, run, file):

@@ -172,7 +172,11 @@ class Comparison:
 
     def caveats(self) -> list[str]:
         runs = self.base, self.new
-        found = [f"the totals of {run.name} leave out {visible(gap.what, 1000)}" for run in runs for gap in run.gaps]
+        found = [
+            f"the totals of {run.name} leave out {visible(gap.what, 1000)}"
+            for run in runs
+            for gap in run.gaps
+        ]
         for run in runs:
             if simulated := run.summary["simulatedCalls"]:
                 found.append(f"the usage of {counted(simulated, 'call')} in {run.name} is simulated")

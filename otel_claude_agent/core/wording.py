@@ -127,7 +127,8 @@ def local_time(time_ns: int) -> str:
 
 def total_cost(totals: Mapping[str, Any], *, brief: bool = False) -> str | None:
     """The cost of a group of calls, with what it leaves out: in `brief`, as a plus sign."""
-    cost, unpriced, partial = totals["costUsd"], totals["unpricedCalls"], totals.get("partialCalls")
+    cost, unpriced = totals["costUsd"], totals["unpricedCalls"]
+    partial = totals.get("partialCalls") or totals.get("gaps")
     if cost is None:
         return "unpriced" if unpriced else "?" if partial and brief else None
     if not cost and not totals.get("tokensIn", True):

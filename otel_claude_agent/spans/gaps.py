@@ -26,7 +26,7 @@ class Gap(NamedTuple):
     """One reason why a run cannot be judged."""
 
     what: str
-    """It ends the sentence "The totals leave out ...", as "3 spans that were lost" does. It holds no content."""
+    """It ends the sentence "The totals leave out ...", as "3 lost spans" does. It holds no content."""
     measures: tuple[str, ...] = EVERY_MEASURE
     """The totals that cannot be trusted because of it."""
 

@@ -78,7 +78,7 @@ def test_streams_that_were_left_early_do_not_pass_for_a_saving(counts, cli, run,
     for measure in ("cost", "tokens"):
         done = cli("compare", *files, f"--fail-over={measure}=10%")
         assert done.status == 2
-        assert f"to {measure}: {file} has 1 call whose output is not known" in done.err
+        assert f"to {measure}: the totals of {file} leave out 1 call whose output is not known" in done.err
     assert re.search(r"^Cost +\$0.1000 +\$0.00\d0\+ +\? +\?$", done.out, re.M)
     assert cli("compare", *files, "--fail-over=duration=10%").status == 0
     assert json.loads(cli("compare", *files, "--json").out)["changes"]["costUsd"]["percent"] is None

@@ -32,7 +32,7 @@ def gate(cli, tmp_path):
 def test_every_view_names_the_gap(cli, report, file):
     add_run(file, "a", 0, LOST)
 
-    assert "$0.0500+ · leaves out 3 spans that were lost" in cli("show", file).out
+    assert "at least $0.0500 · leaves out 3 spans that were lost" in cli("show", file).out
     shown = cli("report", file, columns=200).out
     assert "This run is incomplete: its totals leave out 3 spans that were lost." in shown
     assert "Nothing to fix" not in shown

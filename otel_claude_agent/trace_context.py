@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from otel_claude_agent import integrations
 from otel_claude_agent.core.errors import InputError
@@ -17,7 +17,7 @@ from otel_claude_agent.instrumentor import nested_options, open_tracing
 from otel_claude_agent.render.json_text import dump_step
 from otel_claude_agent.render.text import TextTrace, summary_line
 from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
-from otel_claude_agent.runs.summary import Summary
+from otel_claude_agent.runs.summary import Summary, SummaryJson
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.origin import Scope, current_scope
@@ -116,7 +116,7 @@ class TraceContext:
         return list(self._collected().events)
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> SummaryJson:
         """The totals so far, as in the JSON trace."""
         return self._summary().as_json()
 

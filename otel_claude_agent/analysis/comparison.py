@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from otel_claude_agent.analysis.billed_run import BilledRun
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.wording import NOTHING, at_least, counted, dollars, duration, file_name, visible
 from otel_claude_agent.runs.run import Run
@@ -47,12 +48,13 @@ class Totals(NamedTuple):
     gaps: list[Gap]
 
     @classmethod
-    def of(cls, name: str, run: Run) -> "Totals":
-        summary = run.summary.as_json()
+    def of(cls, name: str, billed: BilledRun) -> "Totals":
+        run, bill = billed
+        summary: dict[str, Any] = dict(run.summary.as_json())
         summary["tokens"] = summary["tokensIn"] + summary["tokensOut"]
         tools = Counter(node.name for node in run.nodes() if node.operation == names.EXECUTE_TOOL)
-        parts = {(part.kind, part.name): round(part.cost_usd, DOLLAR_DIGITS) for part in run.bill.parts}
-        misses = Counter(chat.cache_fault[:2] for chat in run.chats() if chat.cache_fault)
+        parts = {(part.kind, part.name): round(part.cost_usd, DOLLAR_DIGITS) for part in bill.parts}
+        misses = Counter(call.cache_fault[:2] for call in run.calls if call.cache_fault)
         return cls(file_name(name), summary, tools, parts, misses, len(run.run_ids), list(_gaps(run)))
 
     def gap_in(self, key: str) -> Gap | None:
@@ -68,10 +70,10 @@ def _gaps(run: Run) -> Iterator[Gap]:
     settled = {
         chat.main_agent
         for chat in run.chats()
-        if chat.usage_source == RECONCILED and chat.main_agent and chat.spend and not chat.spend.partial_calls
+        if chat.call and chat.call.usage_source == RECONCILED and chat.main_agent and not chat.call.is_partial
     }
     if partial := sum(
-        chat.spend.partial_calls for chat in run.chats() if chat.spend and chat.main_agent not in settled
+        chat.call.is_partial for chat in run.chats() if chat.call and chat.main_agent not in settled
     ):
         yield Gap(f"{counted(partial, 'call')} whose output is not known", (COST, TOKENS))
     if run.damaged_lines:

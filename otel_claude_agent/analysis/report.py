@@ -10,10 +10,11 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from otel_claude_agent.analysis.billed_run import BilledRun
 from otel_claude_agent.analysis.fixes import find_fixes
 from otel_claude_agent.cache.rules import FIXES
-from otel_claude_agent.runs.grouping import agent_name, group_of
-from otel_claude_agent.runs.run import Run
+from otel_claude_agent.runs.calls import CallRow
+from otel_claude_agent.runs.grouping import value_of
 from otel_claude_agent.runs.summary import DOLLAR_DIGITS, Spend
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
@@ -93,25 +94,24 @@ class Miss:
 class Report:
     """Needs the run's bill. Groups are ranked by cost, tools by calls, and misses by dollars lost."""
 
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, billed: BilledRun, by: Iterable[str] = ()) -> None:
+        self.run, self.bill = run, bill = billed
         self.summary = run.summary.as_json()
-        self.parts = run.bill.parts
-        self.fixes = find_fixes(run.bill)
-        self.has_prompts = any(call.has_prompt for call in run.bill.calls)
+        self.parts = bill.parts
+        self.fixes = find_fixes(bill)
+        self.has_prompts = any(call.has_prompt for call in bill.calls)
         """Whether any span describes its prompt, without which no fix can be tried."""
-        self.chats = list(run.chats())
-        self.models = _grouped(self.chats, attrgetter("name"))
-        self.agents = _grouped(self.chats, agent_name)
-        self.conversations = _grouped(self.chats, attrgetter("conversation"))
-        self.by = {key: _grouped(self.chats, partial(group_of, key=key)) for key in run.grouping.keys}
+        self.models = _grouped(run.calls, attrgetter("model"))
+        self.agents = _grouped(run.calls, attrgetter("agent"))
+        self.conversations = _grouped(run.calls, attrgetter("conversation"))
+        self.by = {key: _grouped(run.calls, partial(value_of, key=key)) for key in by}
         self.tools = _tools(run.nodes())
-        self.misses = _misses(self.chats)
+        self.misses = _misses(run.calls)
         self.cache = self._cache()
 
     def as_json(self) -> dict[str, Any]:
         """For `json_pieces`: groups stay objects, so that they can be encoded one at a time."""
-        bill = self.run.bill
+        bill = self.bill
         return {
             "summary": self.summary,
             "runs": len(self.run.run_ids),
@@ -131,7 +131,7 @@ class Report:
 
     def _cache(self) -> dict[str, Any]:
         saved, premium, unknown = 0.0, 0.0, 0
-        for call in self.run.bill.calls:
+        for call in self.bill.calls:
             usage, (fresh, _, read, write, write_1h) = call.usage, call.rates
             if usage.is_billed and (usage.cache_read_tokens or usage.cache_write_tokens):
                 # Against the same call with no cache, at the rates that it was billed at.
@@ -147,7 +147,7 @@ class Report:
             "callsWithUnknownSavings": unknown,
             "lostUsd": self.summary["cacheLostUsd"],
             "outcomes": dict(
-                Counter(chat.cache_outcome for chat in self.chats if chat.cache_outcome).most_common()
+                Counter(call.cache_outcome for call in self.run.calls if call.cache_outcome).most_common()
             ),
         }
 
@@ -160,15 +160,11 @@ def rows_as_json(rows: Iterable[Any]) -> list[dict[str, Any]]:
     ]
 
 
-def _grouped(chats: list[Node], name_of: Callable[[Node], str]) -> list[Group]:
-    groups: dict[str, list[Node]] = defaultdict(list)
-    for chat in chats:
-        groups[name_of(chat)].append(chat)
-    ranked = []
-    for name, calls in groups.items():
-        spends = [call.spend for call in calls if call.spend]
-        # There may be as many conversations as calls, so a group of one shares its call's record.
-        ranked.append(Group(name, spends[0] if len(spends) == 1 else Spend.total(spends), calls[0].number))
+def _grouped(calls: list[CallRow], name_of: Callable[[CallRow], str]) -> list[Group]:
+    groups: dict[str, list[CallRow]] = defaultdict(list)
+    for call in calls:
+        groups[name_of(call)].append(call)
+    ranked = [Group(name, Spend.of(rows), rows[0].step or 0) for name, rows in groups.items()]
     for measure in ("spend.tokens_in", "spend.cost_usd"):
         ranked.sort(key=attrgetter(measure), reverse=True)
     return ranked
@@ -185,14 +181,14 @@ def _tools(nodes: Iterable[Node]) -> list[ToolUse]:
     ]
 
 
-def _misses(chats: list[Node]) -> list[Miss]:
+def _misses(calls: list[CallRow]) -> list[Miss]:
     misses: dict[tuple[str, str | None], Miss] = {}
-    for chat in chats:
-        if (fault := chat.cache_fault) and chat.spend:
+    for call in calls:
+        if fault := call.cache_fault:
             miss = misses.get(fault[:2]) or misses.setdefault(
-                fault[:2], Miss(*fault, chat.trace_id, chat.number)
+                fault[:2], Miss(*fault, call.trace_id, call.step or 0)
             )
-            miss.spend.add(chat.spend)
+            miss.spend.add_call(call)
             if fault.offset is not None and (miss.offset is None or fault.offset < miss.offset):
                 miss.offset = fault.offset
     return sorted(misses.values(), key=lambda miss: (-miss.spend.lost_usd, -miss.spend.calls))

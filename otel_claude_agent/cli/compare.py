@@ -20,13 +20,13 @@ from otel_claude_agent.cli.saved_runs import Opener, print_json, print_rich, rea
 @click.option("--all-runs", is_flag=True, help="Compare files that hold different numbers of runs.")
 @reads_saved_runs
 def compare(
-    base: str, new: str, fail_over: tuple[str, ...], as_json: bool, all_runs: bool, load: Opener
+    base: str, new: str, fail_over: tuple[str, ...], as_json: bool, all_runs: bool, opener: Opener
 ) -> None:
     """Show what changed between two saved runs."""
     from otel_claude_agent.analysis.comparison import Comparison, Totals, read_limits
 
     limits = read_limits(fail_over)
-    comparison = Comparison(*(Totals.of(file, load([file], with_bill=True)) for file in (base, new)))
+    comparison = Comparison(*(Totals.of(file, opener.billed_run([file])) for file in (base, new)))
     if not all_runs:
         comparison.require_as_many_runs()
     regressions = comparison.regressions(limits)

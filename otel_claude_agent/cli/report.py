@@ -39,7 +39,7 @@ def report(
     html: str | None,
     include_content: bool,
     top: int,
-    load: Opener,
+    opener: Opener,
 ) -> None:
     """Say what to fix, what filled the bill, and where the money went."""
     from otel_claude_agent.analysis.report import Report
@@ -50,22 +50,21 @@ def report(
     if include_content and html is None:
         raise click.UsageError("--include-content goes with --html")
     content = CONTENT if include_content else frozenset()
-    run = load(
+    billed = opener.billed_run(
         files,
-        with_bill=True,
-        by=by,
+        keys=by,
         keep_steps=html is not None,
         left_out=CONTENT - content,
         asked_for=content,
     )
-    result = Report(run)
+    result = Report(billed, by)
     if as_json:
-        print_json({**result.as_json(), "warnings": run.warnings})
+        print_json({**result.as_json(), "warnings": billed.run.warnings})
     elif html is not None:
         from otel_claude_agent.render.page import page
 
         names = [os.path.basename(os.path.normpath(file)) for file in files]
-        _write_page(html, page(result, names, run.warnings, top, include_content=include_content))
+        _write_page(html, page(result, names, billed.run.warnings, top, include_content=include_content))
     else:
         from otel_claude_agent.render.terminal import report_parts
 

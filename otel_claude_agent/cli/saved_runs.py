@@ -7,16 +7,18 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from otel_claude_agent.core.errors import InputError
 
 if TYPE_CHECKING:
+    from otel_claude_agent.analysis.billed_run import BilledRun
     from otel_claude_agent.runs.run import Run
+    from otel_claude_agent.runs.selection import Selection
 
 FILES_HELP = (
     "A FILE is from --save, the OpenTelemetry Collector, Jaeger, Tempo, a console exporter or Claude Code. "
@@ -34,6 +36,12 @@ _OPTIONS = (
     click.option("--last", is_flag=True, help="Only the newest run in each file."),
     click.option("--conversation", metavar="ID", help="Only this conversation, as report names it."),
     click.option(
+        "--where",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Only calls with this label, attribute, model or request_id. May be repeated.",
+    ),
+    click.option(
         "--prices",
         metavar="FILE",
         help="Price every call again, with your own rates for the models in this file.",
@@ -41,44 +49,78 @@ _OPTIONS = (
 )
 
 
-class Opener(Protocol):
-    def __call__(self, files: Sequence[str], **options: Any) -> Run:
-        """`options` are those of `open_run`. The run's warnings are printed."""
+class Opener:
+    """Opens saved runs with a command's filters and prices, and prints their warnings.
+
+    The `options` of its methods are those of `open_run`.
+    """
+
+    def __init__(self, selection: Selection, prices: str | None) -> None:
+        self.selection = selection
+        self._prices = prices
+
+    def run(self, files: Sequence[str], **options: Any) -> Run:
+        """The chosen steps, with no bill."""
+        from otel_claude_agent.runs.conversations import name_conversations
+        from otel_claude_agent.runs.selection import select
+
+        if self.selection.needs_conversations:
+            return self.billed_run(files, **options).run
+        whole = self.whole_run(files, **options)
+        name_conversations(whole.traces)
+        run = select(whole, self.selection)
+        _warn_of(run.warnings[len(whole.warnings) :])
+        return run
+
+    def billed_run(self, files: Sequence[str], **options: Any) -> BilledRun:
+        """The chosen steps, with their bill."""
+        from otel_claude_agent.analysis.billed_run import BilledRun
+
+        whole = self.whole_run(files, with_rates=True, **options)
+        billed = BilledRun.of(whole).narrowed(self.selection)
+        _warn_of(billed.run.warnings[len(whole.warnings) :])
+        return billed
+
+    def whole_run(self, files: Sequence[str], keys: Sequence[str] = (), **options: Any) -> Run:
+        """All the steps, before the filters."""
+        from otel_claude_agent.runs.reading import open_run
+
+        # Nearly all that is made lives until the exit, so collections would only walk it again and again.
+        gc.disable()
+        click.get_current_context().call_on_close(gc.enable)
+        keys = [*keys, *self.selection.keys]
+        with _progress(files) as advance:
+            run = open_run(files, prices=self._prices, keys=keys, on_progress=advance, **options)
+        _warn_of(run.warnings)
+        return run
 
 
 def reads_saved_runs(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the filters and `--prices`. In their place the command gets `load`, which applies them."""
+    """Adds the filters and `--prices` to a command. In their place it gets `opener`, which applies them."""
 
     @functools.wraps(command)
-    def with_loader(
+    def with_opener(
         since: str | None,
         until: str | None,
         last: bool,
         conversation: str | None,
+        where: tuple[str, ...],
         prices: str | None,
         **own: Any,
     ) -> None:
-        from otel_claude_agent.runs.selection import Selection
+        from otel_claude_agent.runs.selection import Condition, Selection
 
-        selection = Selection.of(since, until, last, conversation)
-        command(load=functools.partial(_load, prices=prices, selection=selection), **own)
+        selection = Selection.of(since, until, last, conversation, map(Condition.of, where))
+        command(opener=Opener(selection, prices), **own)
 
     for option in reversed(_OPTIONS):
-        option(with_loader)
-    return with_loader
+        option(with_opener)
+    return with_opener
 
 
-def _load(files: Sequence[str], **options: Any) -> Run:
-    from otel_claude_agent.runs.reading import open_run
-
-    # Nearly all that is made lives until the exit, so collections would only walk it again and again.
-    gc.disable()
-    click.get_current_context().call_on_close(gc.enable)
-    with _progress(files) as advance:
-        run = open_run(files, on_progress=advance, **options)
-    for warning in run.warnings:
+def _warn_of(warnings: Iterable[str]) -> None:
+    for warning in warnings:
         warn(warning)
-    return run
 
 
 def warn(message: str) -> None:
@@ -96,7 +138,7 @@ def print_lines(lines: Iterable[str]) -> None:
         sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
-def print_json(document: dict[str, Any]) -> None:
+def print_json(document: Mapping[str, object]) -> None:
     from otel_claude_agent.render.json_text import json_pieces
 
     with _writing():

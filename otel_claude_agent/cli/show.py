@@ -19,7 +19,7 @@ from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import TRACE_FORMATS, Settings, read_variable
 
 if TYPE_CHECKING:
-    from otel_claude_agent.runs.run import Run
+    from otel_claude_agent.analysis.billed_run import BilledRun
 
 
 @click.command(epilog=FILES_HELP)
@@ -50,7 +50,7 @@ def show(
     include_args: bool | None,
     include_results: bool | None,
     include_content: bool,
-    load: Opener,
+    opener: Opener,
 ) -> None:
     """Show saved runs as a tree with a timeline, or one step whole."""
     from otel_claude_agent.render import replay
@@ -63,14 +63,14 @@ def show(
     if step is not None:
         if errors or misses or trace_format:
             raise click.UsageError("--step goes with none of --errors, --misses and --trace-format")
-        _show_step(load(files, left_out=(), asked_for=CONTENT, keep_steps=True, with_bill=True), step, colour)
+        _show_step(opener.billed_run(files, left_out=(), asked_for=CONTENT, keep_steps=True), step, colour)
         return
     args, results = _switch("include_args", include_args), _switch("include_results", include_results)
     shown = Shown(args, results, include_content)
     asks_for_args = args and bool(include_args or read_variable("include_args") or results or include_content)
     asked_for = CONTENT - replay.not_shown(shown._replace(args=asks_for_args))
     left_out, kept = ((), None) if trace_format == "spans" else (replay.not_shown(shown), EVENT_ATTRIBUTES)
-    run = load(files, left_out=left_out, asked_for=asked_for, keep_steps=True, kept=kept)
+    run = opener.run(files, left_out=left_out, asked_for=asked_for, keep_steps=True, kept=kept)
     summary, wanted = run.summary.as_json(), chosen_steps(errors=errors, misses=misses)
     nodes = list(filter(wanted, run.nodes()) if wanted else run.nodes())
     if trace_format == "spans":
@@ -92,16 +92,17 @@ def show(
         warn(f"no {' or '.join(absent)} to show: they are saved only with --capture-content")
 
 
-def _show_step(run: Run, number: int, colour: bool) -> None:
+def _show_step(billed: BilledRun, number: int, colour: bool) -> None:
     from otel_claude_agent.render.one_step import StepView
 
+    run = billed.run
     if (node := run.step(number)) is None:
         numbers = [each.number for each in run.nodes() if each.number]
         known = (
             f"the steps are {min(numbers):,} to {max(numbers):,}" if numbers else "there is no Claude call"
         )
         raise InputError(f"there is no step {number:,}: {known}")
-    print_lines(StepView(run, node, output_width(), colour).lines())
+    print_lines(StepView(billed, node, output_width(), colour).lines())
 
 
 def _switch(setting: str, flag: bool | None) -> bool:

@@ -9,8 +9,7 @@ from otel_claude_agent.render.text import BOLD, paint
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.repricing import tariff_of
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attribute_values import amount_of, has_usage, site_of
-from otel_claude_agent.spans.usage import usage_of
+from otel_claude_agent.spans.attribute_values import amount_of, has_usage
 
 KEPT_CALLS = 1000
 """Of a longer run only the first calls are looked into, and the saving is scaled up."""
@@ -33,8 +32,7 @@ class BestFixLine:
             return
         # Only a call with a prompt is simulated, and so a run of short ones never loads the price list.
         tariff = tariff_of(attributes, self._prices) if names.PROMPT in attributes else None
-        usage, site = usage_of(attributes), site_of(attributes)
-        self._calls.append(CallRow.of(attributes, step.start_ns, usage, tariff, site=site))
+        self._calls.append(CallRow.of_step(step, tariff))
 
     def line(self, colour: bool = False) -> str | None:
         """Two lines: the costliest part of the bill, and the fix. None when there is nothing to fix."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_claude_agent.core.wording import counted, joined, listed, visible
+from otel_claude_agent.runs.calls import NO_AGENT, CallRow
 from otel_claude_agent.runs.events import Shown
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import Spend
@@ -33,20 +34,21 @@ class Row(NamedTuple):
 
 def jumps(run: Run) -> dict[int, int]:
     """By step: the tokens that a prompt gained, where that is far more than usual, as after a huge result."""
-    latest: dict[Hashable, Node] = {}
+    latest: dict[Hashable, CallRow] = {}
     gains: dict[int, int] = {}
     for chat in run.chats():
-        if chat.spend and chat.spend.tokens_in and not chat.usage_source:
+        call = chat.call
+        if call and call.tokens_in and not call.usage_source:
             thread = chat.conversation, chat.agent if chat.depth else None
-            before, latest[thread] = latest.get(thread), chat
-            if before and before.spend and _has_more_messages(chat, before):
-                gains[chat.number] = chat.spend.tokens_in - before.spend.tokens_in - before.spend.tokens_out
+            before, latest[thread] = latest.get(thread), call
+            if before and _has_more_messages(call, before):
+                gains[chat.number] = call.tokens_in - before.tokens_in - before.tokens_out
     usual = statistics.median(gains.values()) if len(gains) >= _ENOUGH_FOR_A_MEDIAN else 0
     return {step: gain for step, gain in gains.items() if gain >= max(_JUMP_TOKENS, usual * _JUMP_FACTOR)}
 
 
-def _has_more_messages(chat: Node, before: Node) -> bool:
-    return chat.messages > before.messages if chat.messages and before.messages else chat.agent is not None
+def _has_more_messages(call: CallRow, before: CallRow) -> bool:
+    return call.messages > before.messages if call.messages and before.messages else call.agent != NO_AGENT
 
 
 class Folder:
@@ -166,5 +168,6 @@ def _stand_in(nodes: list[Node]) -> Node:
         number=0,
         error=None,
         end_ns=max(node.end_ns for node in nodes),
-        spend=Spend.total(node.spend for node in nodes if node.spend and node.operation == names.CHAT),
+        call=None,
+        total=Spend.of(node.call for node in nodes if node.call),
     )

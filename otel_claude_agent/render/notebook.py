@@ -6,7 +6,7 @@ import copy
 import io
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, Any
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.wording import counted, joined
+from otel_claude_agent.render.call_rows import call_as_json
 from otel_claude_agent.render.text import summary_parts
 from otel_claude_agent.runs.events import Shown, timestamp
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attribute_values import MESSAGES, RESULTS, labels_of, stop_reason_of
+from otel_claude_agent.spans.attribute_values import MESSAGES, RESULTS, labels_of
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from otel_claude_agent.analysis.billed_run import BilledRun
     from otel_claude_agent.analysis.report import Report
-    from otel_claude_agent.runs.run import Run
+    from otel_claude_agent.runs.summary import SummaryJson
     from otel_claude_agent.runs.traces import Node
 
 _WIDTH, _ROWS, _TREE_LINES = 100, 10, 60
@@ -36,46 +38,53 @@ def load(
     until: str | date | None = None,
     last: bool = False,
     conversation: str | None = None,
+    where: Mapping[str, str] | None = None,
     prices: str | os.PathLike[str] | None = None,
 ) -> SavedRun:
     """Read saved runs, as `otel-claude report` does. What it would warn of is a Python warning."""
+    from otel_claude_agent.analysis.billed_run import BilledRun
     from otel_claude_agent.runs.reading import open_run
-    from otel_claude_agent.runs.selection import Selection
+    from otel_claude_agent.runs.selection import Condition, Selection
 
     if not paths:
         raise InputError("load() needs a file or a folder")
-    run = open_run(
+    conditions = [Condition(key, str(value)) for key, value in (where or {}).items()]
+    selection = Selection.of(since, until, last, conversation, conditions)
+    whole = open_run(
         [os.path.expanduser(path) for path in paths],
         prices=None if prices is None else os.fspath(prices),
         left_out=RESULTS | MESSAGES | {names.SYSTEM_INSTRUCTIONS, names.TOOL_DEFINITIONS},
-        selection=Selection.of(since, until, last, conversation),
+        keys=selection.keys,
         keep_steps=True,
-        with_bill=True,
+        with_rates=True,
     )
-    for warning in run.warnings:
+    billed = BilledRun.of(whole).narrowed(selection)
+    for warning in billed.run.warnings:
         warnings.warn(warning, stacklevel=2)
-    return SavedRun(run)
+    return SavedRun(billed)
 
 
 class SavedRun:
     """What `load` returns. Rows are dicts with the keys of `report --json`, ready for a data frame."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, billed: BilledRun) -> None:
+        self._billed = billed
+        self._run = billed.run
 
     @classmethod
     def of(cls, steps: Iterable[Step]) -> SavedRun:
         """From steps that have ended in this process. They are left as they are."""
-        from otel_claude_agent.runs.run import Run
+        from otel_claude_agent.analysis.billed_run import BilledRun
+        from otel_claude_agent.runs.building import build_run
 
         copies = []
         for step in map(copy.copy, steps):
             step.attributes = dict(step.attributes)
             copies.append(("", step))
-        return cls(Run(copies, keep_steps=True, with_bill=True))
+        return cls(BilledRun.of(build_run(copies, keep_steps=True, with_rates=True)))
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> SummaryJson:
         return self._run.summary.as_json()
 
     @cached_property
@@ -88,7 +97,7 @@ class SavedRun:
         """What filled the bill, costliest first."""
         from otel_claude_agent.analysis.report import rows_as_json
 
-        return rows_as_json(self._run.bill.parts)
+        return rows_as_json(self._billed.bill.parts)
 
     @cached_property
     def fixes(self) -> list[dict[str, Any]]:
@@ -101,7 +110,7 @@ class SavedRun:
     def _report(self) -> Report:
         from otel_claude_agent.analysis.report import Report
 
-        return Report(self._run)
+        return Report(self._billed)
 
     def __repr__(self) -> str:
         return f"<SavedRun: {joined(summary_parts(self.summary))}>"
@@ -149,14 +158,8 @@ def _row_of(node: Node) -> dict[str, Any]:
         "depth": node.depth,
         "labels": labels_of(attributes),
     }
-    if node.operation == names.CHAT and node.spend:
-        row |= node.spend.as_json()
-        row |= {
-            "site": node.site,
-            "stopReason": stop_reason_of(attributes),
-            "cacheOutcome": node.cache_outcome,
-        }
-        row["cacheCause"] = node.cache_fault.cause if node.cache_fault else None
+    if node.call:
+        row |= call_as_json(node.call)
     elif names.TOOL_ARGUMENTS in attributes:
         row["args"] = attributes[names.TOOL_ARGUMENTS]
     return row

@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from otel_claude_agent.analysis.bill import PromptBlock
+from otel_claude_agent.analysis.billed_run import BilledRun
 from otel_claude_agent.core.fields import fields_of, list_of
 from otel_claude_agent.core.wording import (
     at_least,
@@ -40,7 +41,6 @@ from otel_claude_agent.render.text import (
 )
 from otel_claude_agent.runs.conversations import requests_before
 from otel_claude_agent.runs.events import Shown
-from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
@@ -55,8 +55,13 @@ _PLAIN = 0
 
 
 class StepView:
-    def __init__(self, run: Run, node: Node, width: int, colour: bool) -> None:
-        self._run, self._node, self._width, self._colour = run, node, max(width, _NARROWEST), colour
+    """The lines of `show --step`."""
+
+    def __init__(self, billed: BilledRun, node: Node, width: int, colour: bool) -> None:
+        self._run, self._bill = billed
+        self._node = node
+        self._width = max(width, _NARROWEST)
+        self._colour = colour
         self._attributes = _attributes_of(node)
 
     def lines(self) -> Iterator[str]:
@@ -102,7 +107,7 @@ class StepView:
             ):
                 yield from self._wrapped(text, _PLAIN)
         yield from self._heading("What the prompt held")
-        if not (blocks := self._run.bill.blocks_of(call, before.call if before else None) if call else []):
+        if not (blocks := self._bill.blocks_of(call, before.call if before else None) if call else []):
             sizes = ((names.MESSAGE_COUNT, "message"), (names.TOOL_COUNT, "tool"))
             known = (
                 counted(count, noun)
@@ -126,7 +131,7 @@ class StepView:
 
     def _change(self, before: Node) -> Iterator[str]:
         call = self._node.call
-        change = self._run.bill.change_of(call, before.call) if call and before.call else None
+        change = self._bill.change_of(call, before.call) if call and before.call else None
         if change is None:
             now, then = (node.spend.tokens_in if node.spend else 0 for node in (self._node, before))
             yield f"The prompt went from {then:,} to {now:,} tokens."

@@ -25,6 +25,7 @@ from otel_claude_agent.core.wording import (
     total_cost,
     visible,
 )
+from otel_claude_agent.runs.calls import NO_AGENT
 from otel_claude_agent.runs.summary import Spend
 
 _DEFINITIONS, _OUTPUTS = "tool_definitions", ("output", "thinking")
@@ -44,7 +45,7 @@ class Table(NamedTuple):
 
 def group_tables(report: Report, top: int) -> list[Table]:
     usual = {"Model": report.models, "Agent": report.agents, "Conversation": report.conversations}
-    if not any(chat.agent for chat in report.chats):
+    if not any(group.name != NO_AGENT for group in report.agents):
         del usual["Agent"]
     groups = [*((f"By {visible(key)}", ranked) for key, ranked in report.by.items()), *usual.items()]
     return [_groups(heading, ranked, top) for heading, ranked in groups if ranked]
@@ -112,7 +113,7 @@ def large_blocks(bill: Bill) -> list[CostlyBlock]:
 
 def findings(report: Report) -> list[str]:
     """The single blocks that cost most, the calls that a loop repeated, and the tools never called."""
-    bill, found = report.run.bill, []
+    bill, found = report.bill, []
     large: dict[tuple[str, str | None], list[CostlyBlock]] = defaultdict(list)
     for block in large_blocks(bill):
         large[block.part.kind, block.part.name].append(block)

@@ -1,38 +1,117 @@
-"""One model call, as the bill sees it."""
+"""The table of a run's model calls: one typed row for each call.
+
+Filters, groups, percentiles, the bill, CSV and the page all read these rows, and never a span's attributes.
+"""
 
 from __future__ import annotations
 
 from sys import intern
+from typing import TYPE_CHECKING, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from otel_claude_agent.cache.conversations import PromptCall
+from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.usage import Usage
-from otel_claude_agent.pricing.prices import Tariff
 from otel_claude_agent.pricing.rates import TokenRates
+from otel_claude_agent.runs.retries import Retry, retries_of
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attribute_values import Attributes, amount_of, label_of, model_of
+from otel_claude_agent.spans.attribute_values import (
+    RECONCILED,
+    UNKNOWN,
+    Amount,
+    Attributes,
+    Count,
+    has_usage,
+    is_partial,
+    read_as,
+)
+from otel_claude_agent.spans.usage import usage_of
 
+if TYPE_CHECKING:
+    from otel_claude_agent.cache.conversations import PromptCall
+    from otel_claude_agent.pricing.prices import Tariff
+
+NO_AGENT = "(no agent)"
 _NO_RATES = TokenRates(0.0, 0.0, 0.0, 0.0, 0.0)
 
+Tags = dict[str, str]
+"""The labels and attributes that calls can be grouped by. `runs/grouping.py` fills and reads them."""
 
-class CallRow(Struct, eq=False):
-    """As much of one model call as the bill needs."""
+
+class CacheFault(NamedTuple):
+    """Why a call did not get from the cache what it could have, and where its prompt had changed."""
+
+    cause: str
+    location: str | None
+    offset: int | None
+
+
+class RateLimit(NamedTuple):
+    """The fullest bucket in a response's headers: `requests`, `input_tokens` or `output_tokens`."""
+
+    name: str
+    limit: int
+    remaining: int
+
+
+class CallRow(Struct, eq=False, kw_only=True):
+    """One model call."""
 
     model: str
     start_ns: int
-    usage: Usage
-    cost_usd: float
-    rates: TokenRates
-    """All zero for a call with no known rates."""
-    encoded_prompt: str | None
-    asked_for_tool: bool = False
-    cause: str | None = None
-    lost_usd: float = 0.0
+    end_ns: int = 0
+    trace_id: str = ""
+    request_id: str | None = None
     site: str | None = None
     """The line of the app that made it, as `path:line`."""
-    conversation: str | None = None
+    server: str | None = None
+    messages: int | None = None
+    """How many messages the request had."""
+
+    # How it went.
+    first_chunk_ms: float | None = None
+    stop_reason: str | None = None
+    error: str | None = None
+    """The type of the error with which it failed in the end."""
+    status_code: int | None = None
+    error_code: str | None = None
+    """The API's own code, which tells a spend cap from a rate limit."""
+    retries: tuple[Retry, ...] = ()
+    rate_limit: RateLimit | None = None
+
+    # What it cost.
+    usage: Usage
+    tokens_in: int = 0
+    """All its input, as its tracer counted it."""
+    usage_source: str | None = None
+    """Set if the usage was learned after the fact, as from a batch's results. Its times then mean nothing."""
+    cost_usd: float = 0.0
+    """0 unless it `is_priced`."""
+    has_usage: bool = True
+    is_priced: bool = True
+    is_partial: bool = False
+    """It was billed for more than its span tells of."""
+    is_simulated: bool = False
+    """Its usage was worked out in a replay."""
+    is_estimated: bool = False
+    """Its usage is known, but not the rates that it was billed at."""
+    rates: TokenRates = _NO_RATES
+    """All zero if they are not known, or if the run was read without its rates."""
+
+    # The prompt cache.
+    cache_outcome: str | None = None
+    cache_fault: CacheFault | None = None
+    lost_usd: float = 0.0
+    encoded_prompt: str | None = None
+
+    # Known once it is in a `Run`.
     step: int | None = None
+    """Its number among the run's model calls, tool calls and agents."""
+    run_id: str | None = None
+    conversation: str | None = None
+    agent: str = NO_AGENT
+    tags: Tags | None = None
+    """Its own, and those that it inherits from the spans above it."""
 
     # Known once it is in a `Bill`.
     has_prompt: bool = False
@@ -45,6 +124,18 @@ class CallRow(Struct, eq=False):
     """The first call of that conversation. None for that call itself."""
 
     @classmethod
+    def of_step(cls, chat: Step, tariff: Tariff | None = None) -> CallRow:
+        """The row of a chat span. It has rates if it is given a tariff."""
+        row = cls.of(chat.attributes, chat.start_ns, usage_of(chat.attributes), tariff)
+        row.end_ns = chat.end_ns or chat.start_ns
+        row.trace_id = chat.trace_id
+        row.is_partial = is_partial(chat)
+        row.error = (row.error or "error") if chat.failed else None
+        if chat.events or names.RESEND_COUNT in chat.attributes:
+            row.retries = retries_of(chat)
+        return row
+
+    @classmethod
     def of(
         cls,
         attributes: Attributes,
@@ -53,25 +144,65 @@ class CallRow(Struct, eq=False):
         tariff: Tariff | None,
         *,
         site: str | None = None,
-        conversation: str | None = None,
         step: int | None = None,
     ) -> CallRow:
-        """From a chat span. `site`, `conversation` and `step` may also be set later."""
-        cause = label_of(attributes, names.CACHE_CAUSE)
+        """As much of a row as a chat span's attributes tell."""
+        span = read_as(_ChatAttributes, attributes)
         return cls(
-            intern(model_of(attributes)),
-            start_ns,
-            usage,
-            amount_of(attributes, names.COST) or 0.0,
-            (tariff and tariff.rates(usage)) or _NO_RATES,
-            label_of(attributes, names.PROMPT),
-            attributes.get(names.STOP_REASON) == "tool_use",
-            cause and intern(cause),
-            (amount_of(attributes, names.CACHE_LOST) or 0.0) if cause else 0.0,
-            site and intern(site),
-            conversation,
-            step,
+            model=_shared(span.response_model or span.request_model) or UNKNOWN,
+            start_ns=start_ns,
+            request_id=span.request_id,
+            site=site or span.site(),
+            server=intern(f"{span.server_address}:{span.server_port}"),
+            messages=span.messages,
+            first_chunk_ms=None if span.first_chunk_seconds is None else span.first_chunk_seconds * 1000,
+            stop_reason=_shared(span.stop_reason or next(iter(span.finish_reasons), None)),
+            error=span.error,
+            status_code=span.status_code,
+            error_code=span.error_code,
+            rate_limit=span.rate_limit() if span.limit_name else None,
+            usage=usage,
+            tokens_in=span.tokens_in,
+            usage_source=span.usage_source or None,
+            cost_usd=span.cost_usd or 0.0,
+            has_usage=has_usage(attributes),
+            is_priced=span.cost_usd is not None,
+            is_simulated=span.is_simulated,
+            is_estimated=span.is_estimated,
+            rates=(tariff and tariff.rates(usage)) or _NO_RATES,
+            cache_outcome=_shared(span.cache_outcome),
+            cache_fault=span.cache_fault() if span.cache_cause else None,
+            lost_usd=span.lost_usd,
+            encoded_prompt=span.encoded_prompt,
+            step=step,
         )
+
+    @property
+    def tokens_out(self) -> int:
+        return self.usage.output_tokens or 0
+
+    @property
+    def latency_ms(self) -> float:
+        """From the request to the end of the reply, retries included."""
+        return (self.end_ns - self.start_ns) / 1e6
+
+    @property
+    def is_billed(self) -> bool:
+        """Whether it has a place on the bill. A call that the API refused has none."""
+        return self.has_usage or self.is_priced
+
+    @property
+    def is_remainder(self) -> bool:
+        """Whether it is no call of its own, but the output that an agent's totals add to its calls."""
+        return self.usage_source == RECONCILED and not self.tokens_in
+
+    @property
+    def cause(self) -> str | None:
+        return self.cache_fault.cause if self.cache_fault else None
+
+    @property
+    def asked_for_tool(self) -> bool:
+        return self.stop_reason == "tool_use"
 
     @property
     def first_of_conversation(self) -> CallRow:
@@ -101,3 +232,54 @@ def scale_of(sent: PromptCall) -> float:
     """What makes the sizes of a call's blocks add up to its count. What the server added is left out."""
     scale = sent.total / sent.prompt.tokens
     return scale if sent.is_measured or not sent.prompt.has_server_tools else min(scale, 1.0)
+
+
+class _ChatAttributes(Struct, gc=False):
+    """The attributes that a row is made from, with their types."""
+
+    request_model: str | None = field(name=names.REQUEST_MODEL, default=None)
+    response_model: str | None = field(name=names.RESPONSE_MODEL, default=None)
+    request_id: str | None = field(name=names.REQUEST_ID, default=None)
+    code_file: str | None = field(name=names.CODE_FILE, default=None)
+    code_line: Count | None = field(name=names.CODE_LINE, default=None)
+    server_address: str | None = field(name=names.SERVER_ADDRESS, default=None)
+    server_port: int | str | None = field(name=names.SERVER_PORT, default=None)
+    messages: Count | None = field(name=names.MESSAGE_COUNT, default=None)
+    first_chunk_seconds: Amount | None = field(name=names.TIME_TO_FIRST_CHUNK, default=None)
+    stop_reason: str | None = field(name=names.STOP_REASON, default=None)
+    finish_reasons: tuple[str, ...] = field(name=names.FINISH_REASONS, default=())
+    error: str | None = field(name=names.ERROR_TYPE, default=None)
+    status_code: Count | None = field(name=names.STATUS_CODE, default=None)
+    error_code: str | None = field(name="anthropic.error.code", default=None)
+    limit_name: str | None = field(name="claude_agent.rate_limit.name", default=None)
+    limit: Count | None = field(name="claude_agent.rate_limit.limit", default=None)
+    limit_remaining: Count | None = field(name="claude_agent.rate_limit.remaining", default=None)
+    tokens_in: Count = field(name=names.INPUT_TOKENS, default=0)
+    usage_source: str | None = field(name=names.USAGE_SOURCE, default=None)
+    cost_usd: Amount | None = field(name=names.COST, default=None)
+    is_simulated: bool = field(name=names.USAGE_SIMULATED, default=False)
+    is_estimated: bool = field(name=names.COST_ESTIMATED, default=False)
+    cache_outcome: str | None = field(name=names.CACHE_OUTCOME, default=None)
+    cache_cause: str = field(name=names.CACHE_CAUSE, default="")
+    cache_location: str | None = field(name=names.CACHE_LOCATION, default=None)
+    cache_offset: Count | None = field(name=names.CACHE_OFFSET, default=None)
+    lost_usd: Amount = field(name=names.CACHE_LOST, default=0.0)
+    encoded_prompt: str | None = field(name=names.PROMPT, default=None)
+
+    def site(self) -> str | None:
+        if not self.code_file:
+            return None
+        return intern(self.code_file if self.code_line is None else f"{self.code_file}:{self.code_line}")
+
+    def cache_fault(self) -> CacheFault:
+        return CacheFault(intern(str(self.cache_cause)), _shared(self.cache_location), self.cache_offset)
+
+    def rate_limit(self) -> RateLimit | None:
+        if not self.limit or self.limit_remaining is None:
+            return None
+        return RateLimit(intern(str(self.limit_name)), self.limit, self.limit_remaining)
+
+
+def _shared(text: str | None) -> str | None:
+    """One copy of a text that most rows have. None for an empty one."""
+    return intern(str(text)) if text else None

@@ -4,96 +4,103 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from operator import attrgetter
 
+from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.traces import Node, Trace
 from otel_claude_agent.spans import names
 
 _CANDIDATES = 16
+"""How many of the latest short prompts of one kind are tried as the turn before a call."""
 
 
 def name_conversations(traces: list[Trace]) -> None:
-    """A call with no id joins the call whose history it continues, and the other calls of its agent.
+    """Gives every model call, tool call and agent the name of its conversation.
 
-    Where its prompt is not known, it joins the rest of its trace.
+    A call with no id joins the call whose history it continues, which is known once the calls have been in a
+    `Bill`, and the other calls of its agent. Where its prompt is not known, it joins the rest of its trace.
     """
-    chats = [node for trace in traces for node in trace.nodes if node.operation == names.CHAT]
-    chats.sort(key=lambda node: node.start_ns)
-    if all(chat.conversation for chat in chats):
-        chats = []
-    leaders: dict[Node, Node] = {}
-
-    def leader(node: Node) -> Node:
-        while (above := leaders.get(node)) is not None:
-            leaders[node] = leaders.get(above, above)
-            node = above
-        return node
-
-    for later, earlier in _links(chats):
-        one, other = leader(earlier), leader(later)
-        if one is not other and not (one.conversation and other.conversation):
-            first, second = (one, other) if one.start_ns <= other.start_ns else (other, one)
-            first.conversation = first.conversation or second.conversation
-            leaders[second] = first
-    named_traces: set[str] = set()
-    for chat in chats:
-        first = leader(chat)
-        if not first.conversation:
-            is_taken = first.trace_id in named_traces
-            first.conversation = f"span:{first.span_id}" if is_taken else f"trace:{first.trace_id}"
-            named_traces.add(first.trace_id)
-        chat.conversation = chat.conversation or first.conversation
+    chats = {node.call: node for trace in traces for node in trace.nodes if node.call}
+    if not all(chat.conversation for chat in chats.values()):
+        _name_calls({call: chats[call] for call in sorted(chats, key=attrgetter("start_ns"))})
+    for call, chat in chats.items():
+        call.conversation = chat.conversation
     for trace in traces:
         _name_other_steps(trace.nodes)
 
 
-def requests_before(chats: Iterable[Node]) -> dict[Node, Node]:
+def requests_before(calls: Iterable[Node]) -> dict[Node, Node]:
     """The call that each continues; or else the latest of its conversation, or of its line of the app."""
-    in_time = sorted(chats, key=lambda chat: chat.start_ns)
-    by_call = {chat.call: chat for chat in in_time if chat.call}
+    chats = {chat.call: chat for chat in sorted(calls, key=attrgetter("start_ns")) if chat.call}
     latest: dict[Hashable, Node] = {}
     found = {}
-    for chat in in_time:
-        if chat.usage_source:
+    for call, chat in chats.items():
+        if call.usage_source:
             continue
-        thread, line = (chat.conversation, chat.depth), (chat.run_id, chat.site, chat.name, chat.depth)
-        if chat.call and chat.call.previous:
-            found[chat] = by_call[chat.call.previous]
-        elif before := latest.get(thread) or latest.get(line):
+        thread, line = (chat.conversation, chat.depth), (chat.run_id, call.site, call.model, chat.depth)
+        before = chats[call.previous] if call.previous else latest.get(thread) or latest.get(line)
+        if before:
             found[chat] = before
         latest[thread] = latest[line] = chat
     return found
 
 
-def _links(chats: list[Node]) -> Iterator[tuple[Node, Node]]:
+def _name_calls(chats: dict[CallRow, Node]) -> None:
+    """`chats` are in the order of time. A conversation with no id is named after its first call."""
+    joined_to: dict[Node, Node] = {}
+
+    def first_of(chat: Node) -> Node:
+        while chat in joined_to:
+            earlier = joined_to[chat]
+            # Skipping a link on the way keeps the next search short.
+            joined_to[chat] = joined_to.get(earlier, earlier)
+            chat = earlier
+        return chat
+
+    for later, earlier in _links(chats):
+        one, other = first_of(earlier), first_of(later)
+        if one is not other and not (one.conversation and other.conversation):
+            first, second = (one, other) if one.start_ns <= other.start_ns else (other, one)
+            first.conversation = first.conversation or second.conversation
+            joined_to[second] = first
+    named_traces: set[str] = set()
+    for chat in chats.values():
+        first = first_of(chat)
+        if not first.conversation:
+            is_taken = first.trace_id in named_traces
+            first.conversation = f"span:{first.span_id}" if is_taken else f"trace:{first.trace_id}"
+            named_traces.add(first.trace_id)
+        chat.conversation = chat.conversation or first.conversation
+
+
+def _links(chats: dict[CallRow, Node]) -> Iterator[tuple[Node, Node]]:
     """Pairs of calls of one conversation, the later one first."""
-    by_call = {chat.call: chat for chat in chats if chat.call}
     first_calls: dict[Hashable, Node] = {}
-    short_prompts: dict[Hashable, list[Node]] = defaultdict(list)
-    for chat in chats:
-        call = chat.call
-        has_prompt = call is not None and call.has_prompt
-        if call and call.previous:
-            yield chat, by_call[call.previous]
-        elif previous := _only_call_that_fits(chat, short_prompts):
-            yield chat, previous
-        if home := chat.main_agent or (None if has_prompt else chat.trace_id):
-            yield chat, first_calls.setdefault(home, chat)
-        if chat.messages and not has_prompt:
-            waiting = short_prompts[chat.run_id, chat.site, chat.name, chat.messages]
-            waiting[:] = *waiting[-_CANDIDATES:], chat
+    short_prompts: dict[Hashable, list[CallRow]] = defaultdict(list)
+    for call, chat in chats.items():
+        previous = call.previous or _only_call_that_fits(call, short_prompts)
+        if previous:
+            yield chat, chats[previous]
+        home = chat.main_agent or (None if call.has_prompt else chat.trace_id)
+        if home:
+            first = first_calls.setdefault(home, chat)
+            if first is not chat:
+                yield chat, first
+        if call.messages and not call.has_prompt:
+            waiting = short_prompts[call.run_id, call.site, call.model, call.messages]
+            waiting[:] = *waiting[-_CANDIDATES:], call
 
 
-def _only_call_that_fits(chat: Node, short_prompts: dict[Hashable, list[Node]]) -> Node | None:
+def _only_call_that_fits(call: CallRow, short_prompts: dict[Hashable, list[CallRow]]) -> CallRow | None:
     """A short prompt has no fingerprints. Its next turn has two more messages, and holds its reply."""
-    if not chat.messages or not chat.spend:
+    if not call.messages:
         return None
-    waiting = short_prompts.get((chat.run_id, chat.site, chat.name, chat.messages - 2), [])
+    waiting = short_prompts.get((call.run_id, call.site, call.model, call.messages - 2), [])
     fitting = [
         each
         for each in waiting
-        if each.spend
-        and each.end_ns <= chat.start_ns
-        and each.spend.tokens_in + each.spend.tokens_out - each.spend.thinking_tokens <= chat.spend.tokens_in
+        if each.end_ns <= call.start_ns
+        and each.tokens_in + each.tokens_out - each.usage.thinking_tokens <= call.tokens_in
     ]
     if len(fitting) != 1:
         return None
@@ -103,11 +110,9 @@ def _only_call_that_fits(chat: Node, short_prompts: dict[Hashable, list[Node]]) 
 
 def _name_other_steps(nodes: list[Node]) -> None:
     """An agent belongs with its first call, and a tool with the call before it."""
-    if len(nodes) == 1:
-        return
     latest = None
     for node in nodes:
-        if node.operation == names.CHAT:
+        if node.call:
             latest = node.conversation
             agent = node.agent
             while agent and not agent.conversation:

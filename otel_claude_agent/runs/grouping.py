@@ -1,60 +1,113 @@
-"""The keys of `report --by`: what to keep of each span for them, and the group that a call is in."""
+"""The keys of `--by` and `--where`: what to keep of each span for them, and a call's value for each."""
 
 from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.runs.traces import Node
+from otel_claude_agent.runs.calls import CallRow, Tags
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import Attributes
 
 NO_VALUE = "(none)"
+ROUTE = "http.route"
+"""Kept of every run, as labels are, since `compare` looks at it unasked."""
+TIME_KEYS = ("day", "hour")
+
 _OF_THE_RESOURCE = "resource "
+_REMEMBERED_NAMES = 10_000
+
+Values = tuple[str, ...]
+"""A call's value for each of several keys."""
 
 
-def agent_name(call: Node) -> str:
-    if call.agent is None:
-        return "(no agent)"
-    return call.agent.name or ("(subagent)" if call.agent.depth else "(main agent)")
+def _started(pattern: str) -> Callable[[CallRow], str]:
+    return lambda call: time.strftime(pattern, time.localtime(call.start_ns // 10**9))
 
 
-BUILT_IN: dict[str, Callable[[Node], str | None]] = {
-    "day": lambda call: time.strftime("%Y-%m-%d", time.localtime(call.start_ns // 10**9)),
-    "site": lambda call: call.site,
-    "model": lambda call: call.name,
-    "agent": agent_name,
-    "conversation": lambda call: call.conversation,
-    "run": lambda call: call.run_id,
+BUILT_IN: dict[str, Callable[[CallRow], str | None]] = {
+    "day": _started("%Y-%m-%d"),
+    "hour": _started("%Y-%m-%dT%H:00"),
+    "site": attrgetter("site"),
+    "model": attrgetter("model"),
+    "agent": attrgetter("agent"),
+    "conversation": attrgetter("conversation"),
+    "run": attrgetter("run_id"),
+    "trace": attrgetter("trace_id"),
+    "request_id": attrgetter("request_id"),
+    "error": attrgetter("error"),
 }
 
 
-class Grouping:
+class TagReader:
+    """Takes from each span its labels, its route, and the attributes that are named in `keys`."""
+
     def __init__(self, keys: Iterable[str] = ()) -> None:
-        self.keys = list(dict.fromkeys(keys))
-        self._attributes = [name for key in self.keys for name in (names.LABEL_PREFIX + key, key)]
-        self._shared: dict[tuple[tuple[str, str], ...], dict[str, str]] = {}
+        self._keys = list(dict.fromkeys(keys))
+        self._wanted = {ROUTE, *self._keys}
+        self._unwanted: set[str] = set()
+        """The names seen so far that are no tag. Taking them away is quicker than looking at each again."""
+        self._shared: dict[tuple[tuple[str, str], ...], Tags] = {}
 
-    def tags_of(self, step: Step) -> dict[str, str] | None:
-        """Spans with the same values share one dict."""
-        tags = (*self._found(step.attributes, ""), *self._found(step.resource, _OF_THE_RESOURCE))
-        return self._shared.setdefault(tags, dict(tags)) if tags else None
+    def tags_of(self, step: Step) -> Tags | None:
+        """Spans with the same values share one mapping."""
+        attributes = step.attributes
+        if self._unwanted.issuperset(attributes) and not self._keys:
+            return None
+        pairs = _texts(attributes, self._tag_names(attributes))
+        pairs += [(_OF_THE_RESOURCE + key, value) for key, value in _texts(step.resource, self._keys)]
+        return self._shared.setdefault(tuple(pairs), dict(pairs)) if pairs else None
 
-    def _found(self, attributes: Mapping[str, Any], mark: str) -> list[tuple[str, str]]:
-        values = ((name, attributes.get(name)) for name in self._attributes)
-        return [
-            (mark + name, value if isinstance(value, str) else json.dumps(value, default=str))
-            for name, value in values
-            if value is not None
-        ]
+    def _tag_names(self, attributes: Attributes) -> list[str]:
+        found = []
+        for name in sorted(attributes.keys() - self._unwanted):
+            if name in self._wanted or name.startswith(names.LABEL_PREFIX):
+                found.append(name)
+            elif len(self._unwanted) < _REMEMBERED_NAMES:
+                self._unwanted.add(name)
+        return found
 
 
-def group_of(call: Node, key: str) -> str:
-    """A label comes first, then an attribute of the span or the nearest above, then of the resource."""
-    if tags := call.tags:
+def _texts(attributes: Attributes, wanted: Iterable[str]) -> list[tuple[str, str]]:
+    values = ((name, attributes.get(name)) for name in wanted)
+    return [
+        (name, value if isinstance(value, str) else json.dumps(value, default=str))
+        for name, value in values
+        if value is not None
+    ]
+
+
+def labels_in(tags: Tags | None) -> dict[str, str]:
+    prefix = names.LABEL_PREFIX
+    return {
+        name.removeprefix(prefix): value for name, value in (tags or {}).items() if name.startswith(prefix)
+    }
+
+
+def tag_value(tags: Tags | None, key: str) -> str | None:
+    """A label comes first, then an attribute of the span or of the nearest above, then of the resource."""
+    if tags:
         for name in (names.LABEL_PREFIX + key, key, _OF_THE_RESOURCE + key):
             if name in tags:
                 return tags[name]
+    return None
+
+
+def value_of(call: CallRow, key: str) -> str:
+    """A call's value for a key: that of a tag, or else the built-in one, or else `NO_VALUE`."""
+    tagged = tag_value(call.tags, key)
+    if tagged is not None:
+        return tagged
     return (key in BUILT_IN and BUILT_IN[key](call)) or NO_VALUE
+
+
+def grouped(calls: Iterable[CallRow], keys: Sequence[str]) -> dict[Values, list[CallRow]]:
+    """The calls of each combination of values that occurs, in the order in which they came."""
+    groups: dict[Values, list[CallRow]] = defaultdict(list)
+    for call in calls:
+        groups[tuple([value_of(call, key) for key in keys])].append(call)
+    return groups

@@ -18,6 +18,7 @@ from otel_claude_agent.importers.files import blocks_of, files_of
 from otel_claude_agent.importers.json_values import TooLargeError
 from otel_claude_agent.importers.span_files import read_spans
 from otel_claude_agent.pricing.prices import Prices
+from otel_claude_agent.runs.building import build_run
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.spans.attribute_values import CONTENT
 
@@ -36,7 +37,7 @@ def open_run(
     on_progress: Callable[[int], object] = lambda size: None,
     **options: Any,
 ) -> Run:
-    """`options` are those of `Run`.
+    """`options` are those of `build_run`.
 
     The attributes in `left_out` are not read. A transcript holds content that nobody chose to save, and
     so it gives only the attributes in `asked_for`.
@@ -44,7 +45,7 @@ def open_run(
     price_file = prices or read_variable("prices")
     own_rates = Prices(price_file) if price_file else None
     reader = _Reader(own_rates, left_out, asked_for, on_progress)
-    run = Run(reader.steps(paths), prices=own_rates, **options)
+    run = build_run(reader.steps(paths), prices=own_rates, **options)
     run.warnings[:0] = reader.warnings
     run.damaged_lines = reader.damaged_lines
     return run

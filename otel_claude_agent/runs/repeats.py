@@ -82,7 +82,7 @@ def _seen_twice_by_one_tracer(chats: list[Node]) -> Iterator[tuple[Node, Node]]:
         for node in sorted(same_id, key=lambda node: (node.start_ns, -node.end_ns)):
             key = node.tracer, _counts(node)
             earlier = latest.get(key)
-            if earlier and ((node.usage_source and is_one_response) or _is_relayed(node, earlier)):
+            if earlier and ((_usage_source(node) and is_one_response) or _is_relayed(node, earlier)):
                 yield node, earlier
             else:
                 latest[key] = node
@@ -91,7 +91,7 @@ def _seen_twice_by_one_tracer(chats: list[Node]) -> Iterator[tuple[Node, Node]]:
 def _is_relayed(inner: Node, outer: Node) -> bool:
     if inner.start_ns >= outer.end_ns or inner.end_ns > outer.end_ns:
         return False
-    return inner.server != outer.server or outer in _above(inner)
+    return _server(inner) != _server(outer) or outer in _above(inner)
 
 
 def _nested_tools(tools: list[Node]) -> Iterator[tuple[Node, Node]]:
@@ -166,7 +166,7 @@ def _pairs(spans: list[Node], kept: list[Node], is_same: Callable[[Node, Node], 
 
 def _identity(node: Node) -> str | None:
     """What an agent's own totals add to its calls has no response, and so goes by its conversation."""
-    return node.conversation if node.usage_source == RECONCILED else node.call_id
+    return node.conversation if _usage_source(node) == RECONCILED else node.call_id
 
 
 def _neighbours(in_time: list[Node], node: Node) -> list[Node]:
@@ -177,10 +177,10 @@ def _neighbours(in_time: list[Node], node: Node) -> list[Node]:
 def _is_same_chat(one: Node, other: Node) -> bool:
     (input_one, output_one), (input_other, output_other) = _counts(one), _counts(other)
     has_same_id = _identity(one) is not None and _identity(one) == _identity(other)
-    if has_same_id and one.usage_source == other.usage_source == RECONCILED:
+    if has_same_id and _usage_source(one) == _usage_source(other) == RECONCILED:
         return True
     if has_same_id and (_overlap_ns(one, other) > 0 or _counts(one) == _counts(other)):
-        is_timed = not (one.usage_source or other.usage_source)
+        is_timed = not (_usage_source(one) or _usage_source(other))
         return not is_timed or _overlap_ns(one, other) > -_CLOCK_SKEW_NS
     if _overlap_ns(one, other) <= 0:
         return False
@@ -222,15 +222,24 @@ def _has_same_name(one: Node, other: Node) -> bool:
 
 
 def _counts(node: Node) -> tuple[int, int]:
-    return (node.spend.tokens_in, node.spend.tokens_out) if node.spend else (0, 0)
+    return (node.call.tokens_in, node.call.tokens_out) if node.call else (0, 0)
+
+
+def _usage_source(node: Node) -> str | None:
+    return node.call.usage_source if node.call else None
+
+
+def _server(node: Node) -> str | None:
+    return node.call.server if node.call else None
 
 
 def _ways_to_count_input(node: Node) -> set[int]:
     """Some tracers leave the cached tokens out."""
-    if (spend := node.spend) is None:
+    call = node.call
+    if call is None:
         return set()
-    unread = spend.tokens_in - spend.cache_read_tokens
-    return {spend.tokens_in, unread, unread - spend.cache_write_tokens}
+    unread = call.tokens_in - call.usage.cache_read_tokens
+    return {call.tokens_in, unread, unread - call.usage.cache_write_tokens}
 
 
 def _overlap_ns(one: Node, other: Node) -> int:

@@ -3,22 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 from msgspec import Struct
 
 from otel_claude_agent.core.steps import Step
+from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attribute_values import RECONCILED, amount_of, count_of, has_usage, is_partial
 from otel_claude_agent.spans.gaps import COST, Gap, gap_of
 
 DOLLAR_DIGITS = 10
 """Enough for one token at the lowest rate, and few enough to hide the noise of adding floats."""
 
 
+class SpendJson(TypedDict):
+    """A `Spend` as users get it."""
+
+    modelCalls: int
+    modelErrors: int
+    retries: int
+    tokensIn: int
+    tokensOut: int
+    cacheReadTokens: int
+    cacheWriteTokens: int
+    thinkingTokens: int
+    cacheHitRate: float | None
+    costUsd: float | None
+    unpricedCalls: int
+    partialCalls: int
+    simulatedCalls: int
+    estimatedCalls: int
+    cacheFaults: int
+    cacheLostUsd: float
+
+
+class GapJson(TypedDict):
+    """A `Gap` as users get it."""
+
+    what: str
+    measures: tuple[str, ...]
+
+
+class SummaryJson(SpendJson):
+    """A `Summary` as users get it."""
+
+    toolCalls: int
+    toolErrors: int
+    totalDurationMs: float
+    gaps: list[GapJson]
+
+
 class Spend(Struct, gc=False):
+    """The totals of some model calls."""
+
     calls: int = 0
     errors: int = 0
+    retries: int = 0
     tokens_in: int = 0
     tokens_out: int = 0
     cache_read_tokens: int = 0
@@ -38,29 +78,11 @@ class Spend(Struct, gc=False):
     """How many of the run's gaps bear on its cost. Only a whole run's spend has any."""
 
     @classmethod
-    def of(cls, chat: Step) -> Spend:
-        attributes = chat.attributes
-        cost = amount_of(attributes, names.COST)
-        tokens_in = count_of(attributes, names.INPUT_TOKENS) or 0
-        # With no input of its own, it is the output of calls that have their steps.
-        is_remainder = not tokens_in and attributes.get(names.USAGE_SOURCE) == RECONCILED
-        return cls(
-            int(not is_remainder),
-            int(chat.failed),
-            tokens_in,
-            count_of(attributes, names.OUTPUT_TOKENS) or 0,
-            count_of(attributes, names.CACHE_READ_TOKENS) or 0,
-            count_of(attributes, names.CACHE_WRITE_TOKENS) or 0,
-            count_of(attributes, names.REASONING_TOKENS) or 0,
-            cost or 0.0,
-            int(cost is not None),
-            int(cost is None and has_usage(attributes)),
-            int(is_partial(chat)),
-            int(names.CACHE_CAUSE in attributes),
-            amount_of(attributes, names.CACHE_LOST) or 0.0,
-            int(attributes.get(names.USAGE_SIMULATED) is True),
-            int(attributes.get(names.COST_ESTIMATED) is True),
-        )
+    def of(cls, calls: Iterable[CallRow]) -> Spend:
+        spend = cls()
+        for call in calls:
+            spend.add_call(call)
+        return spend
 
     @classmethod
     def total(cls, parts: Iterable[Spend]) -> Spend:
@@ -74,9 +96,41 @@ class Spend(Struct, gc=False):
         """Whether the cost leaves something out."""
         return bool(self.unpriced_calls or self.partial_calls or self.gaps)
 
+    @property
+    def cache_hit_rate(self) -> float | None:
+        return round(self.cache_read_tokens / self.tokens_in, 6) if self.tokens_in else None
+
+    def add_call(self, call: CallRow) -> None:
+        usage = call.usage
+        self.calls += not (call.usage_source and call.is_remainder)
+        self.tokens_in += call.tokens_in
+        self.tokens_out += usage.output_tokens or 0
+        self.cache_read_tokens += usage.cache_read_tokens
+        self.cache_write_tokens += usage.cache_write_tokens
+        self.thinking_tokens += usage.thinking_tokens
+        if call.is_priced:
+            self.priced_calls += 1
+            self.cost_usd += call.cost_usd
+        elif call.has_usage:
+            self.unpriced_calls += 1
+        if call.error:
+            self.errors += 1
+        if call.retries:
+            self.retries += len(call.retries)
+        if call.cache_fault:
+            self.cache_faults += 1
+            self.lost_usd += call.lost_usd
+        if call.is_partial:
+            self.partial_calls += 1
+        if call.is_simulated:
+            self.simulated_calls += 1
+        if call.is_estimated:
+            self.estimated_calls += 1
+
     def add(self, other: Spend) -> None:
         self.calls += other.calls
         self.errors += other.errors
+        self.retries += other.retries
         self.tokens_in += other.tokens_in
         self.tokens_out += other.tokens_out
         self.cache_read_tokens += other.cache_read_tokens
@@ -92,17 +146,18 @@ class Spend(Struct, gc=False):
         self.estimated_calls += other.estimated_calls
         self.gaps += other.gaps
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> SpendJson:
         is_unknown = self.is_incomplete and not self.priced_calls
         return {
             "modelCalls": self.calls,
             "modelErrors": self.errors,
+            "retries": self.retries,
             "tokensIn": self.tokens_in,
             "tokensOut": self.tokens_out,
             "cacheReadTokens": self.cache_read_tokens,
             "cacheWriteTokens": self.cache_write_tokens,
             "thinkingTokens": self.thinking_tokens,
-            "cacheHitRate": round(self.cache_read_tokens / self.tokens_in, 6) if self.tokens_in else None,
+            "cacheHitRate": self.cache_hit_rate,
             "costUsd": None if is_unknown else round(self.cost_usd, DOLLAR_DIGITS),
             "unpricedCalls": self.unpriced_calls,
             "partialCalls": self.partial_calls,
@@ -117,9 +172,10 @@ _KEPT_INTERVALS = 4096
 
 
 class BusyTime:
-    """Unless it is `exact`, memory is bounded: the oldest intervals are added up and forgotten.
+    """The time that some intervals cover together.
 
-    That loses only the gaps between the early children of a step that has thousands.
+    Unless it is `exact`, memory is bounded: the oldest intervals are added up and forgotten. That loses
+    only the gaps between the early children of a step that has thousands.
     """
 
     def __init__(self, *, exact: bool = False) -> None:
@@ -161,7 +217,10 @@ class BusyTime:
 
 
 class Summary:
-    """Not safe for threads. Memory is bounded unless `exact_time` is set, as steps out of order need."""
+    """The totals of a run: its model calls, its tool calls, its time, and what they leave out.
+
+    Not safe for threads. Memory is bounded unless `exact_time` is set, as steps out of order need.
+    """
 
     def __init__(self, *, exact_time: bool = False) -> None:
         self.spend = Spend()
@@ -183,27 +242,26 @@ class Summary:
         if gap := gap_of(step):
             self.add_gap(gap)
         operation = step.attributes.get(names.OPERATION)
-        spend = Spend.of(step) if operation == names.CHAT else None
-        self.count(operation, step.start_ns, step.end_ns or step.start_ns, step.failed, spend)
+        if operation == names.CHAT:
+            self.spend.add_call(CallRow.of_step(step))
+        self.count(operation, step.start_ns, step.end_ns or step.start_ns, step.failed)
 
-    def count(self, operation: object, start_ns: int, end_ns: int, failed: bool, spend: Spend | None) -> None:
-        """`add`, for a step of which no more than this was kept."""
-        if spend is not None:
-            self.spend.add(spend)
-        elif operation == names.EXECUTE_TOOL:
+    def count(self, operation: object, start_ns: int, end_ns: int, failed: bool) -> None:
+        """Counts a step's time, and a tool call. A model call's figures go into `spend`."""
+        if operation == names.EXECUTE_TOOL:
             self.tool_calls += 1
             self.tool_errors += failed
-        elif operation != names.INVOKE_AGENT:
+        elif operation not in (names.CHAT, names.INVOKE_AGENT):
             return
         self._busy.add(start_ns, end_ns)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> SummaryJson:
         return {
             "toolCalls": self.tool_calls,
             "toolErrors": self.tool_errors,
             "totalDurationMs": round(self._busy.total_ns() / 1e6, 3),
             **self.spend.as_json(),
-            "gaps": [gap._asdict() for gap in self.gaps],
+            "gaps": [GapJson(what=gap.what, measures=gap.measures) for gap in self.gaps],
         }
 
     def merge(self, other: Summary) -> None:

@@ -7,36 +7,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
 from sys import intern
-from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from otel_claude_agent.core.steps import Step
+from otel_claude_agent.runs.calls import CacheFault, CallRow, Tags
+from otel_claude_agent.runs.retries import Retry, retries_of
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attribute_values import (
-    Attributes,
-    count_of,
-    label_of,
-    model_of,
-    site_of,
-    tool_of,
-)
-
-if TYPE_CHECKING:
-    from otel_claude_agent.runs.calls import CallRow
+from otel_claude_agent.spans.attribute_values import Attributes, label_of, tool_of
 
 _OPERATIONS = {name: name for name in (names.CHAT, names.EXECUTE_TOOL, names.INVOKE_AGENT)}
 
 
-class CacheFault(NamedTuple):
-    cause: str
-    location: str | None
-    offset: int | None
-
-
 class Node(Struct, eq=False):
+    """One span's place in its trace. The figures of a model call are in its row, `call`."""
+
     operation: str | None
     """None for a span that is not a model call, a tool call or an agent, and for a repeat."""
     name: str
@@ -52,21 +39,18 @@ class Node(Struct, eq=False):
     tracer: str
     is_remote: bool
     """Whether it is a client's or a server's span."""
+    call: CallRow | None = None
+    """Every model call has one, and no other node."""
     call_id: str | None = None
     """The id of a model's response, or of a tool call."""
     is_inferred: bool = False
-    spend: Spend | None = None
-    """A model call's own. For an agent, that of all the calls below it."""
-    usage_source: str | None = None
-    server: str | None = None
-    site: str | None = None
-    messages: int | None = None
-    cache_outcome: str | None = None
-    cache_fault: CacheFault | None = None
-    call: CallRow | None = None
+    early_retries: tuple[Retry, ...] = ()
+    """Those that an agent told of before their call had a span."""
+    tags: Tags | None = None
     step: Step | None = None
-    tags: dict[str, str] | None = None
-    """The values of the attributes that a report groups by."""
+    """The whole span, for the views that ask for it."""
+    source: str = ""
+    """The file or folder that it was read from, as the user named it."""
 
     # Known once the run is arranged.
     number: int = 0
@@ -78,9 +62,12 @@ class Node(Struct, eq=False):
     """The nearest agent above."""
     depth: int = 0
     """How many subagents deep it is."""
+    total: Spend | None = None
+    """For an agent, the sum of all the calls below it. See `Trace.add_up_agents`."""
 
     @classmethod
-    def of(cls, step: Step) -> Node:
+    def of(cls, step: Step, call: CallRow | None) -> Node:
+        """`call` is the step's row, if it is a model call."""
         attributes = step.attributes
         operation = _OPERATIONS.get(label_of(attributes, names.OPERATION) or "")
         node = cls(
@@ -96,30 +83,35 @@ class Node(Struct, eq=False):
             _shared(attributes, names.RUN_ID),
             intern(step.scope),
             step.kind in ("CLIENT", "SERVER"),
+            call,
         )
-        if operation == names.CHAT:
-            node.name, node.spend = intern(model_of(attributes)), Spend.of(step)
-            node.call_id, node.site = label_of(attributes, names.RESPONSE_ID), site_of(attributes)
-            node.usage_source = _shared(attributes, names.USAGE_SOURCE)
-            node.server = intern(
-                f"{attributes.get(names.SERVER_ADDRESS)}:{attributes.get(names.SERVER_PORT)}"
-            )
-            node.messages = count_of(attributes, names.MESSAGE_COUNT)
-            node.cache_outcome = _shared(attributes, names.CACHE_OUTCOME)
-            if cause := _shared(attributes, names.CACHE_CAUSE):
-                place = _shared(attributes, names.CACHE_LOCATION), count_of(attributes, names.CACHE_OFFSET)
-                node.cache_fault = CacheFault(cause, *place)
+        if call:
+            node.name, node.call_id = call.model, label_of(attributes, names.RESPONSE_ID)
         elif operation == names.EXECUTE_TOOL:
             node.name, node.call_id = intern(tool_of(attributes)), label_of(attributes, names.TOOL_CALL_ID)
             node.is_inferred = attributes.get(names.TOOL_INFERRED) is True
         elif operation == names.INVOKE_AGENT:
             node.name = _shared(attributes, names.AGENT_NAME) or ""
+            node.early_retries = retries_of(step) if step.events else ()
         return node
 
     def mark_as_repeat(self) -> None:
         """Another span has the same call, and is the one that counts."""
         self.name, self.is_repeat = f"{self.title} (same call)", True
-        self.operation = self.spend = self.cache_fault = self.call = None
+        self.operation = self.call = None
+
+    @property
+    def spend(self) -> Spend | None:
+        """A model call's own totals, or an agent's."""
+        return Spend.of([self.call]) if self.call else self.total
+
+    @property
+    def cache_fault(self) -> CacheFault | None:
+        return self.call.cache_fault if self.call else None
+
+    @property
+    def site(self) -> str | None:
+        return self.call.site if self.call else None
 
     @property
     def title(self) -> str:
@@ -147,6 +139,8 @@ def _shared(attributes: Attributes, name: str) -> str | None:
 
 @dataclass(slots=True)
 class Trace:
+    """The nodes of one trace."""
+
     trace_id: str
     nodes: list[Node]
     """Each before those below it, and siblings by their start."""
@@ -162,8 +156,11 @@ class Trace:
     def duration_ms(self) -> float:
         return (self.end_ns - self.start_ns) / 1e6
 
+    def calls(self) -> list[CallRow]:
+        return [node.call for node in self.nodes if node.call]
+
     def spend(self) -> Spend:
-        return Spend.total(node.spend for node in self.nodes if node.spend and node.operation == names.CHAT)
+        return Spend.of(self.calls())
 
     def extent(self, node: Node) -> tuple[float, float]:
         """Where a step starts and ends, as shares of the trace's time."""
@@ -202,14 +199,18 @@ class Trace:
     def add_up_agents(self) -> None:
         for node in self.nodes:
             if node.operation == names.INVOKE_AGENT:
-                node.spend = Spend()
+                node.total = Spend()
         for node in reversed(self.nodes):
-            if node.spend and node.agent and node.agent.spend:
-                node.agent.spend.add(node.spend)
+            spend = node.spend
+            if spend and node.agent and node.agent.total:
+                node.agent.total.add(spend)
 
 
 def arrange(nodes: list[Node]) -> Trace:
-    """Of nodes with one id, the first counts. One whose parent is missing, or is below it, is a root."""
+    """Puts the nodes of one trace into a tree.
+
+    Of nodes with one id, the first counts. One whose parent is missing, or is below it, is a root.
+    """
     if len(nodes) == 1:
         return Trace(nodes[0].trace_id, nodes, nodes[0].start_ns, nodes[0].end_ns)
     by_id: dict[str, Node] = {}
@@ -237,7 +238,7 @@ def arrange(nodes: list[Node]) -> Trace:
 
 
 def _place(node: Node, parent: Node) -> None:
-    # In older files, the first call of a hand-written loop is the parent of what follows it.
+    # In saved runs of version 1, the first call of a hand-written loop is the parent of what follows it.
     follows = parent.operation == names.CHAT and (
         node.start_ns >= parent.end_ns or node.end_ns > parent.end_ns
     )

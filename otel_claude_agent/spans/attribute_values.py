@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from sys import intern
-from typing import Any
+from typing import Annotated, Any, TypeVar
+
+import msgspec
 
 from otel_claude_agent.core.fields import list_of, text_of
 from otel_claude_agent.core.steps import Step
@@ -20,6 +21,27 @@ TRANSCRIPT_SCOPE = "claude_code.transcript"
 """In place of a tracer's name, on the steps that are made from a Claude Code transcript."""
 _LARGEST = 10**15
 _LEFT_RUNNING = ("cancelled", "process_exit", "KeyboardInterrupt")
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=_LARGEST)]
+Amount = Annotated[float, msgspec.Meta(gt=-_LARGEST, lt=_LARGEST)]
+Shape = TypeVar("Shape", bound=msgspec.Struct)
+
+
+def read_as(shape: type[Shape], attributes: Attributes) -> Shape:
+    """Many attributes at once, as a struct whose fields are named after them and have defaults."""
+    try:
+        return msgspec.convert(attributes, shape)
+    except msgspec.ValidationError:
+        fitting = {name: value for name, value in attributes.items() if _fits(shape, name, value)}
+        return msgspec.convert(fitting, shape)
+
+
+def _fits(shape: type[msgspec.Struct], name: str, value: object) -> bool:
+    try:
+        msgspec.convert({name: value}, shape)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 def count_of(attributes: Attributes, name: str) -> int | None:
@@ -43,12 +65,6 @@ def model_of(attributes: Attributes) -> str:
 
 def tool_of(attributes: Attributes) -> str:
     return label_of(attributes, names.TOOL_NAME) or UNKNOWN
-
-
-def site_of(attributes: Attributes) -> str | None:
-    """The line of the app that made a call, as `path:line`."""
-    path, line = label_of(attributes, names.CODE_FILE), count_of(attributes, names.CODE_LINE)
-    return path and intern(path if line is None else f"{path}:{line}")
 
 
 def labels_of(attributes: Attributes) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def page(
 ) -> str:
     """The run has to be read with its steps and its bill. `top` is how many rows a table has."""
     traces, palette = report.run.traces, Palette(ranked_parts(report))
-    steps = Steps(report.run, palette, include_content)
+    steps = Steps(report.run, report.bill, palette, include_content)
     style, script = _asset("style.css"), "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "

@@ -131,7 +131,7 @@ class Overview:
         return "#" + urlencode({"step": number, **options}) if number in self._steps.numbered else None
 
     def _large_blocks(self) -> Iterator[Lead]:
-        for block in large_blocks(self._report.run.bill)[:_FINDINGS_OF_A_KIND]:
+        for block in large_blocks(self._report.bill)[:_FINDINGS_OF_A_KIND]:
             part, number = block.part, block.first_call.step
             name = f"a result of {visible(part.name)}" if part.name else f"{block.location} ({part.kind})"
             remark = (
@@ -143,7 +143,7 @@ class Overview:
             yield Lead(f"{part.tokens:,.0f} tokens in {name}", remark, dollars(part.cost_usd), "Large", link)
 
     def _loops(self) -> Iterator[Lead]:
-        for loop in self._report.run.bill.repeated_calls[:_FINDINGS_OF_A_KIND]:
+        for loop in self._report.bill.repeated_calls[:_FINDINGS_OF_A_KIND]:
             number = self._tool_call_before(loop.first_call, loop.name)
             text = f"{visible(loop.name or 'A tool')} was called {loop.times:,} times with the same arguments"
             link = self._link(number, find=visible(loop.name or ""), only="tool")
@@ -183,7 +183,7 @@ class Overview:
             )
 
     def _unused(self) -> Iterator[Lead]:
-        if tools := self._report.run.bill.unused_tools:
+        if tools := self._report.bill.unused_tools:
             unused = visible(listed([tool.name for tool in tools], 8), 400)
             cost = dollars(sum(tool.cost_usd for tool in tools))
             yield Lead(f"{counted(len(tools), 'tool')} offered and never called", unused, cost, "Unused")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any
 
+from otel_claude_agent.analysis.bill import Bill
 from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.wording import cache_fault, duration, total_cost, visible
 from otel_claude_agent.render.page.content import Content, text_form
@@ -33,8 +34,9 @@ _FREE_OF_CONTENT = without_content(_OUR_NAMES).keys() - {names.EXCEPTION_MESSAGE
 
 
 class Steps:
-    def __init__(self, run: Run, palette: Palette, include_content: bool) -> None:
-        self._run, self._palette, self._include_content = run, palette, include_content
+    def __init__(self, run: Run, bill: Bill, palette: Palette, include_content: bool) -> None:
+        self._run, self._bill = run, bill
+        self._palette, self._include_content = palette, include_content
         self._texts, self._pairs = Texts(), Store()
         self._prompts, self._content = Prompts(self._texts, palette), Content(self._texts)
         traces = [trace for whole in run.traces if (trace := whole.essentials())] or run.traces
@@ -45,8 +47,8 @@ class Steps:
         self.numbered = {node.number: node for node in self._nodes if node.number}
         self.tools_before: dict[int, list[Node]] = {}
         """By the number of a model call, the tool calls since its agent's call before."""
-        calls = [node.call for node in self._nodes if node.call]
-        run.bill.restore_prompts(calls)
+        calls = [node.call for node in self._nodes if node.call and node.call.is_billed]
+        bill.restore_prompts(calls)
         # A trace of one step would fill its whole line, so those share one scale.
         longest = max((trace.duration_ms for trace in self.traces if len(trace.nodes) == 1), default=0) or 1
         self._rows = [
@@ -55,7 +57,7 @@ class Steps:
             for node in trace.nodes
         ]
         self._calls = self._link_calls()
-        for call, context in run.bill.contexts(calls):
+        for call, context in bill.contexts(calls):
             if node := self.numbered.get(call.step or 0):
                 self._row_of(node)["context"] = palette.layered(context)
 
@@ -168,7 +170,7 @@ class Steps:
         return [node for calls in conversations.values() for node in calls]
 
     def _compare(self, chat: Node, before: Node) -> None:
-        change = chat.call and before.call and self._run.bill.change_of(chat.call, before.call)
+        change = chat.call and before.call and self._bill.change_of(chat.call, before.call)
         self._row_of(chat).update(before=self._indexes[before], change=change and prompt_change(change))
 
     def _size_results(self, chat: Node) -> None:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
+from otel_claude_agent.analysis.billed_run import BilledRun
 from otel_claude_agent.runs.reading import open_run
 from tests.support.long_agent import LOOPS, LongAgent, otel_claude, prose, save_runs
 
@@ -25,8 +26,13 @@ def files(tmp_path_factory, browser):
 
 
 @pytest.fixture(scope="module")
-def run(files):
-    return open_run([str(files.saved)], with_bill=True)
+def billed(files):
+    return BilledRun.of(open_run([str(files.saved)], with_rates=True))
+
+
+@pytest.fixture(scope="module")
+def run(billed):
+    return billed.run
 
 
 def call_of(run, turn):
@@ -78,7 +84,7 @@ def test_the_chart_marks_the_miss_and_opens_it(visit, files, run, width):
 
 
 @pytest.mark.parametrize("turn", [1, AGENT.huge_turn + 1, AGENT.miss_turn])
-def test_a_prompts_blocks_are_those_of_the_bill(visit, files, run, turn):
+def test_a_prompts_blocks_are_those_of_the_bill(visit, files, billed, run, turn):
     node = call_of(run, turn)
     tab = visit(files.plain, f"#step={node.number}")
     while (folded := tab.locator(".blocks .more")).count():
@@ -86,7 +92,7 @@ def test_a_prompts_blocks_are_those_of_the_bill(visit, files, run, turn):
     rows = tab.locator(".blocks tbody tr").evaluate_all(
         "rows => rows.map(r => [...r.cells].map(c => c.innerText))"
     )
-    for row, block in zip(rows, run.bill.blocks_of(node.call, node.call.previous), strict=True):
+    for row, block in zip(rows, billed.bill.blocks_of(node.call, node.call.previous), strict=True):
         place, name, tokens, billed_as, status = row
         assert (place, billed_as, status or "same") == (block.location, block.billed_as, block.status)
         assert int(tokens.replace(",", "")) == pytest.approx(block.tokens, abs=1)

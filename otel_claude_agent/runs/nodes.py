@@ -1,0 +1,84 @@
+"""Turns each span of a file into a node, and each model call into a row, as the file is read."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from typing import Any
+
+from otel_claude_agent.core.steps import Step
+from otel_claude_agent.importers.json_values import parsed_messages
+from otel_claude_agent.pricing.prices import Prices
+from otel_claude_agent.runs.calls import CallRow
+from otel_claude_agent.runs.grouping import TagReader
+from otel_claude_agent.runs.repricing import price, tariff_of
+from otel_claude_agent.runs.traces import Node
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import (
+    TRANSCRIPT_SCOPE,
+    has_usage,
+    mask_secrets,
+    tracer_of,
+    translate,
+)
+
+_OUR_TRACERS = (names.SCOPE, TRANSCRIPT_SCOPE)
+_MOST_SHARED_TEXTS = 20_000
+_LONGEST_SHARED_TEXT = 80
+
+
+class NodeMaker:
+    """Keeps of each step only what was asked for, so that large runs fit in memory. See `build_run`."""
+
+    def __init__(
+        self,
+        *,
+        prices: Prices | None,
+        with_rates: bool,
+        keys: Iterable[str],
+        keep_steps: bool,
+        kept: Container[str] | None,
+    ) -> None:
+        self.not_repriced: set[tuple[str, str]] = set()
+        """The calls whose saved cost had to stay, by their trace and span."""
+        self._prices = prices or Prices()
+        self._reprices = prices is not None
+        self._with_rates = with_rates
+        self._tags = TagReader(keys)
+        self._keeps_steps = keep_steps
+        self._kept = kept
+        self._shared_texts: dict[str, str] = {}
+
+    def node_of(self, step: Step) -> Node:
+        step.scope = tracer_of(step)
+        if step.scope not in _OUR_TRACERS:
+            translate(step)
+            if self._keeps_steps:
+                step.attributes |= parsed_messages(step.attributes)
+                mask_secrets(step)
+        is_call = step.attributes.get(names.OPERATION) == names.CHAT
+        node = Node.of(step, self._row_of(step) if is_call else None)
+        node.tags = self._tags.tags_of(step)
+        if self._keeps_steps:
+            step.trace_id = node.trace_id
+            step.attributes = self._compacted(step.attributes)
+            node.step = step
+        return node
+
+    def _row_of(self, chat: Step) -> CallRow:
+        attributes = chat.attributes
+        if not price(attributes, self._prices, anew=self._reprices):
+            self.not_repriced.add((chat.trace_id, chat.span_id))
+        needs_rates = self._with_rates and has_usage(attributes)
+        return CallRow.of_step(chat, tariff_of(attributes, self._prices) if needs_rates else None)
+
+    def _compacted(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Most of a span's memory is names and short values that the spans before it had too."""
+        if len(self._shared_texts) > _MOST_SHARED_TEXTS:
+            self._shared_texts.clear()
+        shared = self._shared_texts.setdefault
+        compact = {}
+        for name, value in attributes.items():
+            if self._kept is None or name in self._kept:
+                is_short_text = type(value) is str and len(value) < _LONGEST_SHARED_TEXT
+                compact[shared(name, name)] = shared(value, value) if is_short_text else value
+        return compact

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
     from otel_claude_agent.export.destinations import Destinations
     from otel_claude_agent.export.feed import Outlet
+    from otel_claude_agent.render.live_trace import LiveTrace
     from otel_claude_agent.tracing.listeners import ChatModelListener
 
 
@@ -174,8 +175,8 @@ def with_outlet(
 
 def open_destinations(
     options: Options, settings: Settings, *, prints_document: bool = True
-) -> tuple[Tracing, Destinations]:
-    """Without `prints_document`, the caller takes the JSON trace from the destinations' console."""
+) -> tuple[Tracing, LiveTrace | None]:
+    """Without `prints_document`, the caller takes the JSON trace from the live trace that is returned."""
     from otel_claude_agent.export.destinations import Destinations
 
     for feed in options.feeds:
@@ -184,7 +185,12 @@ def open_destinations(
         settings = settings.beyond(feed.settings, shares_stderr=shares_stderr)
     if settings.save:
         system.close(open_saved_file(settings.save))
-    destinations, is_first, pid = Destinations(settings), options.providers is None, os.getpid()
+    destinations, is_first = Destinations(settings, adds_live_trace=False), options.providers is None
+    live_trace = None
+    if settings.trace:
+        from otel_claude_agent.render.live_trace import add_live_trace
+
+        live_trace = add_live_trace(destinations, prints_document=prints_document)
     if settings.has_destination or is_first:
         with_content = options.content_on_spans or options.content_on_events
         options = with_outlet(options, destinations, settings, with_content=with_content)
@@ -193,7 +199,7 @@ def open_destinations(
         tracing.on_close.callback(providers.close)
         tracing.on_close.callback(global_provider.stand_in(lambda: providers.own, providers.join))
     if not settings.has_destination:
-        return tracing, destinations
+        return tracing, live_trace
 
     @tracing.on_close.callback
     @guarded
@@ -201,14 +207,12 @@ def open_destinations(
         atexit.unregister(tracing.close)
         _in_process.discard(destinations)
         abandon_open_operations(lambda consumer: getattr(consumer, "outlet", None) is destinations)
-        if pid != os.getpid():
-            destinations.console = None  # The summary is the parent's.
-        destinations.conclude(time.monotonic() + EXIT_SECONDS, with_document=prints_document)
+        destinations.conclude(time.monotonic() + EXIT_SECONDS)
         destinations.close()
 
     atexit.register(tracing.close)
     _in_process.add(destinations)
-    return tracing, destinations
+    return tracing, live_trace
 
 
 def _inherit_trace_context() -> context.Context:
@@ -239,7 +243,7 @@ def _after_fork() -> None:
 
 def _flush_when_the_worker_ends(destinations: Destinations) -> None:
     finalize = sys.modules["multiprocessing.util"].Finalize
-    finalize(None, lambda: destinations.flush(time.monotonic() + EXIT_SECONDS), exitpriority=0)
+    finalize(None, lambda: destinations.drain(time.monotonic() + EXIT_SECONDS), exitpriority=0)
 
 
 if hasattr(os, "register_at_fork"):

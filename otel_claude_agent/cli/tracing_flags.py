@@ -71,13 +71,13 @@ def traced_command(
     settings = resolve(flags, trace_by_default=trace_by_default)
     options = nested_options(capture_content=settings.capture_content, prices=settings.prices)
     options = dataclasses.replace(options, consumers=(*options.consumers, *consumers))
-    tracing, destinations = open_destinations(options, settings, prints_document=False)
+    tracing, live_trace = open_destinations(options, settings, prints_document=False)
     run = CommandRun(settings.trace and settings.trace_format == "json")
     try:
         with tracing:
             yield run
     finally:
-        if run.prints_json and destinations.console:
-            document = destinations.console.document()
+        if run.prints_json and live_trace:
+            document = live_trace.document()
             if run.result is not None or document["trace"]["events"]:
                 click.echo(json.dumps({"result": run.result, **document}))

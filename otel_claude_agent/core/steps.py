@@ -9,12 +9,27 @@ class StepEvent(Struct, array_like=True, gc=False):
     name: str
     time_ns: int
     attributes: dict[str, Any]
+    dropped_attributes: int = 0
 
 
 class StepLink(Struct, array_like=True, gc=False):
     trace_id: str
     span_id: str
     attributes: dict[str, Any]
+    dropped_attributes: int = 0
+    is_remote: bool = False
+
+
+class ExportDetails(Struct, array_like=True, gc=False):
+    """The fields of a span that only an exporter reads."""
+
+    parent_is_remote: bool = False
+    dropped_attributes: int = 0
+    dropped_events: int = 0
+    dropped_links: int = 0
+    scope_schema_url: str | None = None
+    scope_attributes: dict[str, Any] | None = None
+    resource_schema_url: str | None = None
 
 
 class LocalDetails(Struct, omit_defaults=True, gc=False):
@@ -63,6 +78,7 @@ class Step(Struct, array_like=True, gc=False):
     sampled: bool = True
     sent_by_program: bool = False
     """The program's own OTLP exporter has it, and reads the same standard variables as we do."""
+    export_details: ExportDetails | None = None
 
     @property
     def status(self) -> str:

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Record
-from otel_claude_agent.core.steps import Step, StepEvent, StepLink
+from otel_claude_agent.core.steps import ExportDetails, Step, StepEvent, StepLink
 from otel_claude_agent.core.system import system
 from otel_claude_agent.export import EXIT_SECONDS
 from otel_claude_agent.export.feed import Feed, Moment
@@ -55,7 +55,7 @@ class Providers:
 
     def close(self) -> None:
         """A processor cannot be taken off a provider, so ours fall silent."""
-        self.feeds = tuple
+        self.feeds = lambda: ()
 
     def step_of(self, record: Record) -> Step:
         span, ours = record.span, record.step
@@ -87,7 +87,10 @@ class Providers:
             dict(span.attributes or {}),
             status.status_code is trace.StatusCode.ERROR,
             status.description,
-            [StepEvent(each.name, each.timestamp, dict(each.attributes or {})) for each in span.events],
+            [
+                StepEvent(each.name, each.timestamp, dict(each.attributes or {}), each.dropped_attributes)
+                for each in span.events
+            ],
             kind=span.kind.name,
             marked_ok=status.status_code is trace.StatusCode.OK,
             scope=scope.name if scope else "",
@@ -98,11 +101,14 @@ class Providers:
                     f"{each.context.trace_id:032x}",
                     f"{each.context.span_id:016x}",
                     dict(each.attributes or {}),
+                    each.dropped_attributes,
+                    each.context.is_remote,
                 )
                 for each in span.links
             ],
             trace_state=context.trace_state.to_header() if context.trace_state else "",
             sampled=context.trace_flags.sampled,
+            export_details=_export_details(span),
         )
 
     def _pass_on(self, span: ReadableSpan, provider: TracerProvider | None) -> None:
@@ -127,7 +133,7 @@ class Providers:
 def watch(
     provider: TracerProvider,
     on_end: Callable[[ReadableSpan], object],
-    flush: Callable[[float], object] = bool,
+    flush: Callable[[float], object] | None = None,
 ) -> None:
     """Hear of each span of the program or of another tracer. Ours come through their records."""
     # Not the provider's own method: Phoenix's takes a new processor as the order to drop its exporter.
@@ -135,17 +141,33 @@ def watch(
 
 
 class _Watcher(SpanProcessor):
-    def __init__(self, on_end: Callable[[ReadableSpan], object], flush: Callable[[float], object]) -> None:
-        self._on_end, self._flush = guarded(on_end), guarded(flush)
+    def __init__(
+        self, on_end: Callable[[ReadableSpan], object], flush: Callable[[float], object] | None
+    ) -> None:
+        self._on_end, self._flush = guarded(on_end), flush
 
     def on_end(self, span: ReadableSpan) -> None:
         if getattr(span.instrumentation_scope, "name", None) != names.SCOPE:
             self._on_end(span)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
-        self._flush(timeout_millis / 1000)
+        if self._flush:
+            guarded(self._flush)(timeout_millis / 1000)
         # The provider would skip the program's own processors after a failure of ours.
         return True
+
+
+def _export_details(span: ReadableSpan) -> ExportDetails:
+    scope = span.instrumentation_scope
+    return ExportDetails(
+        parent_is_remote=bool(span.parent and span.parent.is_remote),
+        dropped_attributes=span.dropped_attributes,
+        dropped_events=span.dropped_events,
+        dropped_links=span.dropped_links,
+        scope_schema_url=scope.schema_url if scope else None,
+        scope_attributes=dict(scope.attributes) if scope and scope.attributes else None,
+        resource_schema_url=span.resource.schema_url,
+    )
 
 
 def _exports_otlp(processors: Any) -> bool:

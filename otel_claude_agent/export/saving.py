@@ -6,34 +6,50 @@ import stat
 
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.system import open_to_append, system
-from otel_claude_agent.export.otlp_encoding import json_line, trace_request
+from otel_claude_agent.core.wording import counted
+from otel_claude_agent.export.destination import Destination
+from otel_claude_agent.export.json_lines import json_line
+from otel_claude_agent.export.stderr import Stderr
 
 
-class SavedFile:
-    """`descriptor` is for a path that means something else in this process, such as /dev/stdout."""
+class SavedFile(Destination):
+    """The file of `--save`. It holds every span, also those that the sampler drops.
 
-    def __init__(self, path: str, descriptor: int | None = None) -> None:
+    `descriptor` is for a path that means something else in this process, such as /dev/stdout.
+    """
+
+    def __init__(self, path: str, stderr: Stderr, descriptor: int | None = None) -> None:
         self.path = path
         self.lost = 0
         self.reason: str | None = None
+        self._stderr = stderr
         self._descriptor = descriptor
+        if self._holds_earlier_runs():
+            stderr.notice(f"adding this run to the earlier ones in {path}; --last picks the newest")
 
-    def holds_earlier_runs(self) -> bool:
-        with contextlib.suppress(OSError):
-            return self._descriptor is None and bool(system.stat(self.path).st_size)
-        return False
+    def conclude(self, deadline: float) -> None:
+        if self.lost:
+            self._stderr.notice(f"could not save {counted(self.lost, 'span')} to {self.path}: {self.reason}")
 
-    def add(self, step: Step) -> None:
+    def start_afresh(self) -> None:
+        self.lost = 0
+
+    def take_span(self, step: Step, encoded: bytes) -> None:
         try:
             # It is opened each time: a daemon closes descriptors that it does not know, and logs get rotated.
             descriptor = self._descriptor or open_to_append(self.path)
             try:
-                _append(descriptor, json_line(trace_request([step])))
+                _append(descriptor, json_line(step))
             finally:
                 if self._descriptor is None:
                     system.close(descriptor)
         except OSError as error:
             self.lost, self.reason = self.lost + 1, error.strerror
+
+    def _holds_earlier_runs(self) -> bool:
+        with contextlib.suppress(OSError):
+            return self._descriptor is None and bool(system.stat(self.path).st_size)
+        return False
 
 
 def _append(descriptor: int, line: bytes) -> None:

@@ -10,7 +10,6 @@ from collections import deque
 from typing import TextIO
 
 from otel_claude_agent.core.system import stderr_identity, system
-from otel_claude_agent.render.text import wants_colour
 
 _BACKLOG_BYTES = 16 * 2**20
 _PIECE_BYTES = getattr(select, "PIPE_BUF", 512)
@@ -28,7 +27,7 @@ class Stderr:
         # A notebook or a test runner has put its own object in place.
         self._replacement: TextIO | None = None if sys.stderr is sys.__stderr__ else sys.stderr
         self._encoding = getattr(sys.stderr, "encoding", None) or "utf-8"
-        self.has_colour = self._replacement is None and wants_colour(2)
+        self.is_replaced = self._replacement is not None
         self.forget_backlog()
 
     def forget_backlog(self) -> None:

@@ -9,12 +9,14 @@ from typing import Any
 
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.steps import Step
+from otel_claude_agent.export.destination import Destination
+from otel_claude_agent.export.destinations import Destinations
 from otel_claude_agent.export.feed import Message, Moment
 from otel_claude_agent.export.stderr import Stderr
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.render.best_fix import BestFixLine
 from otel_claude_agent.render.json_text import dump_step
-from otel_claude_agent.render.text import TextTrace, summary_line
+from otel_claude_agent.render.text import TextTrace, summary_line, wants_colour
 from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
 from otel_claude_agent.runs.summary import Summary
 from otel_claude_agent.spans import names
@@ -37,18 +39,41 @@ class _Tally:
         self.events: deque[Event] = deque(maxlen=MAX_KEPT_EVENTS)
 
 
-class Console:
-    def __init__(self, trace_format: str, stderr: Stderr, prices: str | None) -> None:
-        self._best_fix = BestFixLine(Prices(prices) if prices else None) if trace_format == "text" else None
+def add_live_trace(destinations: Destinations, *, prints_document: bool = True) -> LiveTrace | None:
+    """Add the live trace to the destinations, if their settings ask for it."""
+    settings = destinations.settings
+    if not settings.trace:
+        return None
+    live_trace = LiveTrace(settings.trace_format, destinations.stderr, settings.prices, prints_document)
+    destinations.add(live_trace)
+    return live_trace
+
+
+class LiveTrace(Destination):
+    """The destination of `--trace`. Without `prints_document`, the caller takes the JSON trace itself."""
+
+    def __init__(self, trace_format: str, stderr: Stderr, prices: str | None, prints_document: bool) -> None:
         self._format = trace_format
         self._stderr = stderr
-        self._text = TextTrace(stderr.has_colour)
+        self._prices = Prices(prices) if prices else None
+        self._has_colour = not stderr.is_replaced and wants_colour(2)
+        self._prints_document = prints_document
+        self._is_forked = False
+        self._start_counting()
+
+    def start_afresh(self) -> None:
+        self._is_forked = True  # The summary is the parent's to print.
+        self._start_counting()
+
+    def _start_counting(self) -> None:
+        self._best_fix = BestFixLine(self._prices) if self._format == "text" else None
+        self._text = TextTrace(self._has_colour)
         self._own, self._served = _Tally(), _Tally()
         self._has_steps = self._has_several_processes = False
         # Reentrant, because the garbage collector can end a span at any moment.
         self._counting = threading.RLock()
 
-    def add(self, message: Message, *, from_child: bool) -> None:
+    def take(self, message: Message, encoded: bytes, *, from_child: bool) -> None:
         step, is_aloud = message.step, message.stderr == self._stderr.identity
         if self._format == "spans":
             if is_aloud and message.moment is Moment.ENDED:
@@ -83,17 +108,17 @@ class Console:
             events.sort(key=lambda event: event["timestamp"])
         return {"trace": {"events": events, "summary": summary.as_json()}}
 
-    def summary(self) -> str | None:
-        """The last lines of the text trace."""
-        if self._best_fix is None or not self._has_steps:
-            return None
-        colour = self._stderr.has_colour
+    def conclude(self, deadline: float) -> None:
+        """Print the last lines of the text trace."""
+        if self._best_fix is None or not self._has_steps or self._is_forked:
+            return
         lines = (
-            summary_line(self.document()["trace"]["summary"], colour),
-            guarded(self._best_fix.line)(colour),
+            summary_line(self.document()["trace"]["summary"], self._has_colour),
+            guarded(self._best_fix.line)(self._has_colour),
         )
-        return "\n" + "\n".join(filter(None, lines))
+        self._stderr.print("\n" + "\n".join(filter(None, lines)))
 
-    def print_document(self) -> None:
-        if self._format == "json":
-            self._stderr.print(json.dumps(self.document()))
+    def last_line(self) -> str | None:
+        if self._format == "json" and self._prints_document and not self._is_forked:
+            return json.dumps(self.document())
+        return None

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 
 from otel_claude_agent.core.records import Consumer, Record
 from otel_claude_agent.core.steps import Step
@@ -69,22 +70,26 @@ class Signals(Consumer):
         context = trace.set_span_in_context(record.span)
         if self._meters:
             self._meters.record(record.step, context)
-        for event in log_events_of(record.step) if self._logger else ():
-            self._emit(
-                event_name=event.name,
-                timestamp=record.end_ns,
-                context=context,
-                severity_number=_logs_api().SeverityNumber(event.severity),
-                attributes=event.attributes,
-            )
+        if self._logger:
+            emit_log_events(self._logger, record.step, context)
 
-    def _emit(self, **fields: Any) -> None:
+
+def emit_log_events(logger: Any, step: Step, context: Context) -> None:
+    """Give a step's log events to an OpenTelemetry logger. `context` holds the step's span."""
+    for event in log_events_of(step):
+        fields = {
+            "event_name": event.name,
+            "timestamp": step.end_ns,
+            "context": context,
+            "severity_number": _logs_api().SeverityNumber(event.severity),
+            "attributes": event.attributes,
+        }
         try:
-            self._logger.emit(**fields)
+            logger.emit(**fields)
         except TypeError:
             # Before OpenTelemetry 1.38, a logger takes only the SDK's whole record.
             record = sys.modules["opentelemetry.sdk._logs"].LogRecord
-            self._logger.emit(record(resource=getattr(self._logger, "resource", None), **fields))
+            logger.emit(record(resource=getattr(logger, "resource", None), **fields))
 
 
 def _global_meter_provider() -> Any:

@@ -60,9 +60,9 @@ def test_a_stderr_that_nobody_reads_blocks_neither_us_nor_the_programs_own_lines
 
 
 def test_the_queue_is_bounded_in_bytes():
-    outbox = Outbox(lambda batch: False, lambda: None)
+    outbox = Outbox(lambda batch: False)
     for _ in range(500):
-        outbox.put(bytes(200_000))
+        outbox.put("span", 200_000)
     assert (outbox.undelivered, 500 - outbox.dropped) == (500, QUEUE_BYTES // 200_000)
 
 

@@ -10,7 +10,7 @@ from otel_claude_agent.spans import names
 @pytest.fixture
 def traced(api, collector, monkeypatch, capfd):
     """Makes a call for each system prompt, and gives the lines on stderr."""
-    monkeypatch.setattr("otel_claude_agent.export.collector.LOCAL_HTTP", collector.url)
+    monkeypatch.setattr("otel_claude_agent.export.exporters.LOCAL_HTTP", collector.url)
     api.responder = lambda request: "Hi"
 
     def run(*openings):
@@ -46,4 +46,5 @@ def test_the_link_opens_the_first_miss(traced, collector):
 def test_without_jaeger_there_is_a_hint_and_no_link(traced, collector):
     collector.status = 404
     (said,) = traced("Hello.\n")
-    assert said.endswith(f"1 span to {collector.url}. Is Jaeger running? --jaeger does not start it")
+    assert said.startswith(f"otel-claude: could not deliver 1 span to {collector.url}: ")
+    assert said.endswith(". Is Jaeger running? --jaeger does not start it")

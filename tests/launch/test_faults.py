@@ -10,7 +10,16 @@ def always_answer(api):
     api.responder = lambda request: "Hi"
 
 
-@pytest.mark.parametrize("fault", ["down", "down on grpc", "silent", "refusing", "overloaded"])
+REASONS = {
+    "down": "Connection refused",
+    "down on grpc": "UNAVAILABLE",
+    "silent": "it did not answer in time",
+    "refusing": "401",
+    "overloaded": "Service Unavailable",
+}
+
+
+@pytest.mark.parametrize("fault", REASONS)
 def test_a_failing_collector_gives_one_line(shell, collector, port, fault):
     write_app(
         shell, "import logging; logging.basicConfig(); print([ask().content[0].text for _ in range(3)])"
@@ -35,13 +44,18 @@ def test_a_failing_collector_gives_one_line(shell, collector, port, fault):
     )
 
     assert (result.stdout, result.returncode) == ("['Hi', 'Hi', 'Hi']\n", 0)
-    assert result.stderr == f"otel-claude: could not deliver 3 spans to {url}\n"
+    (line,) = result.stderr.splitlines()
+    assert line.startswith(f"otel-claude: could not deliver 3 spans to {url}: ")
+    assert REASONS[fault] in line
 
 
 def test_metrics_for_a_collector_that_is_down_add_no_line(shell, port):
     write_app(shell, "ask()")
     result = shell.otel_claude("run", "--metrics", "--otlp", f"http://127.0.0.1:{port}", "python", "app.py")
-    assert result.stderr == f"otel-claude: could not deliver 1 span to http://127.0.0.1:{port}\n"
+    assert (
+        result.stderr
+        == f"otel-claude: could not deliver 1 span to http://127.0.0.1:{port}: Connection refused\n"
+    )
 
 
 def test_spans_that_overflow_the_queue_are_counted(shell, collector):
@@ -51,10 +65,11 @@ def test_spans_that_overflow_the_queue_are_counted(shell, collector):
 
     result = shell.otel_claude("run", "--otlp", collector.url, "python", "app.py", env=variables)
 
-    assert 0 < len(collector.spans) < 500
+    lost = 500 - len(collector.spans)
+    assert 0 < lost < 500
     assert (
         result.stderr
-        == f"otel-claude: could not deliver {500 - len(collector.spans)} spans to {collector.url}\n"
+        == f"otel-claude: could not deliver {lost} spans to {collector.url}: the queue was full\n"
     )
 
 

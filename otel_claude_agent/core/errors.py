@@ -9,6 +9,13 @@ class MissingExtraError(ImportError):
     """A feature needs an optional dependency."""
 
 
+class RequestRefusedError(Exception):
+    """A policy, such as a budget, kept a call from being sent."""
+
+    error_type = "request_refused"
+    """What the call's span has as its `error.type`."""
+
+
 def require_extra(module: str, extra: str) -> None:
     import importlib.util
 

@@ -12,6 +12,7 @@ from otel_claude_agent.core.guard import guarded, warn_once
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
+CallArguments = tuple[Arguments, Keywords]
 Wrapper = Callable[[Any, Any, Arguments, Keywords], Any]
 """Called with the original, its instance or None, and the arguments."""
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, cast
 import msgspec
 from msgspec import Struct
 
+from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import NO_FIELDS, fields_of, text_of
 from otel_claude_agent.core.steps import Step, StepEvent
 from otel_claude_agent.core.usage import Usage
@@ -148,6 +149,8 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException) -> Failure:
         """Named by the API's error type if there is one, else by the exception's class."""
+        if isinstance(error, RequestRefusedError):
+            return cls(error.error_type, str(error), exception=error)
         kind = type(error)
         if kind.__name__ in ("CancelledError", "Cancelled"):
             return cls("cancelled", exception=error)

@@ -7,38 +7,33 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import json
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import time_ns
 from types import TracebackType
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 from opentelemetry import context as otel_context
 from opentelemetry.trace import Tracer
 
+from otel_claude_agent.control.requests import Account
+from otel_claude_agent.control.review import review_of
 from otel_claude_agent.core.fields import list_of
 from otel_claude_agent.core.guard import guarded, record_fault
+from otel_claude_agent.core.patching import CallArguments
 from otel_claude_agent.core.records import Failure, ModelRequest, SentRequest
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import awaited_tools
 from otel_claude_agent.tracing.operations import ModelCall
 from otel_claude_agent.tracing.origin import Origin
+from otel_claude_agent.wire.breakpoints import NewBreakpoint
 from otel_claude_agent.wire.messages import read_message
 from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER, Header, cost_in_headers
+from otel_claude_agent.wire.routes import MESSAGES
 from otel_claude_agent.wire.streamed_message import StreamedMessage
 
 sdk_http_clients: weakref.WeakSet[Any] = weakref.WeakSet()
 """The HTTP clients under the `anthropic` SDK, whose requests are that integration's to trace or to leave."""
-_encode = msgspec.json.Encoder(enc_hook=str).encode
-
-
-class Account(NamedTuple):
-    """Whose call it is. Calls of one account and workspace share a prompt cache."""
-
-    scope: tuple[str, ...]
-    credential: str
 
 
 @functools.lru_cache(maxsize=64)
@@ -51,39 +46,47 @@ def account_of(base_url: str, identity: str, credential: str) -> Account:
     return Account((base_url.rstrip("/"), _digest(identity)), credential)
 
 
-def compact_body(params: Mapping[str, Any]) -> bytes:
-    """A request as the `anthropic` SDK would send it, which is how the cache diagnosis reads one."""
-    try:
-        return _encode(params)
-    except (TypeError, ValueError, OverflowError):
-        # Half a surrogate pair, or a key that is no text.
-        text = json.dumps(params, ensure_ascii=False, separators=(",", ":"), default=str)
-        return text.encode(errors="surrogatepass")
+def betas_of(params: Mapping[str, Any], request_header: Header) -> str | None:
+    """The beta features that a request asks for, with commas between. Bedrock takes them in the body."""
+    betas = request_header("anthropic-beta")
+    if not betas and "anthropic_beta" in params:
+        betas = ",".join(map(str, list_of(params["anthropic_beta"])))
+    return betas or None
 
 
 class Exchange:
-    """Make the request inside `with exchange:`. Its span is current there, and an exception ends it."""
+    """One call to Claude, from its first attempt to the end of its answer.
+
+    Make the request inside `with exchange:`. Its span is current there, and an exception ends it.
+    """
 
     __slots__ = (
         "_asked",
         "_cost_usd",
         "_opening_usage",
         "_token",
+        "account",
         "call",
         "context",
         "request_id",
         "retries",
+        "review",
     )
 
     def __init__(
         self,
         request: ModelRequest,
+        account: Account,
         origin: Origin,
         tracer: Tracer | None = None,
         conversation_id: str | None = None,
     ) -> None:
-        origin = awaited_tools.settle(request.params.get("messages"), origin)
+        if origin.is_traced:
+            origin = awaited_tools.settle(request.params.get("messages"), origin)
         self.call = ModelCall(request, origin, None, tracer, conversation_id)
+        self.account = account
+        self.review = review_of(origin)
+        """None unless a policy is on."""
         self.context = self.call.context()
         self.request_id: str | None = None
         self.retries = 0
@@ -102,33 +105,58 @@ class Exchange:
         if error is not None and self.call.observed:
             guarded(self.fail)(error)
 
+    @property
+    def format(self) -> str:
+        """How the request goes over the wire."""
+        return MESSAGES
+
+    @property
+    def can_change(self) -> bool:
+        """Whether the client can send another body in place of the program's."""
+        return False
+
+    def request_header(self, name: str) -> str | None:
+        """A header of the request, as far as it is known before the request is signed."""
+        raise NotImplementedError
+
+    def change(self, breakpoints: Sequence[NewBreakpoint], arguments: CallArguments) -> CallArguments:
+        """The client's arguments for a copy of the request with those breakpoints, which the span follows."""
+        raise NotImplementedError
+
+    def undo_change(self) -> None:
+        """Follow the program's own request again."""
+        raise NotImplementedError
+
+    def rejection_in(self, outcome: object) -> Failure | None:
+        """The failure, if what the client returned or raised is an error answer."""
+        raise NotImplementedError
+
     def note_request_id(self, header: Header) -> None:
         self.request_id = header("request-id") or header("x-amzn-requestid") or header("x-request-id")
 
-    def answered(self, body: bytes, account: Account, request_header: Header, header: Header) -> None:
+    def answered(self, body: bytes, request_header: Header, header: Header) -> None:
         """An attempt succeeded. `body` is its request in the Messages API's form."""
         record, offset = self.call.record, header(CLOCK_OFFSET_HEADER)
-        request, betas = record.request, request_header("anthropic-beta")
-        if not betas and "anthropic_beta" in request.params:
-            betas = ",".join(map(str, list_of(request.params["anthropic_beta"])))
+        request = record.request
         self._cost_usd = cost_in_headers(header)
         record.sent = SentRequest(
             body,
             request.params,
             request.model or "",
-            (*account.scope, request_header("anthropic-workspace-id") or ""),
-            betas or None,
+            (*self.account.scope, request_header("anthropic-workspace-id") or ""),
+            betas_of(request.params, request_header),
             record.start_ns,
             time_ns(),
-            credential=account.credential,
+            credential=self.account.credential,
             clock_offset_ns=int(offset) if offset and offset.isdecimal() else 0,
         )
 
-    def retrying(self, status: int | None) -> None:
+    def retrying(self, failure: Failure | None) -> None:
+        """An attempt has failed, and another will follow."""
         self.retries += 1
         attributes = {names.RETRY_ATTEMPT: self.retries}
-        if status is not None:
-            attributes[names.STATUS_CODE] = status
+        if failure is not None and failure.status_code is not None:
+            attributes[names.STATUS_CODE] = failure.status_code
         self.call.add_event(names.RETRY_EVENT, attributes)
 
     def follow(self) -> StreamedMessage:
@@ -144,7 +172,7 @@ class Exchange:
 
     def block_ended(self, block: Mapping[str, Any]) -> None:
         # A program may run the tool now, while the stream is still open.
-        if tool := awaited_tools.expect(self.call, block):
+        if self.call.origin.is_traced and (tool := awaited_tools.expect(self.call, block)):
             self._asked += (tool,)
 
     def stream_ended(
@@ -158,7 +186,7 @@ class Exchange:
 
     def finish(self, message: Mapping[str, Any], failure: Failure | None = None) -> None:
         """With an answer that came whole."""
-        if message.get("stop_reason") == "tool_use":
+        if message.get("stop_reason") == "tool_use" and self.call.origin.is_traced:
             for block in list_of(message.get("content")):
                 awaited_tools.expect(self.call, block)
         self._end(message, failure, None, None)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from otel_claude_agent.control.requests import Account
+from otel_claude_agent.control.review import origin_of_call
 from otel_claude_agent.core.fields import text_of
 from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint, ModelRequest
 from otel_claude_agent.integrations.bodies import Body
-from otel_claude_agent.integrations.exchange import Account, Exchange, account_of, compact_body
+from otel_claude_agent.integrations.exchange import Exchange, account_of
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.operations import ModelCall
-from otel_claude_agent.tracing.origin import Origin, traced_origin
-from otel_claude_agent.wire.formats import request_of
+from otel_claude_agent.tracing.origin import Origin
+from otel_claude_agent.wire.breakpoints import NewBreakpoint, with_breakpoints
+from otel_claude_agent.wire.formats import compact_body, request_of
 from otel_claude_agent.wire.reported import Header
 from otel_claude_agent.wire.routes import MESSAGES, Route, hides_model, is_claude
 
@@ -28,6 +31,8 @@ _AWS_KEY_ID = re.compile(r"AWS4-\S+ Credential=([^/]*)")
 
 
 class Outgoing(NamedTuple):
+    """A request as its client is about to send it."""
+
     route: Route
     url: str
     header: Header
@@ -38,34 +43,56 @@ class Outgoing(NamedTuple):
 
 
 class RoutedExchange(Exchange):
-    __slots__ = ("_base_url", "_content", "_request_header", "_route", "account")
+    """A call that is known by its route, in any of the wire formats."""
+
+    __slots__ = ("_base_url", "_content", "_request_header", "outgoing")
 
     def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
         route = outgoing.route
         params = request_of(route.format, outgoing.body)
         endpoint, self._base_url = _destination_of(route, outgoing.url)
-        self._route, self._content = route, outgoing.content
-        self.sent_with(outgoing.header)
+        self.outgoing = outgoing
+        """The program's own request."""
+        self._content, self._request_header = outgoing.content, outgoing.header
         is_stream = route.is_stream or params.get("stream") is True
-        super().__init__(ModelRequest(model, params, endpoint, is_stream), origin)
+        account = _account_of(self._base_url, route, outgoing.header)
+        super().__init__(ModelRequest(model, params, endpoint, is_stream), account, origin)
+
+    @property
+    def format(self) -> str:
+        return self.outgoing.route.format
+
+    def request_header(self, name: str) -> str | None:
+        return self._request_header(name)
+
+    def changed_request(self, breakpoints: Sequence[NewBreakpoint]) -> Outgoing:
+        """A copy of the request with those breakpoints, which the span follows from now on."""
+        body = with_breakpoints(self.format, self.outgoing.body, breakpoints)
+        content = compact_body(body) if self.outgoing.content else b""
+        self.call.request.params, self._content = request_of(self.format, body), content
+        return self.outgoing._replace(body=body, content=content)
+
+    def undo_change(self) -> None:
+        self.call.request.params = request_of(self.format, self.outgoing.body)
+        self._content = self.outgoing.content
 
     def sent_with(self, header: Header) -> None:
-        """The request's headers."""
+        """The request's headers, for a client that makes them only as it signs."""
         self._request_header = header
-        self.account = _account_of(self._base_url, self._route, header)
+        self.account = _account_of(self._base_url, self.outgoing.route, header)
 
     def received(self, status: int, header: Header) -> None:
         """The response has begun."""
         self.note_request_id(header)
         if status < 300:
-            as_sent = self._route.format == MESSAGES and self._content
-            body = as_sent or compact_body(self.call.request.params)
-            self.answered(body, self.account, self._request_header, header)
+            is_as_sent = self.format == MESSAGES and self._content
+            body = self._content if is_as_sent else compact_body(self.call.request.params)
+            self.answered(body, self._request_header, header)
 
     def body_of(self, status: int, header: Header) -> Body:
         """The response has begun, and the call ends with its body."""
         self.received(status, header)
-        return Body(self, self._route.format, status, header)
+        return Body(self, self.format, status, header)
 
 
 def model_to_trace(outgoing: Outgoing) -> str | None:
@@ -78,9 +105,9 @@ def model_to_trace(outgoing: Outgoing) -> str | None:
     return model if is_priced or "anthropic_version" in outgoing.body else None
 
 
-def untraced_origin() -> Origin | None:
-    """Here, unless nothing is to be traced, or an integration above is tracing this very call."""
-    origin = traced_origin()
+def origin_unless_followed() -> Origin | None:
+    """Where the call starts from. None if nobody wants it, or if an integration above follows it already."""
+    origin = origin_of_call()
     return None if origin is None or isinstance(origin.operation, ModelCall) else origin
 
 

@@ -74,6 +74,10 @@ class Operation(Generic[R]):
         self.consumers = tracing.consumers()
         if scope := origin.scope:
             self.consumers += scope.collectors + scope.listeners
+        if origin.watcher is not None:
+            if not origin.is_traced:
+                self.consumers, tracer = (), NoOpTracer()
+            self.consumers = (origin.watcher, *self.consumers)
         try:
             self._take_from_surroundings(above)
         except Exception:
@@ -84,7 +88,7 @@ class Operation(Generic[R]):
             step.depth = above.depth + bool(totals and self.agent)
             if step.parent_id is None:
                 step.trace_id, step.parent_id = above.trace_id, above.span_id
-        self.observed = len(self.consumers) > 1 or record.span.is_recording()
+        self.observed = len(self.consumers) > 1 or record.span.is_recording() or not origin.is_traced
         running = self if self.observed else None
         self.place = SpanAncestry(
             step.trace_id,

@@ -60,6 +60,10 @@ class Origin(Struct, frozen=True):
     context: Context
     scope: Scope | None
     labels: Labels | None = None
+    watcher: Consumer | None = None
+    """Hears the operations that start here before their spans are written. It is how policies hear them."""
+    is_traced: bool = True
+    """False if they are followed for the watcher alone, and get no spans."""
 
     @property
     def place(self) -> SpanAncestry | None:
@@ -80,8 +84,9 @@ class Origin(Struct, frozen=True):
         return self.inside(trace.NonRecordingSpan(parent.span), parent.place)
 
     def inside(self, span: trace.Span, place: SpanAncestry | None) -> Origin:
-        context = otel_context.set_value(_PLACE_KEY, place, trace.set_span_in_context(span, self.context))
-        return Origin(context, self.scope, self.labels)
+        context = trace.set_span_in_context(span, self.context) if self.is_traced else self.context
+        context = otel_context.set_value(_PLACE_KEY, place, context)
+        return Origin(context, self.scope, self.labels, self.watcher, self.is_traced)
 
     def with_listeners(self, listeners: Iterable[ChatModelListener]) -> Origin:
         """Always traced, and heard by these listeners in place of the scope's."""

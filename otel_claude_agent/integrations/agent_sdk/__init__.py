@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from otel_claude_agent.control.policies import redirect_url
+from otel_claude_agent.control.review import origin_of_call
 from otel_claude_agent.core.patching import Patches
-from otel_claude_agent.integrations.agent_sdk import connection, internals
-from otel_claude_agent.tracing.origin import traced_origin
+from otel_claude_agent.integrations.agent_sdk import connection, internals, redirect
 
 
 def apply(patches: Patches) -> None:
@@ -19,7 +20,11 @@ def apply(patches: Patches) -> None:
 
 def _build_command(build: Callable[..., Any], transport: Any, args: Any, kwargs: Any) -> Any:
     command = build(*args, **kwargs)
-    return (traced_origin() and connection.with_partial_messages(transport, command)) or command
+    if url := redirect_url():
+        command = redirect.redirected(transport, command, url)
+    if origin_of_call() is None:
+        return command
+    return connection.with_partial_messages(transport, command) or command
 
 
 def _start(start: Callable[..., Any], query: Any, args: Any, kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The places on one connection where its session is told what passes. Nothing that passes is changed."""
+"""The places on one connection where its session is told what passes. Only a policy changes what passes."""
 
 from __future__ import annotations
 
@@ -10,12 +10,20 @@ from typing import Any
 
 import anyio
 
+from otel_claude_agent.control import policies
+from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import internals
 from otel_claude_agent.integrations.agent_sdk.launch import is_on, read_launch
 from otel_claude_agent.integrations.agent_sdk.session import CliSession
+from otel_claude_agent.integrations.agent_sdk.steering import (
+    Steering,
+    error_frame,
+    write_in_background,
+    writes_in_background,
+)
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import hosted_tools
 from otel_claude_agent.tracing.operations import ToolCall
@@ -29,8 +37,9 @@ _PARTIAL_MESSAGES_FLAG = "--include-partial-messages"
 class _QueueTap:
     """The SDK's reader puts each frame here as it arrives, however slowly the program takes them out."""
 
-    def __init__(self, session: CliSession, queue: Any) -> None:
+    def __init__(self, session: CliSession, steering: Steering, queue: Any) -> None:
         self._session = session
+        self._steering = steering
         self._queue = queue
 
     def __getattr__(self, name: str) -> Any:
@@ -40,7 +49,7 @@ class _QueueTap:
         self._session.on_frame(frame)
         while self._session.awaits_transcript():
             await anyio.sleep(POLL_SECONDS)
-        await self._queue.send(frame)
+        await self._queue.send(self._steering.for_the_program(frame))
 
 
 @guarded
@@ -51,34 +60,41 @@ def attach(query: Any, *, from_start: bool) -> None:
     if (transport := internals.QUERY_TRANSPORT.of(query)) is None:
         return
     launch = read_launch(transport)
-    session = CliSession(launch if from_start else launch._replace(is_fresh=False))
+    steering = Steering(query, launch)
+    session = CliSession(launch if from_start else launch._replace(is_fresh=False), steering)
     if diversion := _diversion_of(transport):
         diversion.sink = session.on_frame
     undo: list[Callable[[], object]] = []
-    taps: tuple[tuple[internals.Attribute, Any, Callable[[Any], Any]], ...] = (
-        (internals.QUERY_QUEUE, query, lambda queue: _QueueTap(session, queue)),
-        (
-            internals.QUERY_CONTROL,
-            query,
-            lambda handle: functools.partial(_answer_control_request, session, handle),
-        ),
-        (internals.QUERY_CLOSE, query, lambda close: functools.partial(_close, session, close, undo)),
-        (internals.TRANSPORT_WRITE, transport, lambda write: functools.partial(_write, session, write)),
-    )
-    undo += (attribute.replace(owner, wrap) for attribute, owner, wrap in taps)
+
+    def tap(attribute: internals.Attribute, owner: Any, stand_in: Callable[..., Any], *bound: Any) -> None:
+        """`stand_in` is called with `bound`, then the original, then the SDK's own arguments."""
+        undo.append(attribute.replace(owner, lambda original: functools.partial(stand_in, *bound, original)))
+
+    undo.append(internals.QUERY_QUEUE.replace(query, lambda queue: _QueueTap(session, steering, queue)))
+    tap(internals.QUERY_CONTROL, query, _answer_control_request, session)
+    tap(internals.QUERY_CLOSE, query, _close, session, undo)
+    tap(internals.TRANSPORT_WRITE, transport, _write, session, queue)
+    if policies.active():
+        # `query()` would close the CLI's input after the prompt, and an interrupt goes through there.
+        tap(internals.QUERY_KEEPS_INPUT_OPEN, query, lambda original: True)
+        tap(internals.QUERY_STREAM_INPUT, query, write_in_background)
 
 
-async def _write(session: CliSession, write: AsyncCall, data: str) -> Any:
+async def _write(session: CliSession, queue: Any, write: AsyncCall, data: str) -> Any:
     prompt = session.on_written(data)
     try:
+        if prompt:
+            session.before_send(prompt)
         return await write(data)
     except BaseException as error:
         if prompt:
             session.on_unsent(prompt, error)
+        if isinstance(error, RequestRefusedError) and writes_in_background.get():
+            await queue.send(error_frame(error))
         raise
 
 
-async def _close(session: CliSession, close: AsyncCall, undo: list[Callable[[], object]]) -> Any:
+async def _close(session: CliSession, undo: list[Callable[[], object]], close: AsyncCall) -> Any:
     cause = sys.exception()
     try:
         return await close()

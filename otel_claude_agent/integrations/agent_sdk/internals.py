@@ -15,6 +15,8 @@ _TRANSPORT = "claude_agent_sdk._internal.transport.subprocess_cli"
 _NOTHING_TRACED = "agents are not traced"
 _NO_LATE_CLIENTS = "a client that connected before tracing began is not traced"
 _NO_PARTIAL_MESSAGES = "the times of model calls are estimated"
+_NO_OWN_COMMAND = f"{_NO_PARTIAL_MESSAGES}, and a URL in settings wins over a replay's"
+_NOT_STOPPED = "a budget cannot stop a turn that is running"
 
 
 class Method(NamedTuple):
@@ -53,7 +55,7 @@ CLI_TRANSPORT = (_TRANSPORT, "SubprocessCLITransport")
 READER_LOGGER = _QUERY
 """Under another name, an adapter that is open at exit logs the end of its CLI as a crash."""
 
-BUILD_COMMAND = Method(_TRANSPORT, "SubprocessCLITransport._build_command", _NO_PARTIAL_MESSAGES)
+BUILD_COMMAND = Method(_TRANSPORT, "SubprocessCLITransport._build_command", _NO_OWN_COMMAND)
 START = Method(_QUERY, "Query.start", "query() is not traced")
 ASK = Method(_CLIENT, "ClaudeSDKClient.query", _NO_LATE_CLIENTS)
 
@@ -62,6 +64,11 @@ QUERY_TRANSPORT = Attribute("transport", _NOTHING_TRACED)
 QUERY_QUEUE = Attribute("_message_send", _NOTHING_TRACED)
 QUERY_CONTROL = Attribute("_handle_control_request", "spans inside a tool do not nest under it")
 QUERY_CLOSE = Attribute("close", "a turn that is left early ends only at exit")
+QUERY_INTERRUPT = Attribute("interrupt", _NOT_STOPPED)
+QUERY_STOP_TASK = Attribute("stop_task", "a budget cannot stop a subagent that runs in the background")
+QUERY_SPAWN = Attribute("spawn_task", _NOT_STOPPED)
+QUERY_KEEPS_INPUT_OPEN = Attribute("_has_bidirectional_needs", _NOT_STOPPED)
+QUERY_STREAM_INPUT = Attribute("stream_input", "a refused prompt of a stream is logged, and not raised")
 TRANSPORT_OPTIONS = Attribute("_options", "the CLI is taken to have this process's environment")
 TRANSPORT_READ = Attribute("read_messages", _NO_PARTIAL_MESSAGES)
 TRANSPORT_WRITE = Attribute("write", _NOTHING_TRACED)

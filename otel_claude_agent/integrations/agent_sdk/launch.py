@@ -39,6 +39,8 @@ class Launch(NamedTuple):
     system_prompt: str | None = None
     credential: str = ""
     """Its key or token, where a variable has one."""
+    model: str | None = None
+    """The one that the program asked for."""
 
 
 def read_launch(transport: Any) -> Launch:
@@ -63,6 +65,7 @@ def launch_with(options: Mapping[str, Any]) -> Launch:
         is_fresh=not is_resumed,
         system_prompt=text_of(options.get("system_prompt")),
         credential=next(filter(None, map(environment.get, _CREDENTIALS)), ""),
+        model=text_of(options.get("model")),
     )
 
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from time import time_ns
 from typing import Any
 
+from otel_claude_agent.control.review import origin_of_call
+from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
@@ -15,11 +17,11 @@ from otel_claude_agent.integrations.agent_sdk.agent import Agent
 from otel_claude_agent.integrations.agent_sdk.clock import Clock
 from otel_claude_agent.integrations.agent_sdk.launch import Launch
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
+from otel_claude_agent.integrations.agent_sdk.steering import Steering
 from otel_claude_agent.integrations.agent_sdk.turn_state import TurnState
 from otel_claude_agent.integrations.agent_sdk.turns import Turn, Turns, UserPrompt
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import ToolCall
-from otel_claude_agent.tracing.origin import traced_origin
 from otel_claude_agent.wire.cli_totals import CliTotals, as_requested
 from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, FULL_WAIT_NS, Transcripts
 
@@ -28,7 +30,10 @@ _NO_SESSION_IDS = ("", "default")
 
 
 class CliSession:
-    def __init__(self, launch: Launch) -> None:
+    """Hears what the program writes to one CLI and the frames that come back, and sorts them into turns."""
+
+    def __init__(self, launch: Launch, steering: Steering | None = None) -> None:
+        self._steering = steering
         self.transcripts = Transcripts(launch.projects)
         self._launch = launch
         self._clock = Clock(shared_with_cli=launch.is_local)
@@ -54,13 +59,21 @@ class CliSession:
             return None
         own_id = None if frame.get("session_id") in _NO_SESSION_IDS else text_of(frame.get("session_id"))
         content = fields_of(frame.get("message")).get("content")
-        prompt = UserPrompt(traced_origin(), self._clock.now(), content, own_id)
+        prompt = UserPrompt(origin_of_call(), self._clock.now(), content, own_id)
         self._turns.ask(prompt)
         return prompt
 
+    def before_send(self, prompt: UserPrompt) -> None:
+        """Raises `RequestRefusedError` if a policy refuses the prompt."""
+        if self._steering:
+            self._steering.before_send(prompt, self._turns.opened_for(prompt))
+
     @guarded
     def on_unsent(self, prompt: UserPrompt, error: BaseException) -> None:
-        if turn := self._turns.withdraw(prompt):
+        turn = self._turns.withdraw(prompt)
+        if turn is None and isinstance(error, RequestRefusedError):
+            turn = self._new_turn(prompt)
+        if turn:
             turn.cut_short(Failure.of(error), time_ns())
             turn.finish(time_ns(), reconcile=False)
 
@@ -143,6 +156,8 @@ class CliSession:
     def _catch_up(self, at: int) -> None:
         for turn in self._turns.open:
             turn.catch_up(at)
+            if self._steering:
+                self._steering.after_step(turn, is_at_work=turn is self._turns.at_work and not self._result)
         if self._held_since_ns is None and self._agents_ahead():
             self._held_since_ns = time_ns()
 
@@ -216,6 +231,8 @@ class CliSession:
         if bill and self._turns.open:
             self._totals.add_billed(bill)
         self._result, self._held_since_ns = result, time_ns()
+        if self._steering:
+            self._steering.after_result()
 
     def _agents_ahead(self) -> list[Agent]:
         return [agent for turn in self._turns.open for agent in turn.agents() if agent.has_tool_ahead_of_call]

@@ -51,6 +51,9 @@ class Turn:
         self.main = Agent(self.run, state, requests, prompt.content, system)
         self.subagents = Subagents(self.main, state, transcripts)
         self.unseen_calls = UnseenCalls(self.run, state.endpoint)
+        self.refusal: Failure | None = None
+        """Why a policy has asked to interrupt it."""
+        self.has_stopped_subagents = False
         self._transcripts = transcripts
         self._failure: Failure | None = None
         self._answer: str | None = None
@@ -115,7 +118,11 @@ class Turn:
         self.subagents.finish_all(None, at)
         end_ns = max(self.main.last_ns, self.subagents.last_ns)
         self.unseen_calls.finish(self.state.totals.settle() if reconcile else (), end_ns)
-        self.run.finish(self._failure, end_ns, self._answer)
+        was_interrupted = self._failure is not None and self._failure.type == notices.INTERRUPTED
+        # The CLI may finish the turn before it hears of an interrupt.
+        is_refused = self.refusal is not None and (was_interrupted or self.has_stopped_subagents)
+        failure = self.refusal if is_refused else self._failure
+        self.run.finish(failure, end_ns, self._answer)
 
 
 class Turns:
@@ -135,6 +142,10 @@ class Turns:
         self._queued.append(prompt)
         if len(self._queued) == 1:
             self.begin_queued()
+
+    def opened_for(self, prompt: UserPrompt) -> Turn | None:
+        """None if the prompt is waiting for another turn to end."""
+        return self.at_work if prompt is self._answering else None
 
     def withdraw(self, prompt: UserPrompt) -> Turn | None:
         """Forget a prompt that never reached the CLI. Returns the turn that had been opened for it."""

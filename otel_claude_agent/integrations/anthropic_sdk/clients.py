@@ -10,11 +10,12 @@ from typing import Any
 from opentelemetry import propagate
 from opentelemetry.trace import INVALID_SPAN, Tracer
 
+from otel_claude_agent.control.requests import Account
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import Arguments, Keywords, lookup
 from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint
-from otel_claude_agent.integrations.exchange import Account, account_of, sdk_http_clients
+from otel_claude_agent.integrations.exchange import account_of, sdk_http_clients
 from otel_claude_agent.spans.writer import tracer_of
 
 CLIENT = "anthropic._base_client"

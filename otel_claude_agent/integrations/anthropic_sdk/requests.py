@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+from otel_claude_agent.control.review import origin_of_call
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.patching import Arguments, Keywords, Wrapper
+from otel_claude_agent.integrations import before_send
 from otel_claude_agent.integrations.anthropic_sdk import later_usage, streams
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
-from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, SdkExchange
+from otel_claude_agent.integrations.anthropic_sdk.exchange import MESSAGES_URLS, SdkExchange, options_in
 from otel_claude_agent.tracing import owner
-from otel_claude_agent.tracing.origin import here, is_tracing, traced_origin
+from otel_claude_agent.tracing.origin import here, is_tracing
 
 _COUNT_TOKENS_URLS = ("/v1/messages/count_tokens", "/v1/messages/count_tokens?beta=true")
 
@@ -19,10 +21,13 @@ def send(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
     exchange = _begin(client, args, kwargs)
     if exchange is None:
         result = wrapped(*args, **kwargs)
-        _watch_other_endpoint(client, _options(args, kwargs), result)
+        _watch_other_endpoint(client, options_in(args, kwargs), result)
         return result
     with exchange:
-        result = wrapped(*args, **kwargs)
+        if exchange.review is None:
+            result = wrapped(*args, **kwargs)
+        else:
+            result = before_send.send(exchange, wrapped, args, kwargs)
     if exchange.call.observed:
         _conclude(exchange, result)
     return result
@@ -32,17 +37,20 @@ async def send_async(wrapped: Any, client: Any, args: Arguments, kwargs: Keyword
     exchange = _begin(client, args, kwargs)
     if exchange is None:
         result = await wrapped(*args, **kwargs)
-        _watch_other_endpoint(client, _options(args, kwargs), result)
+        _watch_other_endpoint(client, options_in(args, kwargs), result)
         return result
     with exchange:
-        result = await wrapped(*args, **kwargs)
+        if exchange.review is None:
+            result = await wrapped(*args, **kwargs)
+        else:
+            result = await before_send.send_async(exchange, wrapped, args, kwargs)
     if exchange.call.observed:
         _conclude(exchange, result)
     return result
 
 
 def send_unprepared(send: Wrapper, wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
-    _read_generators(_options(args, kwargs))
+    _read_generators(options_in(args, kwargs))
     return send(wrapped, client, args, kwargs)
 
 
@@ -68,17 +76,15 @@ def _read_generators(options: Any) -> None:
         options.json_data = {**body, **{key: list(body[key]) for key in generated}}
 
 
-def _options(args: Arguments, kwargs: Keywords) -> Any:
-    return args[1] if len(args) > 1 else kwargs.get("options")
-
-
 def _begin(client: Any, args: Arguments, kwargs: Keywords) -> SdkExchange | None:
     try:
-        options = _options(args, kwargs)
-        if options.url not in MESSAGES_URLS or (origin := traced_origin()) is None:
+        options = options_in(args, kwargs)
+        if options.url not in MESSAGES_URLS or (origin := origin_of_call()) is None:
             return None
         profile = profile_of(client)
-        return None if profile.opted_out else SdkExchange(profile, options, kwargs, origin)
+        if profile.opted_out and (origin := origin_of_call(may_trace=False)) is None:
+            return None
+        return SdkExchange(profile, options, kwargs, origin)
     except Exception:
         record_fault()
         return None

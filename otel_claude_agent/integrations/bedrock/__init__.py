@@ -14,11 +14,17 @@ through the events.
 | `BaseClient._request_signer._credentials` | Each process makes its own key for prompt fingerprints |
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from otel_claude_agent.core.patching import Arguments, Keywords, Patches
+from otel_claude_agent.integrations.bedrock.payloads import operation_and_parameters
 from otel_claude_agent.integrations.wrappers import around_request
 from otel_claude_agent.wire.routes import CONVERSE, MESSAGES, Route, may_call_claude
+
+if TYPE_CHECKING:
+    from otel_claude_agent.integrations.bedrock.calls import BedrockExchange
 
 _OPERATIONS = {
     "Converse": (CONVERSE, False),
@@ -36,11 +42,11 @@ def apply(patches: Patches) -> None:
     patches.wrap(patches.library, f"{client}._make_api_call", wrapper, without_it="Bedrock is not traced")
 
 
-def _begin(client: Any, args: Arguments, kwargs: Keywords) -> Any:
-    operation = _OPERATIONS.get(args[0] if args else kwargs["operation_name"])
+def _begin(client: Any, args: Arguments, kwargs: Keywords) -> BedrockExchange | None:
+    name, parameters = operation_and_parameters(*args, **kwargs)
+    operation = _OPERATIONS.get(name)
     if operation is None:
         return None
-    parameters = args[1] if len(args) > 1 else kwargs["api_params"]
     if not isinstance(model := parameters.get("modelId"), str):
         return None
     format, is_stream = operation

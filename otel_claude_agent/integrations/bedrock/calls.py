@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opentelemetry import context as otel_context
 
+from otel_claude_agent.control.requests import Account
 from otel_claude_agent.core.fields import code_of, fields_of, text_of
 from otel_claude_agent.core.guard import guarded
+from otel_claude_agent.core.patching import CallArguments
 from otel_claude_agent.core.records import Failure
+from otel_claude_agent.integrations.bedrock.payloads import operation_and_parameters, peek
 from otel_claude_agent.integrations.bedrock.results import tap_event_stream, tap_streaming_body
-from otel_claude_agent.integrations.exchange import Account
-from otel_claude_agent.integrations.outgoing import Outgoing, RoutedExchange, model_to_trace, untraced_origin
+from otel_claude_agent.integrations.exchange import account_of
+from otel_claude_agent.integrations.outgoing import (
+    Outgoing,
+    RoutedExchange,
+    model_to_trace,
+    origin_unless_followed,
+)
 from otel_claude_agent.wire import converse
+from otel_claude_agent.wire.breakpoints import NewBreakpoint
 from otel_claude_agent.wire.framing import parse_json
 from otel_claude_agent.wire.routes import CONVERSE, Route
 
@@ -24,6 +33,8 @@ _heard: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class BedrockExchange(RoutedExchange):
+    """A call of Converse or InvokeModel."""
+
     __slots__ = ("_attempts", "_last_status", "_secret")
 
     @guarded
@@ -33,6 +44,8 @@ class BedrockExchange(RoutedExchange):
         credentials = fields_of(getattr(getattr(client, "_request_signer", None), "_credentials", None))
         # Not through its property, which may fetch new credentials.
         self._secret = text_of(credentials.get("secret_key") or credentials.get("_secret_key")) or ""
+        key_id = text_of(credentials.get("access_key") or credentials.get("_access_key")) or ""
+        self.account = account_of(self._base_url, key_id, self._secret)
         self.context = otel_context.set_value(_EXCHANGE_KEY, self, self.context)
         if client.meta.events in _heard:
             return
@@ -40,10 +53,34 @@ class BedrockExchange(RoutedExchange):
             client.meta.events.register(f"{event}.bedrock-runtime", handler, f"otel-claude-{event}")
         _heard.add(client.meta.events)
 
+    @property
+    def can_change(self) -> bool:
+        # A file that could not be read has left no body.
+        return bool(self.outgoing.body)
+
+    def change(self, breakpoints: Sequence[NewBreakpoint], arguments: CallArguments) -> CallArguments:
+        operation, parameters = operation_and_parameters(*arguments[0], **arguments[1])
+        changed = self.changed_request(breakpoints)
+        parameters = changed.body if self.format == CONVERSE else {**parameters, "body": changed.content}
+        return (operation, parameters), {}
+
+    def undo_change(self) -> None:
+        super().undo_change()
+        self._attempts = 0
+
+    def rejection_in(self, outcome: object) -> Failure | None:
+        if not isinstance(outcome, Exception):
+            return None
+        failure = _failure_of(outcome)
+        if type(outcome).__name__ == "ParamValidationError":
+            # An old botocore knows no `cachePoint`, and rejects it before the endpoint can.
+            failure.status_code = 400
+        return failure
+
     def attempting(self, request: Any) -> None:
         """`request` is signed, and about to be sent."""
         if self._attempts:
-            self.retrying(self._last_status)
+            self.retrying(Failure("", None, self._last_status))
         self._attempts += 1
         self.sent_with({name.lower(): _text(value) for name, value in request.headers.items()}.get)
         self.account = Account(self.account.scope, self.account.credential or self._secret)
@@ -52,11 +89,8 @@ class BedrockExchange(RoutedExchange):
         self._last_status = status
 
     def fail(self, error: BaseException) -> None:
-        failure, response = Failure.of(error), fields_of(getattr(error, "response", None))
-        if metadata := fields_of(response.get("ResponseMetadata")):
-            self.request_id, failure.status_code = metadata.get("RequestId"), metadata.get("HTTPStatusCode")
-        failure.type = code_of(fields_of(response.get("Error")).get("Code")) or failure.type
-        self.finish({}, failure)
+        self.request_id = _metadata_of(error).get("RequestId") or self.request_id
+        self.finish({}, _failure_of(error))
 
     def follow_result(self, result: Mapping[str, Any]) -> None:
         header = fields_of(fields_of(result.get("ResponseMetadata")).get("HTTPHeaders")).get
@@ -70,9 +104,10 @@ class BedrockExchange(RoutedExchange):
 
 
 def begin(client: Any, route: Route, parameters: Mapping[str, Any]) -> BedrockExchange | None:
-    if (origin := untraced_origin()) is None or client.meta.service_model.service_name != "bedrock-runtime":
+    origin = origin_unless_followed()
+    if origin is None or client.meta.service_model.service_name != "bedrock-runtime":
         return None
-    content = b"" if route.format == CONVERSE else _peek(parameters.get("body"))
+    content = b"" if route.format == CONVERSE else peek(parameters.get("body"))
     body = parameters if route.format == CONVERSE else fields_of(parse_json(content))
     outgoing = Outgoing(route, client.meta.endpoint_url, lambda name: None, body, content)
     if (model := model_to_trace(outgoing)) is None:
@@ -82,20 +117,16 @@ def begin(client: Any, route: Route, parameters: Mapping[str, Any]) -> BedrockEx
     return exchange
 
 
-def _peek(body: Any) -> bytes:
-    """A file is read only if it can be put back as it was."""
-    if isinstance(body, str):
-        return body.encode(errors="surrogatepass")
-    if isinstance(body, (bytes, bytearray)):
-        return bytes(body)
-    try:
-        position = body.tell()
-        body.seek(position)
-        content = body.read()
-        body.seek(position)
-    except (AttributeError, OSError, ValueError):
-        return b""
-    return _peek(content)
+def _metadata_of(error: BaseException) -> Mapping[str, Any]:
+    return fields_of(fields_of(getattr(error, "response", None)).get("ResponseMetadata"))
+
+
+def _failure_of(error: BaseException) -> Failure:
+    """Named by Bedrock's error code, where botocore's exception has one."""
+    failure, response = Failure.of(error), fields_of(getattr(error, "response", None))
+    failure.type = code_of(fields_of(response.get("Error")).get("Code")) or failure.type
+    failure.status_code = _metadata_of(error).get("HTTPStatusCode")
+    return failure
 
 
 def _text(value: str | bytes) -> str:

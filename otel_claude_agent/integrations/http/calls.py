@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.patching import CallArguments
 from otel_claude_agent.core.recent import Recent
+from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.bodies import tap_httpx_response
 from otel_claude_agent.integrations.exchange import sdk_http_clients
 from otel_claude_agent.integrations.http.native_call import waiting_call
-from otel_claude_agent.integrations.outgoing import Outgoing, RoutedExchange, model_to_trace, untraced_origin
+from otel_claude_agent.integrations.outgoing import (
+    Outgoing,
+    RoutedExchange,
+    model_to_trace,
+    origin_unless_followed,
+)
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.origin import Origin, Parent
+from otel_claude_agent.wire.breakpoints import NewBreakpoint
 from otel_claude_agent.wire.framing import parse_json
 from otel_claude_agent.wire.reported import Header
 from otel_claude_agent.wire.routes import CHAT_COMPLETIONS, Route
 
 _REMEMBERED_FAILURES = 256
+_HEADERS_BOUND_TO_THE_BODY = (
+    "x-amz-date",
+    "x-amz-content-sha256",
+    "content-md5",
+    "content-digest",
+    "digest",
+    "signature",
+)
+"""A request with one of these is signed or has a checksum, so its body has to stay as it is."""
 
 
 class _Unanswered(Recent[int, Parent]):
@@ -28,6 +45,8 @@ class _Unanswered(Recent[int, Parent]):
 
 
 class HttpExchange(RoutedExchange):
+    """One HTTP request to Claude, whose client has made its body and headers already."""
+
     __slots__ = ()
 
     def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
@@ -45,24 +64,66 @@ class HttpExchange(RoutedExchange):
         self._note_unanswered()
         super().fail(error)
 
-    def follow_httpx(self, response: Any) -> None:
-        tap_httpx_response(response, self.body_of(response.status_code, response.headers.get))
-
     def _note_unanswered(self) -> None:
         if parent := self.call.origin.parent:
-            owner.current().memory(_Unanswered).put(hash(self._content), parent)
+            owner.current().memory(_Unanswered).put(hash(self.outgoing.content), parent)
 
 
-def begin(route: Route, url: str, header: Header, content: bytes) -> HttpExchange | None:
-    """None if it is not ours to trace."""
-    if (origin := untraced_origin()) is None:
+class HttpxExchange(HttpExchange):
+    """The same through httpx or httpx2, where a copy of the request can go out in its place."""
+
+    __slots__ = ("_replaced",)
+
+    def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
+        super().__init__(outgoing, model, origin)
+        self._replaced: Any = None
+        """The program's own `Request`, while a changed one is sent."""
+
+    @property
+    def can_change(self) -> bool:
+        is_signed = any(map(self.outgoing.header, _HEADERS_BOUND_TO_THE_BODY))
+        return self.format != CHAT_COMPLETIONS and not is_signed
+
+    def change(self, breakpoints: Sequence[NewBreakpoint], arguments: CallArguments) -> CallArguments:
+        args, kwargs = arguments
+        own = args[0] if args else kwargs["request"]
+        headers = own.headers.copy()
+        headers.pop("content-length", None)
+        content = self.changed_request(breakpoints).content
+        changed = type(own)(own.method, own.url, headers=headers, content=content, extensions=own.extensions)
+        self._replaced = own
+        return (changed,), {name: value for name, value in kwargs.items() if name != "request"}
+
+    def undo_change(self) -> None:
+        super().undo_change()
+        self._replaced = None
+
+    def rejection_in(self, outcome: object) -> Failure | None:
+        # A hook of the program's may have raised for the status.
+        response = getattr(outcome, "response", None) if isinstance(outcome, Exception) else outcome
+        status = getattr(response, "status_code", None)
+        return None if status is None else Failure(str(status), None, status)
+
+    def follow_response(self, response: Any) -> None:
+        if self._replaced is not None and not response.history:
+            response.request, self._replaced = self._replaced, None
+        tap_httpx_response(response, self.body_of(response.status_code, response.headers.get))
+
+
+E = TypeVar("E", bound=HttpExchange)
+
+
+def begin(kind: type[E], route: Route, url: str, header: Header, content: bytes) -> E | None:
+    """None if it is not ours to follow."""
+    origin = origin_unless_followed()
+    if origin is None:
         return None
     outgoing = Outgoing(route, url, header, fields_of(parse_json(content)), content)
     model = model_to_trace(outgoing)
-    return None if model is None else HttpExchange(outgoing, model, origin)
+    return None if model is None else kind(outgoing, model, origin)
 
 
-def begin_httpx(client: Any, request: Any, route: Route) -> HttpExchange | None:
+def begin_httpx(client: Any, request: Any, route: Route) -> HttpxExchange | None:
     header = request.headers.get
     # A program may share that client with others. The `openai` SDK sends the same header.
     if client in sdk_http_clients and route.format != CHAT_COMPLETIONS and header("x-stainless-lang"):
@@ -70,7 +131,7 @@ def begin_httpx(client: Any, request: Any, route: Route) -> HttpExchange | None:
     # With a client or TLS settings of the program's, LiteLLM's extension hands its request to httpx.
     if waiting_call():
         return None
-    return begin(route, str(request.url), header, request.content)
+    return begin(HttpxExchange, route, str(request.url), header, request.content)
 
 
 def header_in(pairs: Iterable[tuple[str, str]]) -> Header:

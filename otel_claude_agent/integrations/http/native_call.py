@@ -1,13 +1,18 @@
 """The call of LiteLLM's Rust extension that this task is in."""
 
+from __future__ import annotations
+
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from otel_claude_agent.integrations.outgoing import RoutedExchange
 
 
 class NativeCall:
-    """It may make several requests."""
+    """One call into the extension, which may make several requests."""
 
-    exchange: Any = None
+    exchange: RoutedExchange | None = None
     """The request that is waiting for its answer."""
     is_running = True
     """A task that was started meanwhile keeps a copy of the context, and is no part of the call."""

@@ -1,4 +1,4 @@
-"""The Claude CLI under `claude-agent-sdk`. Its `--settings` beat the environment and the settings files."""
+"""Redirects the Claude CLI as it is launched, with `--settings`, which beat its environment and its files."""
 
 import json
 from pathlib import Path
@@ -6,13 +6,8 @@ from typing import Any
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.fields import fields_of
-from otel_claude_agent.core.patching import Arguments, Keywords, Patches
-from otel_claude_agent.integrations.agent_sdk.internals import (
-    BUILD_COMMAND,
-    TRANSPORT_OPTIONS,
-    environment_of,
-)
-from otel_claude_agent.replay.redirect import DUMMY_KEY, NOT_REDIRECTED, environment_for
+from otel_claude_agent.integrations.agent_sdk import internals
+from otel_claude_agent.integrations.redirecting import DUMMY_KEY, environment_for
 
 _FLAG = "--settings"
 _CLOUDS = {
@@ -25,18 +20,16 @@ _CLOUDS = {
 """How each is called in the variable for its URL, and in the one that skips its credentials."""
 
 
-def patch_agent(patches: Patches, url: str) -> None:
-    def build_command(wrapped: Any, transport: Any, args: Arguments, kwargs: Keywords) -> list[str]:
-        folder = Path(fields_of(TRANSPORT_OPTIONS.of(transport)).get("cwd") or "")
-        command, settings = _without_settings(wrapped(*args, **kwargs), folder)
-        own = dict(fields_of(settings.get("env")))
-        variables = environment_for(url, {**environment_of(transport), **own})
-        variables |= {"ANTHROPIC_API_KEY": DUMMY_KEY, "ANTHROPIC_FOUNDRY_RESOURCE": ""}
-        for in_url, in_switch in _CLOUDS.items():
-            variables |= {f"ANTHROPIC_{in_url}_BASE_URL": url, f"CLAUDE_CODE_SKIP_{in_switch}_AUTH": "1"}
-        return [*command, _FLAG, json.dumps({**settings, "env": own | variables})]
-
-    patches.wrap(BUILD_COMMAND.module, BUILD_COMMAND.name, build_command, without_it=NOT_REDIRECTED)
+def redirected(transport: Any, command: list[str], url: str) -> list[str]:
+    """The command with settings that send every call of the CLI to that URL."""
+    folder = Path(internals.options_of(transport).get("cwd") or "")
+    command, settings = _without_settings(command, folder)
+    own = dict(fields_of(settings.get("env")))
+    variables = environment_for(url, {**internals.environment_of(transport), **own})
+    variables |= {"ANTHROPIC_API_KEY": DUMMY_KEY, "ANTHROPIC_FOUNDRY_RESOURCE": ""}
+    for in_url, in_switch in _CLOUDS.items():
+        variables |= {f"ANTHROPIC_{in_url}_BASE_URL": url, f"CLAUDE_CODE_SKIP_{in_switch}_AUTH": "1"}
+    return [*command, _FLAG, json.dumps({**settings, "env": own | variables})]
 
 
 def _without_settings(command: list[str], folder: Path) -> tuple[list[str], dict[str, Any]]:

@@ -19,6 +19,8 @@ from otel_claude_agent.spans.content import without_content
 
 
 class Moment(enum.IntEnum):
+    """The point in a step's life at which a message about it is sent."""
+
     STARTED = 0
     NOTED = 1
     """The step's last event is new."""
@@ -27,6 +29,8 @@ class Moment(enum.IntEnum):
 
 
 class Message(msgspec.Struct, array_like=True, gc=False):
+    """A step as it is at one moment, on its way to the destinations."""
+
     moment: Moment
     step: Step
     stderr: str = ""
@@ -34,6 +38,7 @@ class Message(msgspec.Struct, array_like=True, gc=False):
     shows_arguments: bool = True
 
 
+_encode = msgspec.msgpack.Encoder().encode
 read_message = msgspec.msgpack.Decoder(Message).decode
 
 
@@ -50,13 +55,18 @@ class Outlet(Protocol):
 
 
 class SpanSource(Protocol):
+    """Knows the providers that spans belong to."""
+
     def step_of(self, record: Record) -> Step:
-        """A copy of the record's step, with its resource and whatever the program added to the span."""
+        """The record's step, with its resource and whatever the program added to the span."""
 
 
 @dataclass(frozen=True)
 class Feed(Consumer):
-    """It reads our records, not their spans, so it hears every call under any provider and any sampler."""
+    """The consumer that sends steps to one set of our destinations.
+
+    It reads our records, not their spans, so it hears every call under any provider and any sampler.
+    """
 
     outlet: Outlet
     settings: Settings
@@ -91,21 +101,27 @@ class Feed(Consumer):
         self._send(Moment.ENDED, record, self.with_content)
 
     def send_step(self, moment: Moment, step: Step) -> None:
-        step.attributes = {**step.attributes, names.RUN_ID: self.settings.run_id}
-        stderr = stderr_identity() if self.settings.trace else ""
-        message = Message(moment, step, stderr, self.settings.include_args)
-        try:
-            encoded = msgspec.msgpack.encode(message)
-        except (TypeError, ValueError, OverflowError):
-            encoded = msgspec.msgpack.encode(_encodable(message))
-        self.outlet.send(encoded)
+        """Send a step as it is, with whatever content it has."""
+        self._post(moment, replace(step, attributes=dict(step.attributes)))
 
     def _send(self, moment: Moment, record: Record, with_content: bool) -> None:
         step = self.source.step_of(record)
-        if step.local and not with_content:
-            step.attributes, step.status_message = without_content(step.attributes), None
-            step.local = self._for_the_local_trace(step.local)
-        self.send_step(moment, step)
+        if with_content:
+            self.send_step(moment, step)
+            return
+        attributes = without_content(step.attributes)
+        local = step.local and self._for_the_local_trace(step.local)
+        self._post(moment, replace(step, attributes=attributes, status_message=None, local=local))
+
+    def _post(self, moment: Moment, copy: Step) -> None:
+        settings = self.settings
+        copy.attributes[names.RUN_ID] = settings.run_id
+        message = Message(moment, copy, stderr_identity() if settings.trace else "", settings.include_args)
+        try:
+            encoded = _encode(message)
+        except (TypeError, ValueError, OverflowError):
+            encoded = _encode(_encodable(message))
+        self.outlet.send(encoded)
 
     def _for_the_local_trace(self, local: LocalDetails) -> LocalDetails:
         return replace(

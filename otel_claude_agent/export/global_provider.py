@@ -69,6 +69,11 @@ def stand_in(
     return undo
 
 
+def is_stood_in_for() -> bool:
+    """Whether ours is the global provider just now."""
+    return type(trace.get_tracer_provider()) is _StandIn
+
+
 def sdk_provider_behind(provider: Any) -> Any:
     """The SDK's provider that makes this one's spans, or None. Logfire's is a proxy around it."""
     if isinstance(provider, _StandIn):

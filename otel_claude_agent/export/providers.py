@@ -1,49 +1,46 @@
-"""Our own tracer provider, and the way from the program's spans to our destinations."""
+"""The way from the spans of any tracer provider to our destinations."""
 
 from __future__ import annotations
 
-import copy
-import os
-import sys
 import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Record
 from otel_claude_agent.core.steps import ExportDetails, Step, StepEvent, StepLink
-from otel_claude_agent.core.system import system
 from otel_claude_agent.export import EXIT_SECONDS
 from otel_claude_agent.export.feed import Feed, Moment
 from otel_claude_agent.export.global_provider import sdk_provider_behind
 from otel_claude_agent.export.other_spans import as_exported
+from otel_claude_agent.export.own_provider import OwnProvider
 from otel_claude_agent.spans import names
-
-
-class _PrivateIds(RandomIdGenerator):
-    """The default draws from `random`: a program that seeds it would be disturbed, and ids would repeat."""
-
-    def generate_span_id(self) -> int:
-        return int.from_bytes(system.urandom(8)) or 1
-
-    def generate_trace_id(self) -> int:
-        return int.from_bytes(system.urandom(16)) or 1
+from otel_claude_agent.spans.light_span import LightSpan
 
 
 class Providers:
-    """`feeds` gives those that are in effect at the moment."""
+    """Our own provider and those of the program, whose spans it turns into steps.
+
+    `feeds` gives the feeds that are in effect at the moment.
+    """
 
     def __init__(self, feeds: Callable[[], Sequence[Feed]]) -> None:
         self.feeds = feeds
-        self.own = TracerProvider(resource=_resource(), shutdown_on_exit=False, id_generator=_PrivateIds())
+        self.own = OwnProvider()
         self._joined: weakref.WeakSet[Any] = weakref.WeakSet()
         self._last_resource: tuple[Resource | None, dict[str, Any]] = None, {}
+        self._own_details = {
+            is_remote: ExportDetails(
+                is_remote, scope_schema_url=names.SCHEMA_URL, resource_schema_url=self.own.resource.schema_url
+            )
+            for is_remote in (False, True)
+        }
+        """Those of a light span, by whether its parent is remote."""
         self.join(self.own)
 
     def join(self, provider: Any) -> None:
@@ -59,11 +56,12 @@ class Providers:
 
     def step_of(self, record: Record) -> Step:
         span, ours = record.span, record.step
+        if type(span) is LightSpan:
+            return self._step_of_light_span(span, ours)
         if isinstance(span, ReadableSpan) and ours.end_ns is not None:
-            step = self._step_of_span(span)
-            step.parent_id, step.depth, step.local = ours.parent_id, ours.depth, ours.local
+            step = self._with_additions(ours, span)
         else:
-            step = copy.copy(ours)
+            step = ours
             resource = getattr(span, "resource", None) or getattr(
                 trace.get_tracer_provider(), "resource", None
             )
@@ -73,6 +71,31 @@ class Providers:
         step.sent_by_program = ours.end_ns is not None and _exports_otlp(
             getattr(span, "_span_processor", None)
         )
+        return step
+
+    def _step_of_light_span(self, span: LightSpan, ours: Step) -> Step:
+        step = ours
+        if ours.end_ns is not None and isinstance(span.sdk_span, ReadableSpan):
+            # That span has only what the program added.
+            step = self._with_additions(ours, span.sdk_span)
+            step.end_ns = ours.end_ns
+            step.attributes.update(ours.attributes)
+            step.events = sorted(step.events + ours.events, key=lambda event: event.time_ns)
+            if ours.failed and not step.marked_ok:
+                step.failed, step.status_message = True, ours.status_message or step.status_message
+        elif span.parent is None:
+            step.export_details = self._own_details[False]
+        else:
+            step.export_details = self._own_details[span.parent.is_remote]
+            step.trace_state = span.parent.trace_state.to_header()
+        step.resource = self._attributes_of(self.own.resource)
+        return step
+
+    def _with_additions(self, ours: Step, span: ReadableSpan) -> Step:
+        """Our step at its end, with whatever the program and its processors did to the span."""
+        step = self._step_of_span(span)
+        step.trace_id, step.span_id, step.parent_id = ours.trace_id, ours.span_id, ours.parent_id
+        step.depth, step.local = ours.depth, ours.local
         return step
 
     def _step_of_span(self, span: ReadableSpan) -> Step:
@@ -126,7 +149,8 @@ class Providers:
     def _attributes_of(self, resource: Resource) -> dict[str, Any]:
         last, attributes = self._last_resource
         if last is not resource:
-            self._last_resource = resource, (attributes := dict(resource.attributes))
+            attributes = dict(resource.attributes)
+            self._last_resource = resource, attributes
         return attributes
 
 
@@ -141,6 +165,8 @@ def watch(
 
 
 class _Watcher(SpanProcessor):
+    """The span processor that `watch` adds."""
+
     def __init__(
         self, on_end: Callable[[ReadableSpan], object], flush: Callable[[float], object] | None
     ) -> None:
@@ -174,16 +200,3 @@ def _exports_otlp(processors: Any) -> bool:
     """Nothing public lists a provider's processors. Without the private list, a span may be sent twice."""
     exporters = (getattr(each, "span_exporter", None) for each in getattr(processors, "_span_processors", ()))
     return any(type(exporter).__name__ == "OTLPSpanExporter" for exporter in exporters)
-
-
-def _resource() -> Resource:
-    """The service is named after the program, unless the standard variables name it."""
-    resource = Resource.create()
-    if not str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
-        return resource
-    script = sys.argv[0] if sys.argv else ""
-    if script == "-m":
-        script = sys.orig_argv[-len(sys.argv)]
-    folder, name = os.path.split(script.removesuffix(".py"))
-    name = os.path.basename(folder) if name == "__main__" else name
-    return resource.merge(Resource({SERVICE_NAME: "python" if name in ("", "-c", "-") else name}))

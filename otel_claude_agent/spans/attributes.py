@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import (
@@ -13,6 +14,7 @@ from otel_claude_agent.core.records import (
     AgentRecord,
     CallRecord,
     CallSite,
+    Endpoint,
     ModelRequest,
     ModelResponse,
     Record,
@@ -24,6 +26,7 @@ from otel_claude_agent.spans import names
 from otel_claude_agent.spans.usage import describe_usage
 
 _DOLLAR_PARTS = 1e10
+_REMEMBERED_IDENTITIES = 256
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -38,33 +41,60 @@ _NUMBERS = {
 _RARE_PARAMETERS = frozenset((*_NUMBERS, "stop_sequences", "output_config", "output_format"))
 
 
-def identity_of(record: Record) -> tuple[str, str, dict[str, Any]]:
-    """The span's name and kind, and the attributes that it starts with."""
-    known: dict[str, Any]
+class SpanIdentity(NamedTuple):
+    """What a span starts with, and a sampler may decide on. Spans share it, so it is never changed."""
+
+    name: str
+    kind: str
+    attributes: dict[str, Any]
+
+
+def identity_of(record: Record) -> SpanIdentity:
     if isinstance(record, CallRecord):
-        operation, subject, kind = names.CHAT, record.request.model, "CLIENT"
-        provider, address, port = record.request.endpoint
-        known = {
-            names.PROVIDER: provider,
-            names.REQUEST_MODEL: subject,
-            names.SERVER_ADDRESS: address,
-            names.SERVER_PORT: port,
-        }
+        identity = _identity_of_call(record.request.endpoint, record.request.model)
     elif isinstance(record, ToolRecord):
-        operation, subject = names.EXECUTE_TOOL, record.request.name
-        kind = "SERVER" if record.is_served else "INTERNAL"
-        known = {names.TOOL_NAME: subject, names.TOOL_TYPE: record.request.type}
+        identity = _identity_of_tool(record.request.name, record.request.type, record.is_served)
     else:
         assert isinstance(record, AgentRecord)
-        operation, subject, kind = names.INVOKE_AGENT, record.totals.name, "INTERNAL"
-        known = {names.AGENT_NAME: subject, names.REQUEST_MODEL: record.model}
-        if subject is None and record.totals.above is None:
-            subject = _name_of_site(record.site) if record.site else record.model
-    known = {names.OPERATION: operation, **known, names.CONVERSATION_ID: record.conversation_id}
+        identity = _identity_of_agent(record)
+    if record.conversation_id:
+        name, kind, attributes = identity
+        return SpanIdentity(name, kind, {**attributes, names.CONVERSATION_ID: record.conversation_id})
+    return identity
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_IDENTITIES)
+def _identity_of_call(endpoint: Endpoint, model: str | None) -> SpanIdentity:
+    attributes = {
+        names.PROVIDER: endpoint.provider,
+        names.REQUEST_MODEL: model,
+        names.SERVER_ADDRESS: endpoint.address,
+        names.SERVER_PORT: endpoint.port,
+    }
+    return _identity(names.CHAT, model, "CLIENT", attributes)
+
+
+@functools.lru_cache(maxsize=_REMEMBERED_IDENTITIES)
+def _identity_of_tool(name: str, tool_type: str, is_served: bool) -> SpanIdentity:
+    attributes = {names.TOOL_NAME: name, names.TOOL_TYPE: tool_type}
+    return _identity(names.EXECUTE_TOOL, name, "SERVER" if is_served else "INTERNAL", attributes)
+
+
+def _identity_of_agent(agent: AgentRecord) -> SpanIdentity:
+    subject = agent.totals.name
+    attributes = {names.AGENT_NAME: subject, names.REQUEST_MODEL: agent.model}
+    if subject is None and agent.totals.above is None:
+        subject = _name_of_site(agent.site) if agent.site else agent.model
+    return _identity(names.INVOKE_AGENT, subject, "INTERNAL", attributes)
+
+
+def _identity(operation: str, subject: str | None, kind: str, attributes: Mapping[str, Any]) -> SpanIdentity:
+    known = {name: value for name, value in attributes.items() if value}
     name = f"{operation} {subject}" if subject else operation
-    return name, kind, {key: value for key, value in known.items() if value}
+    return SpanIdentity(name, kind, {names.OPERATION: operation, **known})
 
 
+@functools.lru_cache(maxsize=_REMEMBERED_IDENTITIES)
 def _name_of_site(site: CallSite) -> str:
     """As in `support.answer`. It is a guess at a name, so it goes in the span's name and in no attribute."""
     module, function = os.path.splitext(os.path.basename(site.path))[0], site.function.rpartition(".")[2]
@@ -72,7 +102,9 @@ def _name_of_site(site: CallSite) -> str:
 
 
 def describe_start(record: Record, attributes: dict[str, Any]) -> None:
-    attributes.update(record.labels)
+    """What is known when the operation starts, beyond its identity."""
+    if record.labels:
+        attributes.update(record.labels)
     if site := record.site:
         attributes[names.CODE_FILE], attributes[names.CODE_LINE] = site.path, site.line
     if isinstance(record, CallRecord):
@@ -89,7 +121,7 @@ def describe_start(record: Record, attributes: dict[str, Any]) -> None:
 
 
 def describe_end(record: Record, attributes: dict[str, Any]) -> None:
-    """Also for a call that is still running, as far as it has come."""
+    """What is known when the operation ends, or so far if it is still running."""
     attributes.update(record.extra)
     if record.conversation_id:
         attributes[names.CONVERSATION_ID] = record.conversation_id

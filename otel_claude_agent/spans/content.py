@@ -41,7 +41,10 @@ def structured(value: Any) -> Any:
 
 
 def without_content(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in attributes.items() if name not in _CONTENT_AND_ITS_MARKS}
+    kept = dict(attributes)
+    for name in _CONTENT_AND_ITS_MARKS.intersection(kept):
+        del kept[name]
+    return kept
 
 
 class _Converted(NamedTuple):
@@ -51,7 +54,7 @@ class _Converted(NamedTuple):
     cut: bool
 
 
-class Content:
+class ContentCapture:
     """Where captured content goes, and how it is masked."""
 
     def __init__(self, on_spans: bool, on_events: bool, redact: Callable[[str], str] | None) -> None:
@@ -256,7 +259,7 @@ _SHOWN_EACH_SIDE = 24
 _MASKED_EACH_SIDE = 8192
 
 
-def excerpt_of_change(verdict: Verdict, content: Content) -> tuple[str, str] | None:
+def excerpt_of_change(verdict: Verdict, content: ContentCapture) -> tuple[str, str] | None:
     if verdict.texts is None:
         return None
     # A wide window is masked before the narrow one is cut, since the change may lie inside a secret.

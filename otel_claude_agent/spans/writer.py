@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -23,10 +22,12 @@ from otel_claude_agent.spans.attributes import (
     finish_reason_of,
     identity_of,
 )
-from otel_claude_agent.spans.content import Content, as_attribute, excerpt_of_change, tool_output
+from otel_claude_agent.spans.content import ContentCapture, as_attribute, excerpt_of_change, tool_output
+from otel_claude_agent.spans.light_span import LightSpan, LightTracer, new_span_id, new_trace_id
 from otel_claude_agent.spans.masking import Scrubber
 
 _ERROR_TEXT_BUDGET = 4000
+_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 _SPAN_KINDS = dict(SpanKind.__members__)
 # The first is private to OpenTelemetry's API, and `suppress_instrumentation()` sets both.
 SUPPRESSION_KEYS = (getattr(otel_context, "_SUPPRESS_INSTRUMENTATION_KEY", ""), "suppress_instrumentation")
@@ -40,24 +41,23 @@ def span_context_in(context: Context) -> trace.SpanContext:
     return trace.get_current_span(context).get_span_context() if context else trace.INVALID_SPAN_CONTEXT
 
 
-def start_span(record: Record, tracer: trace.Tracer, context: Context) -> None:
-    """Give a record its span, with the attributes that a sampler may decide on."""
+def start_span(record: Record, tracer: trace.Tracer | LightTracer, context: Context) -> None:
+    """Give a record its span and its step, with the attributes that a sampler may decide on."""
     name, kind, attributes = identity_of(record)
-    above = span_context_in(context)
-    record.span = tracer.start_span(name, context, _SPAN_KINDS[kind], attributes, None, record.start_ns)
-    own = record.span.get_span_context()
-    if not own.is_valid or own.span_id == above.span_id:
-        # There is no provider, and so there are no ids.
-        span_id = os.urandom(8).hex()
-        trace_id = f"{above.trace_id:032x}" if above.is_valid else os.urandom(16).hex()
-        sampled = above.trace_flags.sampled or not above.is_valid
+    parent = span_context_in(context)
+    if isinstance(tracer, LightTracer):
+        record.span = tracer.start_span(name, parent, _SPAN_KINDS[kind], attributes, record.start_ns)
+        ids = record.span.get_span_context()
     else:
-        trace_id, span_id, sampled = f"{own.trace_id:032x}", f"{own.span_id:016x}", own.trace_flags.sampled
+        record.span = tracer.start_span(
+            name, context, _SPAN_KINDS[kind], dict(attributes), None, record.start_ns
+        )
+        ids = _ids_of(record.span, parent)
     record.step = Step(
         name,
-        trace_id,
-        span_id,
-        f"{above.span_id:016x}" if above.is_valid else None,
+        f"{ids.trace_id:032x}",
+        f"{ids.span_id:016x}",
+        f"{parent.span_id:016x}" if parent.is_valid else None,
         record.start_ns,
         None,
         attributes.copy(),
@@ -65,8 +65,18 @@ def start_span(record: Record, tracer: trace.Tracer, context: Context) -> None:
         kind=kind,
         scope=names.SCOPE,
         scope_version=__version__,
-        sampled=sampled,
+        sampled=ids.trace_flags.sampled,
     )
+
+
+def _ids_of(span: trace.Span, parent: trace.SpanContext) -> trace.SpanContext:
+    """The span's own. With no provider it has none, and the step gets new ones."""
+    ids = span.get_span_context()
+    if ids.is_valid and ids.span_id != parent.span_id:
+        return ids
+    if parent.is_valid:
+        return trace.SpanContext(parent.trace_id, new_span_id(), False, parent.trace_flags)
+    return trace.SpanContext(new_trace_id(), new_span_id(), False, _SAMPLED)
 
 
 def put_above(agent: Record, first_call: Record) -> None:
@@ -87,7 +97,7 @@ def details_of(record: Record) -> LocalDetails:
 class SpanWriter(Consumer):
     """Attributes gather on the step, and go to the span in one call at its end."""
 
-    def __init__(self, content: Content, metric_labels: tuple[str, ...]) -> None:
+    def __init__(self, content: ContentCapture, metric_labels: tuple[str, ...]) -> None:
         self._metric_labels = [
             name if name in names.FROM_BAGGAGE else names.LABEL_PREFIX + name for name in metric_labels
         ]
@@ -111,7 +121,8 @@ class SpanWriter(Consumer):
 
     def noted(self, record: Record, event: StepEvent) -> None:
         record.step.events.append(event)
-        record.span.add_event(event.name, event.attributes, event.time_ns)
+        if type(record.span) is not LightSpan:
+            record.span.add_event(event.name, event.attributes, event.time_ns)
 
     def progressed(self, record: Record) -> None:
         describe_end(record, record.step.attributes)
@@ -131,7 +142,7 @@ class SpanWriter(Consumer):
                 self.noted(
                     record, StepEvent(names.CACHE_MISS_EVENT, record.start_ns, cache_fault_of(verdict))
                 )
-            if span.is_recording():
+            if type(span) is not LightSpan and span.is_recording():
                 span.set_attributes(step.attributes)
                 if step.failed:
                     span.set_status(trace.StatusCode.ERROR, step.status_message)

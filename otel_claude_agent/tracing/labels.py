@@ -30,6 +30,8 @@ _EVENT_LOOPS = tuple(map(os.path.normpath, ("asyncio/events.py", "asyncio/runner
 
 
 class Labels(NamedTuple):
+    """The labels that are in effect in a block, as attributes, and those of the block around it."""
+
     attributes: Mapping[str, Any]
     outer: Labels | None
 
@@ -38,7 +40,7 @@ current_labels: ContextVar[Labels | None] = ContextVar("otel_claude_labels", def
 
 
 class labels:
-    """Every span of ours inside gets `claude_agent.label.<name>`. A `with` block, or a decorator.
+    """A `with` block or a decorator in which every span of ours gets `claude_agent.label.<name>`.
 
     Blocks nest, and tasks that are started inside take the labels along. None takes a label off.
     """
@@ -78,8 +80,10 @@ class labels:
 
 
 def from_baggage(context: Context) -> dict[str, str]:
-    """The only entries that are taken. Baggage comes from callers, and may hold anything."""
+    """The few entries that become attributes. Baggage comes from callers, and may hold anything."""
     entries = baggage.get_all(context)
+    if not entries:
+        return {}
     return {name: str(entries[name]) for name in names.FROM_BAGGAGE if name in entries}
 
 
@@ -87,7 +91,8 @@ def call_site() -> CallSite | None:
     """The innermost frame in the program's own code, as opposed to ours or a library's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if (path := _own_path(frame.f_code.co_filename)) != "":
+        path = _own_path(frame.f_code.co_filename)
+        if path != "":
             return None if path is None else CallSite(path, frame.f_lineno, frame.f_code.co_qualname)
         frame = frame.f_back
     return None

@@ -1,4 +1,4 @@
-"""`Tracing` owns all that tracing holds: the settings, the prices, the consumers and what is remembered."""
+"""`Tracing`, which owns the settings, the prices, the consumers and all that is remembered between calls."""
 
 from __future__ import annotations
 
@@ -13,22 +13,25 @@ from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Consumer
 from otel_claude_agent.pricing.price_list import load_price_list
 from otel_claude_agent.pricing.prices import Prices
-from otel_claude_agent.spans.content import Content
+from otel_claude_agent.spans.content import ContentCapture
 from otel_claude_agent.spans.signals import Signals
 from otel_claude_agent.spans.writer import SpanWriter, tracer_of
 from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import TracerProvider
+    from opentelemetry.trace import Tracer, TracerProvider
 
     from otel_claude_agent.export.feed import Feed
     from otel_claude_agent.export.providers import Providers
+    from otel_claude_agent.spans.light_span import LightTracer
 
 Memory = TypeVar("Memory")
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """All that one `Tracing` is set up with."""
+
     tracer_provider: TracerProvider | None = None
     meter_provider: Any = None
     logger_provider: Any = None
@@ -66,8 +69,11 @@ class Tracing:
 
     def _adopt(self, options: Options, memories: dict[type, Any]) -> None:
         self.options = options
-        self.tracer = tracer_of(options.tracer_provider)
-        self.content = Content(options.content_on_spans, options.content_on_events, options.redact)
+        self._tracer = tracer_of(options.tracer_provider)
+        self._own_provider = (
+            options.providers.own if options.providers and not options.tracer_provider else None
+        )
+        self.content = ContentCapture(options.content_on_spans, options.content_on_events, options.redact)
         self._memories = memories
         self._writer = SpanWriter(self.content, options.metric_labels)
         # Our own metrics take the place of the program's, which may well go to the same collector.
@@ -76,8 +82,13 @@ class Tracing:
         listeners = (Listeners(options.listeners),) if options.listeners else ()
         self._others = (*options.consumers, *options.feeds, *listeners)
 
+    @property
+    def tracer(self) -> Tracer | LightTracer:
+        """The tracer for a span that starts now. The program may set a provider at any time."""
+        return (self._own_provider and self._own_provider.light_tracer()) or self._tracer
+
     def consumers(self) -> tuple[Consumer, ...]:
-        """The span's writer comes first."""
+        """Those that hear an operation that starts now. The span's writer comes first."""
         if not self._is_measured and self.signals.has_provider():
             return self._writer, self.signals, *self._others
         return self._writer, *self._others

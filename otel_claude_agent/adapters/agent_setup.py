@@ -13,8 +13,10 @@ from otel_claude_agent.adapters.call import ChatCall
 from otel_claude_agent.adapters.errors import McpServerError, UnsupportedFeatureError
 from otel_claude_agent.adapters.messages import Json, blocks_of, error_content
 from otel_claude_agent.adapters.tools import RunnableTool, Toolbox, safe_name
-from otel_claude_agent.control.breakpoints import cache_breakpoint, can_be_marked
+from otel_claude_agent.control.breakpoints import can_be_marked
 from otel_claude_agent.core.errors import InputError, require_extra
+from otel_claude_agent.wire.breakpoints import NewBreakpoint, with_breakpoints
+from otel_claude_agent.wire.routes import MESSAGES
 
 if TYPE_CHECKING:
     import claude_agent_sdk as sdk
@@ -118,13 +120,14 @@ class AgentSetup:
             return messages
         model = self.overrides.get("model") or self.parameters.get("model", "")
         end = len(messages) if models.takes_system_messages(model) else len(messages) - 1
-        marked = [{**message, "content": list(message["content"])} for message in messages]
-        places = [(each["content"], index) for each in marked[:end] for index in range(len(each["content"]))]
-        for blocks, index in reversed(places):
-            if can_be_marked(blocks[index]):
-                breakpoint = cache_breakpoint(environment["CLAUDE_CODE_PROMPT_CACHE_TTL"])
-                blocks[index] = {**blocks[index], "cache_control": breakpoint}
-                break
+        ttl = environment["CLAUDE_CODE_PROMPT_CACHE_TTL"]
+        markable = [
+            NewBreakpoint("messages", position, index, ttl)
+            for position, message in enumerate(messages[:end])
+            for index, block in enumerate(message["content"])
+            if can_be_marked(block) and not message.get("clear_at")
+        ]
+        marked: list[Json] = with_breakpoints(MESSAGES, {"messages": messages}, markable[-1:])["messages"]
         return marked
 
     def _environment(self) -> dict[str, str]:

@@ -20,7 +20,8 @@ from otel_claude_agent.adapters.mcp_config import McpConfig
 from otel_claude_agent.adapters.messages import Json, ToolOutput, blocks_of
 from otel_claude_agent.adapters.reply import Charge, ChatReply, add_blocks, total
 from otel_claude_agent.adapters.tools import FUNCTIONS, RunnableTool, Toolbox, safe_name
-from otel_claude_agent.control.breakpoints import Breakpoints
+from otel_claude_agent.control.breakpoints import has_a_cache
+from otel_claude_agent.control.placement import BreakpointPlacer
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import ToolRequest
@@ -29,6 +30,8 @@ from otel_claude_agent.tracing.listeners import ChatModelListener
 from otel_claude_agent.tracing.operations import AgentRun
 from otel_claude_agent.tracing.origin import traced_origin
 from otel_claude_agent.tracing.traced_tool import RunningTool
+from otel_claude_agent.wire.breakpoints import with_breakpoints
+from otel_claude_agent.wire.routes import MESSAGES
 
 _OWN = {"cache_ttl", "max_turns", "response_format"}
 _NOT_IN_EVERY_SDK = {*models.SAMPLING_PARAMETERS, "cache_control", "diagnostics", "output_config", "speed"}
@@ -67,7 +70,7 @@ class AnthropicChatModel(ChatModel):
         self._toolbox = Toolbox(tools, mcp_servers)
         self._client = ApiClient(client, max_retries)
         self._hold(self._toolbox.close, self._client.close)
-        self._breakpoints = Breakpoints()
+        self._placers = {ttl: BreakpointPlacer(ttl) for ttl in ("5m", "1h")}
         self.provider = self._client.endpoint.provider
 
     def _check(self, parameters: Any) -> None:
@@ -89,9 +92,9 @@ class AnthropicChatModel(ChatModel):
         if "response_format" in request:
             output_format, parse = json_output(request.pop("response_format"))
             request["output_config"] = {**request.get("output_config", {}), "format": output_format}
-        cache_ttl = request.pop("cache_ttl", "5m")
+        placer = self._placers.get(request.pop("cache_ttl", "5m"))
         max_turns = request.pop("max_turns", models.DEFAULT_MAX_TURNS)
-        return ToolLoop(self._client, self._breakpoints, request, toolbox, cache_ttl, max_turns, parse).run
+        return ToolLoop(self._client, placer, request, toolbox, max_turns, parse).run
 
 
 class JsonOutput(NamedTuple):
@@ -121,10 +124,10 @@ class ToolLoop:
     """Asks the model, runs the tools that it wants, and asks again until there is an answer."""
 
     client: ApiClient
-    breakpoints: Breakpoints
+    placer: BreakpointPlacer | None
+    """None if caching is off."""
     request: Json
     toolbox: Toolbox
-    cache_ttl: str
     max_turns: int
     parse: Callable[[str], Any] | None
 
@@ -154,9 +157,7 @@ class ToolLoop:
         charges: list[Charge] = []
         while True:
             turn = {**request, "messages": [*request["messages"], *added]}
-            marked = self.breakpoints.place(turn, self.cache_ttl)
-            answer, charge = await self.client.send(marked.request, call)
-            marked.note_usage(charge.usage)
+            answer, charge = await self._send(turn, call)
             charges.append(charge)
             blocks = blocks_of(answer.content)
             add_blocks(added, "assistant", blocks)
@@ -174,6 +175,21 @@ class ToolLoop:
                 add_blocks(added, "user", blocks_of(results))
                 _stop_forcing(request)
         return ChatReply.of(added, answer.model, answer.stop_reason, total(charges), self.parse)
+
+    async def _send(self, request: Json, call: ChatCall) -> tuple[Any, Charge]:
+        # The SDK lets `extra_body` replace any field, so the breakpoints have to fit the result.
+        request = dict(request)
+        request |= request.pop("extra_body", None) or {}
+        if self.placer is None or not has_a_cache(request["model"], self.client.endpoint):
+            return await self.client.send(request, call)
+        placement, usage = self.placer.place(request, request["model"]), None
+        try:
+            marked = with_breakpoints(MESSAGES, request, placement.additions)
+            answer, charge = await self.client.send(marked, call)
+            usage = charge.usage
+        finally:
+            self.placer.settle(placement, usage)
+        return answer, charge
 
 
 def _by_offered_name(tools: list[RunnableTool]) -> dict[str, RunnableTool]:

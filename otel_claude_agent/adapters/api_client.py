@@ -18,8 +18,9 @@ from otel_claude_agent.adapters.errors import UnsupportedFeatureError
 from otel_claude_agent.adapters.messages import Json
 from otel_claude_agent.adapters.reply import Charge, UsageReader, charge_for
 from otel_claude_agent.core.fields import fields_of, text_of
-from otel_claude_agent.core.records import ModelRequest
+from otel_claude_agent.core.records import ModelRequest, ModelResponse
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
+from otel_claude_agent.wire.messages import read_message
 
 _STREAM_ERROR_STATUS = {"rate_limit_error": 429, "invalid_request_error": 400, "overloaded_error": 529}
 _NO_CREDENTIALS = "Could not resolve authentication method"
@@ -54,7 +55,7 @@ class ApiClient:
         if answer.message is None or answer.message.stop_reason is None:
             raise errors.ChatModelError("the API's stream ended before the answer did")
         asked = ModelRequest(request["model"], request, self.endpoint)
-        return answer.message, charge_for(asked, answer.usage.response())
+        return answer.message, charge_for(asked, answer.response())
 
     async def close(self) -> None:
         if self._is_own:
@@ -80,6 +81,9 @@ class ApiClient:
             await background.Job(lambda: self._read(keywords, answer), caller_loop).outcome()
 
     async def _read(self, keywords: Json, answer: _Answer) -> None:
+        if _is_pre_warming(keywords):
+            answer.read_whole(await self.client.messages.create(**keywords))
+            return
         async with self.client.messages.stream(**keywords) as stream:
             async for event in stream:
                 answer.read(event)
@@ -88,6 +92,9 @@ class ApiClient:
         stopped = threading.Event()
 
         def read() -> None:
+            if _is_pre_warming(keywords):
+                answer.read_whole(self.client.messages.create(**keywords))
+                return
             with self.client.messages.stream(**keywords) as stream:
                 for event in stream:
                     if stopped.is_set():
@@ -118,9 +125,12 @@ class ApiClient:
 
 
 class _Answer:
+    """Gathers one answer, and hands its text to the caller as it arrives."""
+
     def __init__(self, call: ChatCall) -> None:
         self._call = call
-        self.usage = UsageReader()
+        self._usage = UsageReader()
+        self._is_streamed = True
         self.message: Any = None
 
     def read(self, event: Any) -> None:
@@ -129,7 +139,18 @@ class _Answer:
         elif event.type == "message_stop":
             self.message = event.message
         else:
-            self.usage.read(event)
+            self._usage.read(event)
+
+    def read_whole(self, message: Any) -> None:
+        self.message, self._is_streamed = message, False
+
+    def response(self) -> ModelResponse:
+        return self._usage.response() if self._is_streamed else read_message(fields_of(self.message))
+
+
+def _is_pre_warming(keywords: Json) -> bool:
+    """Whether the call only writes to the cache, in which case the API refuses to stream."""
+    return keywords.get("max_tokens") == 0
 
 
 @functools.cache
@@ -141,5 +162,5 @@ def _as_keywords(request: Json) -> Json:
     """What the installed SDK has no keyword for goes into the body as it is."""
     keywords = {name: value for name, value in request.items() if name in sdk_parameters()}
     if extra := {name: value for name, value in request.items() if name not in keywords}:
-        keywords["extra_body"] = {**extra, **keywords.get("extra_body", {})}
+        keywords["extra_body"] = extra
     return keywords

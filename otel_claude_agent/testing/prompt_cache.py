@@ -10,17 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_claude_agent.loopback.messages import Json
+from otel_claude_agent.testing.refusals import as_blocks, takes_a_breakpoint
 
-MAX_BREAKPOINTS = 4
 LOOKBACK_POSITIONS = 20
 LIFETIMES = {"5m": 300, "1h": 3600}
 CHARACTERS_PER_TOKEN = 4
 BILLING_BLOCK = "x-anthropic-billing-header:"
 """The Claude CLI opens its system prompt with this. It varies with the first message, and is not prompt."""
-
-
-class InvalidBreakpointsError(ValueError):
-    """The request's `cache_control` breakpoints break a rule of the API."""
 
 
 @dataclass
@@ -94,10 +90,12 @@ def _prefixes(body: Json, workspace: str, count_tokens: Callable[[Json], int]) -
     digest = hashlib.sha256(json.dumps(cache).encode())
     prefixes: list[_Prefix] = []
     tokens = position = 0
-    previous_type = None
+    previous_type = last_markable = None
     for setting, block in _blocks(body):
-        breakpoint = block.get("cache_control")
-        content = {key: value for key, value in block.items() if key != "cache_control" and value is not None}
+        breakpoint, content = _breakpoint_of(block), _unmarked(block)
+        if content.get("type") == "tool_result" and isinstance(content.get("content"), list):
+            breakpoint = next(filter(None, map(_breakpoint_of, content["content"])), breakpoint)
+            content["content"] = [*map(_unmarked, content["content"])]
         # The order of a block's own keys does not matter; the order inside a tool's input does.
         digest.update(json.dumps([setting, sorted(content.items())]).encode())
         tokens += count_tokens(content)
@@ -107,19 +105,18 @@ def _prefixes(body: Json, workspace: str, count_tokens: Callable[[Json], int]) -
         prefixes.append(
             _Prefix(digest.digest(), tokens, position, breakpoint.get("ttl", "5m") if breakpoint else None)
         )
-    if prefixes and (automatic := body.get("cache_control")):
-        prefixes[-1].ttl = automatic.get("ttl", "5m")
-    _check_breakpoints([prefix.ttl for prefix in prefixes if prefix.ttl])
+        last_markable = prefixes[-1] if takes_a_breakpoint(block) else last_markable
+    if last_markable and (automatic := body.get("cache_control")):
+        last_markable.ttl = automatic.get("ttl", "5m")
     return prefixes
 
 
-def _check_breakpoints(ttls: list[str]) -> None:
-    if len(ttls) > MAX_BREAKPOINTS:
-        raise InvalidBreakpointsError(
-            f"At most {MAX_BREAKPOINTS} blocks may have cache_control; found {len(ttls)}."
-        )
-    if ttls != sorted(ttls, key=lambda ttl: ttl != "1h"):
-        raise InvalidBreakpointsError("A one-hour cache_control block must not follow a five-minute one.")
+def _breakpoint_of(block: Json) -> Json | None:
+    return block.get("cache_control")
+
+
+def _unmarked(block: Json) -> Json:
+    return {key: value for key, value in block.items() if key != "cache_control" and value is not None}
 
 
 def _blocks(body: Json) -> Iterator[tuple[Any, Json]]:
@@ -127,7 +124,7 @@ def _blocks(body: Json) -> Iterator[tuple[Any, Json]]:
     messages = [
         (message.get("role"), block)
         for message in body.get("messages") or ()
-        for block in _as_blocks(message.get("content"))
+        for block in as_blocks(message.get("content"))
     ]
     for tool in body.get("tools") or ():
         # A deferred tool stays out of the prompt until the model finds it.
@@ -136,14 +133,10 @@ def _blocks(body: Json) -> Iterator[tuple[Any, Json]]:
     output = body.get("output_config") or {}
     cites = any(block.get("citations") == {"enabled": True} for _, block in messages)
     settings = [body.get("speed"), body.get("output_format"), output.get("format"), cites]
-    for block in _as_blocks(body.get("system")):
+    for block in as_blocks(body.get("system")):
         if not str(block.get("text")).startswith(BILLING_BLOCK):
             yield settings, block
     has_image = any(block.get("type") == "image" for _, block in messages)
     settings = [*settings, body.get("tool_choice"), body.get("thinking"), output.get("effort"), has_image]
     for role, block in messages:
         yield [role, settings], block
-
-
-def _as_blocks(content: Any) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content or ())

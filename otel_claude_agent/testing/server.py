@@ -15,7 +15,8 @@ from otel_claude_agent.loopback import formats, streams
 from otel_claude_agent.loopback.messages import Json, Rejection, Request
 from otel_claude_agent.loopback.server import LoopbackServer, Response
 from otel_claude_agent.testing.environment import DUMMY_KEY
-from otel_claude_agent.testing.prompt_cache import InvalidBreakpointsError, PromptCache, count_tokens
+from otel_claude_agent.testing.prompt_cache import PromptCache, count_tokens
+from otel_claude_agent.testing.refusals import why_refused
 from otel_claude_agent.testing.script import Reply
 from otel_claude_agent.wire.formats import request_of
 from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER
@@ -35,7 +36,7 @@ class ScriptedAPI:
     Answers are given in order; more can be queued with `script`. When none is left, `responder` is asked,
     and without one the request is rejected. Input is billed at four characters a token, through a model of
     the prompt cache in which nothing shorter than `minimum_cached_tokens` is kept. To count otherwise, pass
-    `count_tokens`, which is given each block.
+    `count_tokens`, which is given each block. Breakpoints that the API would refuse are refused here too.
     """
 
     def __init__(
@@ -103,13 +104,11 @@ class ScriptedAPI:
             request.body.setdefault("model", route.model)
         request.prompt = {"model": route.model, **request_of(route.format, request.body)}
         self.requests.append(request)
-        answer = self._next_answer(request)
+        reason = why_refused(request.prompt, route)
+        answer = Rejection(message=reason) if reason else self._next_answer(request)
         if isinstance(answer, Rejection):
             return formats.refusal_of(answer, route)
-        try:
-            message = request.message = self._bill(request, answer)
-        except InvalidBreakpointsError as error:
-            return formats.refusal_of(Rejection(message=str(error)), route)
+        message = request.message = self._bill(request, answer)
         time.sleep(answer.delay)
         response = formats.response_of(route, request.body, message, _paced_events(message, answer))
         if self.cache.clock_offset:

@@ -1,20 +1,15 @@
 import asyncio
 import copy
-import json
 
 import pydantic
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 import otel_claude_agent as oca
-from otel_claude_agent.control.breakpoints import Breakpoints
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.loopback import streams
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, text, thinking, tool_use
-from otel_claude_agent.testing.prompt_cache import PromptCache
 from tests.support.adapters import FORMS, MODEL, endless, handbook, uses_tool, wait_for
 
 pytestmark = pytest.mark.parametrize("kind", ["api"])
@@ -229,45 +224,29 @@ def test_calls_at_once_keep_their_own_answers(make, api):
     assert [reply.text for reply in asyncio.run(many())] == [f"<{number}>" * 20 for number in range(40)]
 
 
-@st.composite
-def valid_requests(draw):
-    def some(block, least):
-        return [dict(draw(block)) for _ in range(draw(st.integers(least, 3)))]
-
-    roles = ["user", "assistant"] * draw(st.integers(0, 2)) + ["user"]
-    either = st.sampled_from([text("word"), thinking("Hm.")])
-    request = {
-        "model": MODEL,
-        "tools": some(st.just(LOOKUP), 0),
-        "system": some(st.just(text("rule")), 0),
-        "messages": [
-            {
-                "role": role,
-                "content": some(either if role == "assistant" else st.just(text("word " * 1000)), 1),
-            }
-            for role in roles
-        ],
-    }
-    markable = [block for block in every_block(request) if block.get("type") != "thinking"]
-    places = sorted(draw(st.sets(st.integers(0, len(markable) - 1), max_size=4)))
-    for_an_hour = draw(st.integers(0, 4))
-    for count, place in enumerate(places):
-        markable[place]["cache_control"] = {"type": "ephemeral", "ttl": "1h" if count < for_an_hour else "5m"}
-    return request
+@pytest.mark.parametrize(
+    ("prompt", "options"),
+    [
+        (
+            [
+                {"role": "user", "content": handbook(2000)},
+                {"role": "system", "clear_at": "next_user_message", "content": "Be brief."},
+            ],
+            {},
+        ),
+        (handbook(2000), {"extra_body": {"cache_control": {"type": "ephemeral", "ttl": "1h"}}}),
+    ],
+)
+def test_breakpoints_go_only_where_the_api_takes_them(make, api, prompt, options):
+    api.script("Yes.")
+    reply = make(**options).chat(prompt)
+    assert (reply.text, reply.usage.cache_write_tokens >= 2000) == ("Yes.", True)
 
 
-def every_block(request):
-    said = (block for message in request["messages"] for block in message["content"])
-    return [*request["tools"], *request["system"], *said]
-
-
-@given(valid=valid_requests(), ttl=st.sampled_from(["5m", "1h"]))
-def test_breakpoints_keep_the_callers_and_break_no_rule(kind, valid, ttl):
-    before = json.dumps(valid)
-    marked = Breakpoints().place(valid, ttl).request
-    usage = PromptCache(minimum_tokens=1).bill(marked, "workspace", 0)
-    assert json.dumps(valid) == before
-    assert usage["cache_creation_input_tokens"] > 0
-    for theirs, ours in zip(every_block(valid), every_block(marked), strict=True):
-        assert ours == {**ours, **theirs}
-        assert ours.keys() - theirs.keys() <= (set() if ours.get("type") == "thinking" else {"cache_control"})
+@pytest.mark.parametrize("client", ["client", "async_client"])
+def test_pre_warming_is_not_streamed_and_fills_the_cache(make, api, client):
+    api.script(Reply(stop_reason="max_tokens"), "Yes.")
+    model = make(system=handbook(2000), client=getattr(api, client)())
+    warmed = model.chat("Warm up.", max_tokens=0)
+    assert (warmed.text, warmed.cost_usd > 0) == ("", True)
+    assert model.chat("Now?").usage.cache_read_tokens >= 2000

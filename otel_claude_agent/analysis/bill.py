@@ -7,10 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
+from otel_claude_agent.analysis.lifetimes import compare_lifetimes
 from otel_claude_agent.analysis.parts import SERVER_TOOL, UNKNOWN, CostAllocator, PartKey, part_of
 from otel_claude_agent.analysis.rebuilding import Rebuilding
+from otel_claude_agent.analysis.sized_parts import allocate_by_size, tokens_by_part
 from otel_claude_agent.cache.prompt import SECTION_NAMES, Prefix, Prompt, location
 from otel_claude_agent.cache.rules import ONE_HOUR_NS
+from otel_claude_agent.importers.transcripts.sizes import SizedPrompt
 from otel_claude_agent.runs.calls import CallRow, scale_of
 
 
@@ -48,7 +51,8 @@ class Bill:
         self.cost_usd = sum(call.cost_usd for call in self.calls)
         self._context = set(context)
         split = CostAllocator()
-        Rebuilding(self.calls, self._context).count(split)
+        Rebuilding([call for call in self.calls if not _is_only_sized(call)], self._context).count(split)
+        allocate_by_size(filter(_is_only_sized, self.calls), split)
         self.parts = split.parts
         """Costliest first. They add up to `cost_usd`."""
         self.costly_blocks = split.costly_blocks
@@ -56,6 +60,8 @@ class Bill:
         self.unused_tools = split.unused_tools
         """The definitions of tools that were offered and never called, costliest first."""
         self.repeated_calls = split.repeated_calls
+        self.lifetimes = compare_lifetimes(self.calls)
+        """What the calls of transcripts would cost with each lifetime of the cache."""
 
     def restore_prompts(self, calls: Iterable[CallRow]) -> None:
         """Give these calls their `sent`. A long run has let most go, and is read again up to the last."""
@@ -123,6 +129,7 @@ class Bill:
         calls = sorted(calls, key=attrgetter("start_ns"))
         self.restore_prompts(calls)
         totals: dict[Prefix, Mapping[PartKey, float]] = {}
+        sized_totals: dict[SizedPrompt, Mapping[PartKey, float]] = {}
         for call in calls:
             context: dict[PartKey, int] = {}
             if sent := call.sent:
@@ -131,10 +138,18 @@ class Bill:
                     for part, tokens in _tokens_by_part(last, totals).items():
                         whole[part] += tokens
                 context = {part: round(tokens * scale) for part, tokens in whole.items()}
+            elif call.sized_prompt:
+                sizes = tokens_by_part(call.sized_prompt, sized_totals)
+                context = {part: round(tokens) for part, tokens in sizes.items()}
             if (rest := call.usage.input_tokens - sum(context.values())) > len(context):
                 part = SERVER_TOOL if sent else UNKNOWN
                 context[part] = context.get(part, 0) + rest
             yield call, context
+
+
+def _is_only_sized(call: CallRow) -> bool:
+    """Fingerprints tell more than sizes. A call with no rates has no cost to split."""
+    return call.sized_prompt is not None and not call.encoded_prompt and call.rates.input > 0
 
 
 def breakpoint_lifetimes(prompt: Prompt) -> dict[str, str]:

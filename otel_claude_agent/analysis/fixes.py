@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from otel_claude_agent.analysis.bill import Bill
 from otel_claude_agent.analysis.fix_search import WORTH_A_CHANGE, FixSearch, Plan
+from otel_claude_agent.analysis.lifetimes import ONE_HOUR
 from otel_claude_agent.analysis.rebuilding import STRETCHES
 from otel_claude_agent.analysis.rewrites import Rewrite
 from otel_claude_agent.cache.places import LAST_REQUEST, BreakpointPosition
@@ -31,6 +32,10 @@ _WORTH_A_ROW = 0.001
 _NEXT_TO_NOTHING = 0.1
 """A change that alone saves under this share of what it saves with the others is given with one of them."""
 _LONG_BYTES = 2000
+_LENGTHEN = "Calls come more than 5 minutes apart: use a 1-hour lifetime, with "
+_SHORTEN = "The 1-hour lifetime costs more than it saves: "
+_AGENT_SETTING = "ENABLE_PROMPT_CACHING_1H"
+_LIFETIME_CAUSES = frozenset(("expired", "lifetime_too_long"))
 
 
 @dataclass(slots=True)
@@ -70,6 +75,13 @@ def find_fixes(bill: Bill) -> list[Fix]:
     lists = [
         _fixes_of(*each, bill.cost_usd * _WORTH_A_ROW) for each in zip(trials, samples, groups, strict=True)
     ]
+    if any(call.sized_prompt and not call.has_prompt for call in bill.calls):
+        # The simulator sees only some of the transcripts' calls, and the pauses tell of all.
+        lists = [
+            [fix for fix in each if fix.sites or not _LIFETIME_CAUSES.issuperset(fix.causes)]
+            for each in lists
+        ]
+        lists.append(_cheaper_lifetime(bill))
     fixes = list(merge(*lists, _moves_between_accounts(bill), key=lambda fix: -fix.saves_usd))
     remaining = bill.cost_usd
     for fix in fixes:
@@ -176,6 +188,15 @@ def _moves_between_accounts(bill: Bill) -> list[Fix]:
     return [Fix(["account_changed"], FIXES["account_changed"], _sites(moves), lost)]
 
 
+def _cheaper_lifetime(bill: Bill) -> list[Fix]:
+    costs = bill.lifetimes
+    if costs is None or costs.saves_usd <= costs.billed_usd * _WORTH_A_LIST:
+        return []
+    if costs.cheaper == ONE_HOUR:
+        return [Fix(["expired"], f"{_LENGTHEN}{_AGENT_SETTING}=1.", [], costs.saves_usd)]
+    return [Fix(["lifetime_too_long"], f"{_SHORTEN}unset {_AGENT_SETTING}.", [], costs.saves_usd)]
+
+
 class _Change(NamedTuple):
     """One mistake, and what mends it."""
 
@@ -274,19 +295,14 @@ def _breakpoint_changes(plan: Plan, by_agent: bool) -> Iterator[_Change]:
         how = f'"ttl": "1h" on {_listed(plan.lengthened)}' + (
             " and any marker before it" * (last.section == MESSAGES)
         )
-        advice = "Calls come more than 5 minutes apart: use a 1-hour lifetime, with "
         yield _Change(
             "expired",
-            f"{advice}{'ENABLE_PROMPT_CACHING_1H=1' if by_agent else how}.",
+            f"{_LENGTHEN}{_AGENT_SETTING + '=1' if by_agent else how}.",
             plan=Plan(lengthened=plan.lengthened),
         )
     if plan.shortened:
-        how = (
-            "unset ENABLE_PROMPT_CACHING_1H"
-            if by_agent
-            else f'drop "ttl": "1h" from {_listed(plan.shortened)}'
-        )
-        advice = f"The 1-hour lifetime costs more than it saves: {how}."
+        how = f"unset {_AGENT_SETTING}" if by_agent else f'drop "ttl": "1h" from {_listed(plan.shortened)}'
+        advice = f"{_SHORTEN}{how}."
         yield _Change("lifetime_too_long", advice, plan=Plan(shortened=plan.shortened))
 
 

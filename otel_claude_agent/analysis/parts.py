@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from heapq import nlargest
 from typing import Any
@@ -17,7 +17,8 @@ PartKey = tuple[str, str | None]
 
 UNKNOWN, SERVER_TOOL = ("unknown", None), ("server_tool", None)
 _OUTPUT, _THINKING = ("output", None), ("thinking", None)
-_COSTLY_BLOCKS = 10
+COSTLY_BLOCKS = 10
+_ROUNDING_USD = 1e-9
 _BLOCKS_WATCHED = 100
 _REPEATS_THAT_MAKE_A_LOOP = 3
 
@@ -87,6 +88,8 @@ class CostAllocator:
         self._loops: dict[Hashable, RepeatedCall] = {}
         self._repeats: dict[int, RepeatedCall] = {}
         self._awaited: dict[str | None, list[RepeatedCall | None]] = defaultdict(list)
+        self._other_costly: list[CostlyBlock] = []
+        self._other_loops: list[RepeatedCall] = []
         # The rest are for the calls since the last `settle`.
         self._rates: dict[Prefix, float] = defaultdict(float)
         self._sections: list[tuple[Prefix, Prefix, Prefix]] = []
@@ -100,7 +103,8 @@ class CostAllocator:
 
     @property
     def costly_blocks(self) -> list[CostlyBlock]:
-        return nlargest(_COSTLY_BLOCKS, self._costly.values(), key=lambda each: each.part.cost_usd)
+        blocks = [*self._costly.values(), *self._other_costly]
+        return nlargest(COSTLY_BLOCKS, blocks, key=lambda each: each.part.cost_usd)
 
     @property
     def unused_tools(self) -> list[Part]:
@@ -110,7 +114,8 @@ class CostAllocator:
 
     @property
     def repeated_calls(self) -> list[RepeatedCall]:
-        found = (loop for loop in self._loops.values() if loop.times >= _REPEATS_THAT_MAKE_A_LOOP)
+        loops = [*self._loops.values(), *self._other_loops]
+        found = (loop for loop in loops if loop.times >= _REPEATS_THAT_MAKE_A_LOOP)
         return sorted(found, key=lambda loop: -loop.cost_usd)
 
     def add_blocks(self, call: CallRow, prefixes: list[Prefix]) -> None:
@@ -138,30 +143,49 @@ class CostAllocator:
         self._called.update(prefix.block.name for prefix in tools.after())
 
     def add(self, call: CallRow) -> None:
-        usage, factor, rest = call.usage, call.price_factor, call.cost_usd
-        rate, thinking = call.rates.output * factor, usage.thinking_tokens
-        if output := usage.output_tokens:
-            thinking = min(thinking, output)
-            rest -= output * rate
-            self._add_own(_OUTPUT, output - thinking, (output - thinking) * rate)
-            if thinking:
-                self._add_own(_THINKING, thinking, thinking * rate)
-        if call.sent is None or not factor:
+        usage, factor, sent = call.usage, call.price_factor, call.sent
+        rest = self.add_output(call, factor)
+        if sent is None or not factor:
             if usage.web_searches and factor:
                 self._add_own(SERVER_TOOL, 0, fees := rest - call.input_cost * factor)
                 rest -= fees
-            if call.sent is None or rest:
-                self._add_own(UNKNOWN, 0 if call.sent else usage.input_tokens, rest)
+            if sent is None or rest:
+                self._add_own(UNKNOWN, 0 if sent else usage.input_tokens, rest)
                 rest = 0.0
-        if call.sent is not None:
-            rest -= self._add_prompt(call, call.sent, factor)
-            if abs(rest) > 1e-9:
-                added = usage.input_tokens - call.sent.prompt.tokens * scale_of(call.sent)
-                is_servers = call.sent.prompt.has_server_tools
-                self._add_own(SERVER_TOOL if is_servers else UNKNOWN, max(added, 0), rest)
+        if sent is not None:
+            rest -= self._add_prompt(call, sent, factor)
+            added = usage.input_tokens - sent.prompt.tokens * scale_of(sent)
+            self.add_rest(added, rest, has_server_tools=sent.prompt.has_server_tools)
+
+    def add_output(self, call: CallRow, factor: float) -> float:
+        """`factor` is the call's `price_factor`. Returns the rest of its cost."""
+        output = call.usage.output_tokens
+        if not output:
+            return call.cost_usd
+        rate, thinking = call.rates.output * factor, min(call.usage.thinking_tokens, output)
+        self._add_own(_OUTPUT, output - thinking, (output - thinking) * rate)
+        if thinking:
+            self._add_own(_THINKING, thinking, thinking * rate)
+        return call.cost_usd - output * rate
+
+    def add_rest(self, tokens: float, cost: float, *, has_server_tools: bool) -> None:
+        """What a call cost beyond its prompt and its output."""
+        if abs(cost) > _ROUNDING_USD:
+            self._add_own(SERVER_TOOL if has_server_tools else UNKNOWN, max(tokens, 0), cost)
+
+    def add_findings(
+        self, called_tools: Iterable[str], costly: Iterable[CostlyBlock], loops: Iterable[RepeatedCall]
+    ) -> None:
+        """Those of calls whose cost was split elsewhere."""
+        self._called.update(called_tools)
+        self._other_costly += costly
+        self._other_loops += loops
+
+    def part(self, key: PartKey) -> Part:
+        return self._parts.get(key) or self._parts.setdefault(key, Part(*key))
 
     def _add_own(self, key: PartKey, tokens: float, cost: float) -> None:
-        part = self._parts.get(key) or self._parts.setdefault(key, Part(*key))
+        part = self.part(key)
         part.tokens += tokens
         part.calls += 1
         part.cost_usd += cost

@@ -146,6 +146,7 @@ class Report:
             **{key: round(amount, DOLLAR_DIGITS) if is_known else None for key, amount in amounts.items()},
             "callsWithUnknownSavings": unknown,
             "lostUsd": self.summary["cacheLostUsd"],
+            "lifetimes": rows_as_json([self.bill.lifetimes])[0] if self.bill.lifetimes else None,
             "outcomes": dict(
                 Counter(call.cache_outcome for call in self.run.calls if call.cache_outcome).most_common()
             ),

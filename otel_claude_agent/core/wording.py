@@ -36,6 +36,7 @@ _BLOCKS = {
 _PARTS = {
     "tool_definitions": ("Tool definitions", "Definition of {}"),
     "system": ("System prompt", "{}"),
+    "system_and_tools": ("System prompt and tools", "{}"),
     "user": ("User messages", "{}"),
     "document": ("Documents", "{}"),
     "image": ("Images", "{}"),

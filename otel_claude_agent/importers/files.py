@@ -7,36 +7,55 @@ import gzip
 import io
 import json
 import os
-import re
 import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.wording import file_name
+from otel_claude_agent.importers.file_kinds import START_BYTES
 
 STANDARD_INPUT = "-"
 
 _BLOCK_BYTES = 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
-_JSON_FILE = re.compile(r"(?<!\.meta)\.(nd)?jsonl?(\.\d+)?(\.gz)?$", re.IGNORECASE)
 
 
 def files_of(path: str) -> list[str]:
-    """A folder's JSON files at any depth; or the file, and for a transcript those of its subagents."""
+    """All of a folder's files at any depth; or the file, and those in the folder of its subagents."""
     if path == STANDARD_INPUT:
         return [path]
     if os.path.isdir(path):
-        return _json_files(path)
-    return [path, *_json_files(os.path.join(path.removesuffix(".jsonl"), "subagents"))]
+        return sorted(_files_below(path))
+    subagents = os.path.join(path.removesuffix(".gz").removesuffix(".jsonl"), "subagents")
+    return [path, *sorted(_files_below(subagents) if os.path.isdir(subagents) else ())]
 
 
-def _json_files(folder: str) -> list[str]:
-    found = (Path(above, name) for above, _, names in os.walk(folder) for name in names)
-    return sorted(str(path) for path in found if _JSON_FILE.search(path.name) and path.is_file())
+def _files_below(folder: str) -> Iterator[str]:
+    """A folder that cannot be listed is given in place of its files, so that it is named as unreadable."""
+    waiting, seen = [folder], set()
+    while waiting:
+        folder = waiting.pop()
+        if os.path.realpath(folder) in seen:
+            continue
+        seen.add(os.path.realpath(folder))
+        try:
+            entries = list(os.scandir(folder))
+        except OSError:
+            yield folder
+            continue
+        waiting += sorted(entry.path for entry in entries if os.path.isdir(entry))
+        yield from (entry.path for entry in entries if os.path.isfile(entry))
+
+
+def start_of(blocks: Iterator[bytes]) -> bytes:
+    """Takes enough blocks to tell the kind of the file."""
+    start = b""
+    while len(start) < START_BYTES and (block := next(blocks, None)) is not None:
+        start += block
+    return start
 
 
 def blocks_of(path: str, on_progress: Callable[[int], object], size: int = _BLOCK_BYTES) -> Iterator[bytes]:

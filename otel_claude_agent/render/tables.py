@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from otel_claude_agent.analysis.bill import Bill, PromptChange
 from otel_claude_agent.analysis.comparison import MEASURES, Change, Comparison, cells_of, whole
+from otel_claude_agent.analysis.lifetimes import ONE_HOUR, LifetimeCosts
 from otel_claude_agent.analysis.parts import CostlyBlock, Part
 from otel_claude_agent.analysis.report import Group, Miss, Report, ToolUse
 from otel_claude_agent.cache.rules import FIXES
@@ -240,7 +241,20 @@ def cache_sentences(report: Report) -> list[str]:
         )
     else:
         sentences.append("These spans carry no cache diagnosis, so misses are not listed.")
+    if report.bill.lifetimes:
+        sentences.append(_lifetime_sentence(report.bill.lifetimes))
     return sentences
+
+
+def _lifetime_sentence(costs: LifetimeCosts) -> str:
+    short = "5-minute", costs.five_minutes_usd
+    long = "1-hour", costs.one_hour_usd
+    (cheaper, least), (dearer, most) = (long, short) if costs.cheaper == ONE_HOUR else (short, long)
+    return (
+        f"The {cheaper} lifetime is cheaper for these sessions: about {dollars(least)}, "
+        f"against {dollars(most)} with the {dearer} one. "
+        f"They had {counted(costs.pauses, 'pause')} of 5 to 60 minutes."
+    )
 
 
 def caveats(report: Report) -> list[str]:
@@ -255,10 +269,18 @@ def caveats(report: Report) -> list[str]:
         )
     if partial := report.summary["partialCalls"]:
         found.append(
-            f"The output of {counted(partial, 'call')} is not known, as when a stream is left early. "
+            f"The output of {counted(partial, 'call')} is not known{_why_partial(report)}. "
             "Figures marked + leave it out."
         )
     return found
+
+
+def _why_partial(report: Report) -> str:
+    of_transcripts = {call.sized_prompt is not None for call in report.run.calls if call.is_partial}
+    unsaved = "Claude Code saved them before their output was counted"
+    if True not in of_transcripts:
+        return ", as when a stream is left early"
+    return f": a stream was left early, or {unsaved}" if False in of_transcripts else f": {unsaved}"
 
 
 def _groups(heading: str, groups: list[Group], top: int) -> Table:

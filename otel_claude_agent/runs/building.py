@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.wording import counted, visible
@@ -19,9 +20,14 @@ from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import label_of
 from otel_claude_agent.spans.gaps import gap_of
 
+if TYPE_CHECKING:
+    from otel_claude_agent.importers.transcripts.steps import PlacedInvocation
+
+    Steps = Iterable[tuple[str, Step | PlacedInvocation]]
+
 
 def build_run(
-    steps: Iterable[tuple[str, Step | Node]],
+    steps: Steps,
     *,
     prices: Prices | None = None,
     with_rates: bool = False,
@@ -38,7 +44,11 @@ def build_run(
     Conversations that no span names get their names later, from `name_conversations`.
     """
     maker = NodeMaker(prices=prices, with_rates=with_rates, keys=keys, keep_steps=keep_steps, kept=kept)
-    nodes_by_trace, gaps = _sorted_by_trace(steps, maker)
+    gaps: list[RecordedGap] = []
+    nodes_by_trace: dict[str, list[Node]] = defaultdict(list)
+    for source, node in maker.nodes_of(_without_gaps(steps, gaps)):
+        node.source = source
+        nodes_by_trace[node.trace_id].append(node)
     traces = [_trace_of(nodes_by_trace.popitem()[1]) for _ in range(len(nodes_by_trace))]
     run = Run(sorted(traces, key=attrgetter("start_ns", "trace_id")), gaps)
     mark_repeats(run.nodes())
@@ -55,22 +65,13 @@ def build_run(
     return run
 
 
-def _sorted_by_trace(
-    steps: Iterable[tuple[str, Step | Node]], maker: NodeMaker
-) -> tuple[dict[str, list[Node]], list[RecordedGap]]:
-    nodes_by_trace: dict[str, list[Node]] = defaultdict(list)
-    gaps = []
+def _without_gaps(steps: Steps, gaps: list[RecordedGap]) -> Steps:
+    """The gaps are added to `gaps`."""
     for source, step in steps:
-        if isinstance(step, Node):
-            node = step
-        elif gap := gap_of(step):
+        if isinstance(step, Step) and (gap := gap_of(step)):
             gaps.append(RecordedGap(gap, label_of(step.attributes, names.RUN_ID), step.start_ns))
-            continue
         else:
-            node = maker.node_of(step)
-        node.source = source
-        nodes_by_trace[node.trace_id].append(node)
-    return nodes_by_trace, gaps
+            yield source, step
 
 
 def _trace_of(nodes: list[Node]) -> Trace:

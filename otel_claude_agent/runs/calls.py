@@ -29,6 +29,7 @@ from otel_claude_agent.spans.usage import usage_of
 
 if TYPE_CHECKING:
     from otel_claude_agent.cache.conversations import PromptCall
+    from otel_claude_agent.importers.transcripts.sizes import SizedPrompt
     from otel_claude_agent.pricing.prices import Tariff
 
 NO_AGENT = "(no agent)"
@@ -103,6 +104,8 @@ class CallRow(Struct, eq=False, kw_only=True):
     cache_fault: CacheFault | None = None
     lost_usd: float = 0.0
     encoded_prompt: str | None = None
+    sized_prompt: SizedPrompt | None = None
+    """What the rows of a transcript tell of its prompt. Only a call from a transcript has it."""
 
     # Known once it is in a `Run`.
     step: int | None = None

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import TYPE_CHECKING, Any
 
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.importers.json_values import parsed_messages
+from otel_claude_agent.importers.other_tracers import OPERATION_INFERRED, Translator, tracer_name
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.runs.calls import CallRow
-from otel_claude_agent.runs.grouping import TagReader
+from otel_claude_agent.runs.grouping import BUILT_IN, TagReader
 from otel_claude_agent.runs.repricing import price, tariff_of
 from otel_claude_agent.runs.traces import Node
+from otel_claude_agent.runs.transcript_nodes import call_node, is_ordinary, tool_nodes
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attribute_values import (
-    TRANSCRIPT_SCOPE,
-    has_usage,
-    mask_secrets,
-    tracer_of,
-    translate,
-)
+from otel_claude_agent.spans.attribute_values import TRANSCRIPT_SCOPE, has_usage, mask_secrets
+
+if TYPE_CHECKING:
+    from otel_claude_agent.importers.transcripts.steps import PlacedInvocation
 
 _OUR_TRACERS = (names.SCOPE, TRANSCRIPT_SCOPE)
 _MOST_SHARED_TEXTS = 20_000
@@ -34,7 +34,7 @@ class NodeMaker:
         *,
         prices: Prices | None,
         with_rates: bool,
-        keys: Iterable[str],
+        keys: Sequence[str],
         keep_steps: bool,
         kept: Container[str] | None,
     ) -> None:
@@ -45,18 +45,43 @@ class NodeMaker:
         self._with_rates = with_rates
         self._tags = TagReader(keys)
         self._keeps_steps = keep_steps
+        self._needs_spans = keep_steps or any(key not in BUILT_IN for key in keys)
         self._kept = kept
         self._shared_texts: dict[str, str] = {}
 
-    def node_of(self, step: Step) -> Node:
-        step.scope = tracer_of(step)
-        if step.scope not in _OUR_TRACERS:
-            translate(step)
-            if self._keeps_steps:
-                step.attributes |= parsed_messages(step.attributes)
-                mask_secrets(step)
+    def nodes_of(self, steps: Iterable[tuple[str, Step | PlacedInvocation]]) -> Iterator[tuple[str, Node]]:
+        """Each comes and goes with the name of its file. The order may change."""
+        translator = Translator[str]()
+        for source, step in steps:
+            if not isinstance(step, Step):
+                yield from zip(repeat(source), self._nodes_of_transcript(step))
+                continue
+            step.scope = tracer_name(step)
+            if step.scope in _OUR_TRACERS or translator.translate(source, step):
+                yield source, self._node_of(step)
+        for source, step in translator.held_back():
+            yield source, self._node_of(step)
+
+    def _nodes_of_transcript(self, placed: PlacedInvocation) -> list[Node]:
+        nodes = [self._node_of(placed.agent_step())]
+        for number, call in enumerate(placed.calls):
+            if self._needs_spans or not is_ordinary(call):
+                chat = self._node_of(placed.call_step(number))
+                nodes += chat, *map(self._node_of, placed.tool_steps(number))
+            else:
+                chat = call_node(placed, number)
+                nodes += chat, *tool_nodes(placed, number)
+            assert chat.call is not None
+            chat.call.sized_prompt = call.prompt
+        return nodes
+
+    def _node_of(self, step: Step) -> Node:
+        if self._keeps_steps and step.scope not in _OUR_TRACERS:
+            step.attributes |= parsed_messages(step.attributes)
+            mask_secrets(step)
         is_call = step.attributes.get(names.OPERATION) == names.CHAT
         node = Node.of(step, self._row_of(step) if is_call else None)
+        node.is_inferred |= OPERATION_INFERRED in step.attributes
         node.tags = self._tags.tags_of(step)
         if self._keeps_steps:
             step.trace_id = node.trace_id

@@ -37,6 +37,7 @@ def mark_repeats(nodes: Iterable[Node]) -> None:
         elif node.operation and node.tracer == TRANSCRIPT_SCOPE:
             transcript_agents.append(node)
     repeats = dict(_seen_twice_by_one_tracer(chats))
+    repeats.update(_wrappers(chats))
     repeats.update(_seen_by_several(chats, repeats, _rank_of_chat, _is_same_chat))
     repeats.update(_nested_tools(tools))
     repeats.update(_seen_by_several(tools, repeats, _rank_of_tool, _is_same_tool))
@@ -86,6 +87,13 @@ def _seen_twice_by_one_tracer(chats: list[Node]) -> Iterator[tuple[Node, Node]]:
                 yield node, earlier
             else:
                 latest[key] = node
+
+
+def _wrappers(chats: list[Node]) -> Iterator[tuple[Node, Node]]:
+    """A span that was only taken for a model call, and has calls below it, repeats them or adds them up."""
+    if any(node.is_inferred for node in chats):
+        for node in chats:
+            yield from ((above, node) for above in _above(node) if above.call and above.is_inferred)
 
 
 def _is_relayed(inner: Node, outer: Node) -> bool:

@@ -22,7 +22,8 @@ class RecordedGap(NamedTuple):
 
     gap: Gap
     run_id: str | None
-    time_ns: int
+    time_ns: int | None
+    """None if it may belong to any run, as a file that was skipped does."""
 
 
 @dataclass

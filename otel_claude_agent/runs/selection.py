@@ -206,6 +206,6 @@ def _gaps_within(gaps: list[RecordedGap], traces: list[Trace], selection: Select
     run_ids = {node.run_id for trace in traces for node in trace.nodes}
     earliest_ns = min((trace.start_ns for trace in traces), default=0) if selection.last else 0
     for gap in gaps:
-        is_in_time = gap.time_ns >= earliest_ns and selection.covers(gap.time_ns)
+        is_in_time = gap.time_ns is None or (gap.time_ns >= earliest_ns and selection.covers(gap.time_ns))
         if is_in_time or gap.run_id in run_ids:
             yield gap

@@ -97,38 +97,6 @@ RESULTS = frozenset((names.TOOL_RESULT, names.SDK_TOOL_RESULT))
 MESSAGES = frozenset((names.INPUT_MESSAGES, names.OUTPUT_MESSAGES))
 CONTENT = RESULTS | MESSAGES | {names.TOOL_ARGUMENTS, names.SYSTEM_INSTRUCTIONS, names.TOOL_DEFINITIONS}
 
-_SYNONYMS = {
-    names.OLDER_CACHE_WRITE_TOKENS: names.CACHE_WRITE_TOKENS,
-    names.SDK_TOOL_RESULT: names.TOOL_RESULT,
-}
-_COMPACTION = {
-    names.SDK_COMPACTION_INPUT_TOKENS: names.INPUT_TOKENS,
-    names.SDK_COMPACTION_OUTPUT_TOKENS: names.OUTPUT_TOKENS,
-}
-
-
-# Ours alone writes these.
-_OWN_MARKS = (names.COST, names.MESSAGE_COUNT, names.CACHE_OUTCOME, names.USAGE_SOURCE, names.TOOL_INFERRED)
-
-
-def tracer_of(step: Step) -> str:
-    """A console dump, and some backends' downloads, do not name the tracer."""
-    return step.scope or (names.SCOPE if any(name in step.attributes for name in _OWN_MARKS) else "")
-
-
-def translate(step: Step) -> None:
-    """Give another tracer's attributes the names and meanings of ours."""
-    attributes = step.attributes
-    for theirs, ours in _SYNONYMS.items():
-        if theirs in attributes:
-            attributes.setdefault(ours, attributes.pop(theirs))
-    # The anthropic SDK leaves what a compaction was billed out of the call's own counts.
-    for extra, total in _COMPACTION.items():
-        if tokens := count_of(attributes, extra):
-            attributes[total] = (count_of(attributes, total) or 0) + tokens
-    if names.INPUT_TOKENS in attributes and names.OUTPUT_TOKENS not in attributes:
-        attributes[names.USAGE_PARTIAL] = True
-
 
 def mask_secrets(step: Step) -> None:
     """Other tracers record content as it is."""

@@ -134,6 +134,11 @@ def stamp_of(entry: Mapping[str, Any]) -> int | None:
     if type(stamp) is not str:
         return None
     try:
-        return round(datetime.fromisoformat(stamp).timestamp() * 1000) * MILLISECOND
+        return nanoseconds_of(datetime.fromisoformat(stamp))
     except (ValueError, OverflowError, OSError):
         return None
+
+
+def nanoseconds_of(stamp: datetime) -> int:
+    """The CLI's times are whole milliseconds, which a float holds exactly."""
+    return round(stamp.timestamp() * 1000) * MILLISECOND

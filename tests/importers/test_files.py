@@ -63,16 +63,22 @@ def test_a_file_that_was_cut_short_gives_what_it_has(form, report, file):
     assert "torn or damaged; the rest was read" in found["warnings"][0]
 
 
-def test_a_folder_is_its_json_files_at_any_depth(report, cli, tmp_path):
+def test_a_folder_is_read_by_what_its_files_hold(report, cli, tmp_path):
     folder, lines = tmp_path / "runs", RUN.text.splitlines(keepends=True)
     (folder / "old").mkdir(parents=True)
+    (folder / "old" / "back").symlink_to(folder)
     assert cli("report", folder).err.startswith(f"otel-claude: {folder} holds no saved run")
-    (folder / "old" / "spans.jsonl.1.gz").write_bytes(gzip.compress("".join(lines[:4]).encode()))
-    (folder / "spans.jsonl").write_text("".join(lines[4:]))
-    (folder / "notes.md").write_text("Notes")
+    (folder / "old" / "spans.log-20270101.gz").write_bytes(gzip.compress("".join(lines[:2]).encode()))
+    (folder / "spans.jsonl.2027-01-02").write_text("".join(lines[2:4]))
+    (folder / "spans").write_text("".join(lines[4:]))
+    (folder / "just-rotated.jsonl").touch()
+    (folder / "notes.md").write_text("Notes on gen_ai.usage")
     (folder / "prices.json").write_text("{}")
-    warning = f"{folder}: 1 file is not a trace (prices.json); the rest was read"
-    assert report(folder) == report(RUN.write(tmp_path / "whole")) | {"warnings": [warning]}
+    (folder / "logo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0")
+    warning = f"{folder}: 3 files are not traces (logo.png, notes.md, prices.json); the rest was read"
+    whole = RUN.write(tmp_path / "whole")
+    assert report(folder) == report(whole) | {"warnings": [warning]}
+    assert cli("compare", whole, folder, "--fail-over", "cost=5%").status == 0
 
 
 def zipped():
@@ -81,40 +87,46 @@ def zipped():
     return data.getvalue()
 
 
-OTHERS = {
-    "empty": b"\xef\xbb\xbf\r\n",
-    "a zip archive": zipped(),
-    "OTLP in protobuf": encode_spans(RUN.spans).SerializeToString(),
-    "a table": b"model;cost\r\nsonnet;1,5\r\n",
-    "an HTML page": b"<!DOCTYPE html><title>Sign in</title>",
-    "OpenTelemetry metrics": b'{"resourceMetrics":[{}]}',
-    "an export in which no trace was found": b'{"data":null,"errors":[{"code":404}]}',
-    "spans in Zipkin's format": b'[{"traceId":"1","id":"2","localEndpoint":{}}]',
-    'JSON of another kind, whose first key is "name"': b'{"name": "my-package", "type": "module"}',
-    "a program": b"import anthropic\n",
-    "plain text": b"Dear reader\n",
+PROTOBUF = encode_spans(RUN.spans).SerializeToString()
+MAY_HOLD_CALLS = {
+    "an archive": zipped(),
+    "protobuf": PROTOBUF,
+    "a torn span": RUN.text[:90].encode(),
+    "Zipkin": b'[{"traceId":"1","id":"2","tags":{"gen_ai.usage.input_tokens":"9"}}]',
+    "damaged gzip": b"\x1f\x8b" + bytes(range(99)),
 }
 
 
-@pytest.mark.parametrize("kind", OTHERS)
-def test_any_other_file_is_told_by_what_it_seems_to_be(kind, cli, file):
-    file.write_bytes(OTHERS[kind])
+@pytest.mark.parametrize("kind", MAY_HOLD_CALLS)
+def test_a_skipped_file_that_may_hold_calls_lets_no_gate_pass(kind, cli, report, tmp_path):
+    (folder := tmp_path / "runs").mkdir()
+    whole = RUN.write(folder / "today.jsonl")
+    (folder / "yesterday").write_bytes(MAY_HOLD_CALLS[kind])
+    (gap,) = report(folder)["summary"]["gaps"]
+    assert gap["what"] == "1 skipped file that may hold calls (yesterday)"
+    for narrowed in ((), ("--until", "2100-01-01"), ("--last",)):
+        assert cli("compare", whole, folder, "--fail-over", "cost=5%", *narrowed).status == 2
+
+
+OTHERS = [
+    ("empty", b"\xef\xbb\xbf\r\n"),
+    ("an archive; unpack it first", zipped()),
+    ("binary data; if it is OTLP in protobuf, export it as JSON", PROTOBUF),
+    ('JSON of another kind, whose first key is "resourceMetrics"', b'{"resourceMetrics":[{}]}'),
+    ('JSON of another kind, whose first key is "name"', b'{"name": "my-package", "type": "module"}'),
+    ('JSON of another kind, whose first key is "span_id"', b'{"span_id": 1, "operationName": "x"}\n{}\n'),
+    ('JSON of another kind, whose first key is "batches"', b'[{"batches": 4}]'),
+    ("JSON of another kind", b"[1, 2]"),
+    ("JSON that is torn or damaged", RUN.text[:90].encode()),
+    ("other text", b"[INFO] model;cost\r\n"),
+]
+
+
+@pytest.mark.parametrize(("kind", "content"), OTHERS)
+def test_any_other_file_is_told_by_what_it_seems_to_be(kind, content, cli, file):
+    file.write_bytes(content)
     done = cli("show", file)
-    assert (done.status, done.err.count("\n")) == (2, 1)
-    assert f"{file} is not a trace: it seems to be {kind}" in done.err
-
-
-@pytest.mark.parametrize(
-    ("command", "kind"),
-    [
-        (("show", "--trace-format=json"), "the output of --trace-format json"),
-        (("show", "--trace-format=text"), "the text of a live trace"),
-        (("report", "--json"), "the output of report or compare"),
-    ],
-)
-def test_our_other_outputs_are_told_apart_from_a_saved_run(command, kind, cli, file):
-    file.write_text(cli(*command, RUN.write(file)).out)
-    assert kind in cli("report", file).err
+    assert (done.status, done.err) == (2, f"otel-claude: {file} is not a trace: it seems to be {kind}\n")
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -9,7 +9,16 @@ from otel_claude_agent.core.wording import part_name
 
 _COLOURS = 8
 _GREY = f"part-{_COLOURS}"
-_FROM_THE_BOTTOM_UP = ("tool_definitions", "system", "document", "image", "user", "assistant", "tool_result")
+_FROM_THE_BOTTOM_UP = (
+    "system_and_tools",
+    "tool_definitions",
+    "system",
+    "document",
+    "image",
+    "user",
+    "assistant",
+    "tool_result",
+)
 _NEVER_INPUT = ("output", "thinking")
 
 

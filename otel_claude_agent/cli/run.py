@@ -9,6 +9,7 @@ import click
 from otel_claude_agent.cli.tracing_flags import tracing_flags, with_value
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import resolve
+from otel_claude_agent.launch.orders import TapeOption
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -29,15 +30,8 @@ def run(command: tuple[str, ...], record: str | None, replay: str | None, **flag
             "run needs Linux or macOS: call otel_claude_agent.configure() in the program instead"
         )
     from otel_claude_agent.launch import launcher
-    from otel_claude_agent.launch.tapes import Tape
 
-    if record is not None and replay is not None:
-        raise InputError("give --record or --replay, not both")
-    if (tape := replay if record is None else record) == "":
-        raise InputError("--record and --replay need a file's name")
-    if tape and flags["save"] and os.path.realpath(tape) == os.path.realpath(flags["save"]):
-        raise InputError("the tape and --save need a file each")
-
+    tape = _tape_option(record, replay, flags["save"])
     _point_out_late_flags(command)
     settings = resolve(flags, trace_by_default=True)
     if settings.prices:
@@ -45,12 +39,26 @@ def run(command: tuple[str, ...], record: str | None, replay: str | None, **flag
 
         # The program reads it again; a bad one is refused here, before that starts.
         read_price_file(settings.prices)
-    launcher.run(command, settings, Tape(tape, is_replayed=record is None) if tape else None)
+    launcher.run(command, settings, tape)
+
+
+def _tape_option(record: str | None, replay: str | None, save: str | None) -> TapeOption | None:
+    if record is not None and replay is not None:
+        raise InputError("give --record or --replay, not both")
+    path = replay if record is None else record
+    if path is None:
+        return None
+    if not path:
+        raise InputError("--record and --replay need a file's name")
+    if save and os.path.realpath(path) == os.path.realpath(save):
+        raise InputError("the tape and --save need a file each")
+    return TapeOption(path, is_replayed=record is None)
 
 
 def _point_out_late_flags(command: tuple[str, ...]) -> None:
-    """After `--`, they are surely meant for the program."""
+    """Point out a flag of ours that comes after the program's name, unless `--` shows that this is meant."""
     ours = {flag for option in run.params for flag in option.opts if flag.startswith("--")}
-    late = next((name for argument in command if (name := argument.partition("=")[0]) in ours), None)
+    names = (argument.partition("=")[0] for argument in command)
+    late = next((name for name in names if name in ours), None)
     if late and "--" not in sys.argv:
         click.echo(f"otel-claude: {late} goes to the program; our own flags come before its name", err=True)

@@ -1,15 +1,7 @@
 """The way from the traced processes of a run to its delivery process: files in a private folder.
 
-Each process appends messages to a file of its own, and rings a FIFO. Unlike a write to a pipe or a socket,
+Each process appends frames to a file of its own, and rings a FIFO. Unlike a write to a pipe or a socket,
 that never waits for the reader, and what was written is there however the writer dies.
-
-| File | Made by | Meaning |
-|---|---|---|
-| `bell` | `run` | The FIFO. It has no reader once the delivery process is gone |
-| `spool-PID-NAME-N` | A traced process | Its Nth file of messages. It holds a lock on the newest |
-| `flush-NAME`, `finish-NAME` | A traced process, or `run` | A request. It is removed when it has been met |
-| `failed-NAME` | The delivery process | In place of a request that could not be met |
-| `fact-NAME` | Anyone | Something that the summary may mention, such as a library that was imported |
 
 This module is loaded by every Python that a run starts, so it imports little.
 """
@@ -20,142 +12,191 @@ import _thread
 import contextlib
 import errno
 import fcntl
-import json
 import os
 import select
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
 
-from otel_claude_agent.core.settings import Settings
+from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.system import OWNER_ONLY, stderr_identity, system
+from otel_claude_agent.launch import folder
+from otel_claude_agent.launch.run_config import DEVICE_FOLDERS, RunConfig
 
-# The Claude CLI keeps variables that begin with OTEL_ from the tools and servers that it starts.
-RUNS_VARIABLE = "_OTEL_CLAUDE_RUNS"
-BELL = "bell"
 HEADER_BYTES = 5
 """Before each frame: its length in four bytes, and then its kind."""
 STEP, NOTICE, RECORDING = b"s", b"n", b"r"
 
 SPOOL_BYTES = 4 * 2**20
 MAX_UNREAD_SPOOLS = 64
-"""A process that is this far ahead of the delivery process drops messages."""
+"""A process that is this far ahead of the delivery process drops frames."""
 QUIET_SECONDS = 0.005
-"""The delivery process looks again this long after it was rung, so a burst need not ring for each message."""
-FINISH_SECONDS = 2.45
+"""The delivery process looks again this long after it was rung, so a burst need not ring for each frame."""
+PATIENCE_SECONDS = 60
+"""An exit waits this long for a delivery process that reads nothing more. That then finishes alone."""
+_REPAIR_SECONDS = 2
+"""How long a request waits for the delivery process to put back a folder that a cleaner has removed."""
 _POLL_SECONDS = 0.002
-_BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap")
+_CHECK_SECONDS = 0.1
 _NEW_FILE = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
-
-
-class RunConfig(NamedTuple):
-    """What the processes of a run are told. It holds no password."""
-
-    folder: str
-    owner: int
-    """The process that the user started. The summary is printed when it ends."""
-    stderr: str
-    settings: Settings
-    is_recorded: bool = False
-    replay_url: str | None = None
-
-
-def inherited_runs() -> list[RunConfig]:
-    """The outermost first."""
-    described = json.loads(os.environ.get(RUNS_VARIABLE) or "[]")
-    return [RunConfig(*run)._replace(settings=Settings(**run[3])) for run in described]
-
-
-def variables_for(run: RunConfig) -> dict[str, str]:
-    """They make each Python that inherits them report to this run, and to those around it."""
-    described = [(*each[:3], each.settings._asdict(), *each[4:]) for each in (*inherited_runs(), run)]
-    path = os.environ.get("PYTHONPATH", "")
-    if _BOOTSTRAP not in path.split(os.pathsep):
-        path = os.pathsep.join(filter(None, (_BOOTSTRAP, path)))
-    return {RUNS_VARIABLE: json.dumps(described), "PYTHONPATH": path}
+_NO_FILE = (0, 0)
 
 
 class Channel:
-    """One process's end of it."""
+    """One traced process's end of the channel."""
 
     def __init__(self, run: RunConfig) -> None:
         self.run = run
         self.stderr_identity = run.stderr
-        self._is_broken = self._has_warned = False
-        self._descriptor, self._inode = -1, (0, 0)
+        self._is_broken = False
+        """Whether the delivery process is gone."""
+        self._has_warned = self._has_saved_gap = self._has_untold_loss = False
+        self._descriptor = -1
+        self._spool_identity = self._bell_identity = _NO_FILE
         self._rung_at = 0.0
+        self._lock = _thread.RLock()
 
     def open(self) -> None:
         """Make this process known, so that the delivery process stays for it. A forked child does so anew."""
         # Reentrant, because the garbage collector can end a span at any moment.
         self._lock = _thread.RLock()
-        self._name = f"spool-{system.getpid()}-{system.urandom(4).hex()}"
-        self._spools = self._size = 0
-        with self._reporting_failure():
+        self._name = f"{folder.SPOOL}{system.getpid()}-{system.urandom(4).hex()}"
+        self._spools, self._size = 0, SPOOL_BYTES
+        # If this fails, the first frame tries again.
+        with contextlib.suppress(OSError):
             self._next_spool()
+        self.ring()
 
     def send(self, message: bytes, kind: bytes = STEP) -> None:
-        if self._is_broken:
-            self._warn("the delivery process has ended, so the rest of this program is not traced")
-            return
         frame = len(message).to_bytes(HEADER_BYTES - 1) + kind + message
-        with self._lock, self._reporting_failure():
-            if self._size >= SPOOL_BYTES or not self._holds_spool():
-                self._next_spool()
-            # After a write that fails halfway, nothing more may follow in that file.
-            size, self._size = self._size, SPOOL_BYTES
-            if system.write(self._descriptor, frame) < len(frame):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            self._size = size + len(frame)
-            if time.monotonic() - self._rung_at > QUIET_SECONDS:
-                self._ring()
+        with self._lock:
+            if not self._is_broken:
+                self._write_or_tell(frame, is_needed=kind != NOTICE)
+                if time.monotonic() - self._rung_at > QUIET_SECONDS:
+                    self.ring()
         if self._is_broken:
-            self.send(message, kind)
+            self._give_up("the delivery process has ended, so the rest of this program is not traced")
 
     def note(self, fact: str) -> bool:
-        """False if it was known already."""
+        """Leave a fact for the delivery process. False if it was known already."""
         try:
-            system.close(system.open(self._path(f"fact-{fact}"), _NEW_FILE, OWNER_ONLY))
+            self._create(folder.FACT + fact)
         except OSError as error:
             return not isinstance(error, FileExistsError)
         return True
 
     def flush(self, deadline: float) -> bool:
-        return self.wait_for(self.ask("flush"), deadline)
+        self._wait_for_folder()
+        request = self._ask(folder.FLUSH)
+        return bool(request and self._wait_for(request, deadline))
 
-    def ask(self, request: str) -> str:
-        """Returns the name to wait for."""
-        name = f"{request}-{system.urandom(8).hex()}"
+    def finish(self, last_fact: str | None = None) -> bool:
+        """End the run, and wait for its file, its tape and its summary. False if they are not complete."""
+        self._wait_for_folder()
+        if last_fact:
+            self.note(last_fact)
+        request = self._ask(folder.FINISH)
+        while request:
+            # The folder changes whenever the delivery process starts on another file of its backlog.
+            changed_at = self._folder_changed_at()
+            if self._wait_for(request, time.monotonic() + PATIENCE_SECONDS):
+                return True
+            if self._is_broken or self._folder_changed_at() == changed_at:
+                break
+        if self._is_broken:
+            self._give_up("the delivery process has ended early, so the trace is not complete")
+            folder.remove_folder(self.run.folder)
+        else:
+            self._warn("the delivery process is not done yet, and goes on alone")
+        return False
+
+    def ring(self) -> bool:
+        """Wake the delivery process, and tell it of any loss. False if it could not be reached."""
+        self._rung_at = time.monotonic()
+        try:
+            bell = system.open(self._path(folder.BELL), os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                self._notice_new_folder(_identity_of(bell))
+                system.write(bell, folder.LOSS if self._has_untold_loss else folder.WAKE_UP)
+            finally:
+                system.close(bell)
+        except OSError as error:
+            self._is_broken |= error.errno in (errno.ENXIO, errno.EPIPE)
+            return False
+        self._has_untold_loss = False
+        return True
+
+    def _write_or_tell(self, frame: bytes, *, is_needed: bool) -> None:
+        try:
+            try:
+                self._write(frame)
+            except OSError:
+                # The limit may have been one on the size of a file.
+                self._write(frame)
+        except OSError as error:
+            if is_needed:
+                self._tell_of_loss(error)
+
+    def _write(self, frame: bytes) -> None:
+        if self._size >= SPOOL_BYTES or not self._holds_spool():
+            self._next_spool()
+        # After a write that fails halfway, nothing more may follow in that file.
+        size, self._size = self._size, SPOOL_BYTES
+        if system.write(self._descriptor, frame) < len(frame):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        self._size = size + len(frame)
+
+    def _tell_of_loss(self, error: OSError) -> None:
+        self._has_untold_loss = True
+        self._warn(f"some spans could not be handed over: {error.strerror}")
+        if not self.ring():
+            self.note(folder.LOST)
+            self._save_gap()
+
+    def _give_up(self, warning: str) -> None:
+        self._warn(warning)
+        self._save_gap()
+
+    @guarded
+    def _save_gap(self) -> None:
+        """With the delivery process out of reach, this one marks the saved run as incomplete."""
+        settings = self.run.settings
+        if self._has_saved_gap or not settings.save or settings.save.startswith(DEVICE_FOLDERS):
+            return
+        self._has_saved_gap = True
+        from otel_claude_agent.export.saving import append_step
+        from otel_claude_agent.spans.gaps import LOST_SPANS
+
         with contextlib.suppress(OSError):
-            system.close(system.open(self._path(name), _NEW_FILE, OWNER_ONLY))
-        self._is_heard()
-        return name
+            append_step(settings.save, LOST_SPANS.as_step(settings.run_id))
 
-    def wait_for(self, name: str, deadline: float) -> bool:
-        while self._exists(name):
-            if time.monotonic() >= deadline:
+    def _wait_for_folder(self) -> None:
+        deadline = time.monotonic() + _REPAIR_SECONDS
+        while not (self._is_broken or self.ring() or self._exists(folder.BELL)):
+            self._is_broken = time.monotonic() > deadline
+            time.sleep(_CHECK_SECONDS)
+
+    def _ask(self, kind: str) -> str | None:
+        """Returns the name of the request, or None if it could not be made."""
+        request = kind + system.urandom(8).hex()
+        try:
+            self._create(request)
+        except OSError:
+            return None
+        self.ring()
+        return request
+
+    def _wait_for(self, request: str, deadline: float) -> bool:
+        while self._exists(request):
+            if self._is_broken or time.monotonic() >= deadline:
                 return False
-            time.sleep(_POLL_SECONDS)
-            # Every tenth of a second, in case the delivery process has died meanwhile.
-            if time.monotonic() - self._rung_at > 0.1 and not self._is_heard() and self._exists(name):
-                return False
-        return not self._is_broken and not self._exists(f"failed-{name}")
-
-    def give_up_if_unheard(self, name: str) -> None:
-        """After a request to finish: with the delivery process dead, nobody else will say so or clean up."""
-        if self._is_broken and self._exists(name):
-            import shutil
-
-            self._warn("the delivery process has ended early, so the trace is not complete")
-            shutil.rmtree(os.path.dirname(self.run.folder), ignore_errors=True)
-
-    def _is_heard(self) -> bool:
-        with self._reporting_failure():
-            self._ring()
-        return not self._is_broken
+            # In case the delivery process has died meanwhile.
+            if time.monotonic() - self._rung_at > _CHECK_SECONDS:
+                self.ring()
+            else:
+                time.sleep(_POLL_SECONDS)
+        return not self._exists(folder.FAILED + request)
 
     def _next_spool(self) -> None:
-        # The delivery process removes a file's name as it begins to read it.
+        # The delivery process removes a file's name once it has come to that file.
         if self._exists(f"{self._name}-{self._spools - MAX_UNREAD_SPOOLS}"):
             raise OSError(errno.ENOBUFS, "the delivery process has fallen too far behind")
         descriptor = system.open(self._path(f"{self._name}-{self._spools}"), _NEW_FILE, OWNER_ONLY)
@@ -167,37 +208,23 @@ class Channel:
             fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if self._holds_spool():
             system.close(self._descriptor)
-        status = system.fstat(descriptor)
-        self._descriptor, self._inode = descriptor, (status.st_dev, status.st_ino)
+        self._descriptor, self._spool_identity = descriptor, _identity_of(descriptor)
         self._spools, self._size = self._spools + 1, 0
-        self._ring()
 
     def _holds_spool(self) -> bool:
         """A daemon closes descriptors that it does not know, and the number may now be a file of its own."""
         try:
-            status = system.fstat(self._descriptor)
+            return _identity_of(self._descriptor) == self._spool_identity
         except OSError:
             return False
-        return (status.st_dev, status.st_ino) == self._inode
 
-    def _ring(self) -> None:
-        self._rung_at = time.monotonic()
-        bell = system.open(self._path(BELL), os.O_WRONLY | os.O_NONBLOCK)
-        try:
-            with contextlib.suppress(BlockingIOError):
-                system.write(bell, b"!")
-        finally:
-            system.close(bell)
-
-    @contextlib.contextmanager
-    def _reporting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno in (errno.ENXIO, errno.ENOENT, errno.EPIPE):
-                self._is_broken = True
-            else:
-                self._warn(f"some spans could not be handed over: {error.strerror}")
+    def _notice_new_folder(self, bell_identity: tuple[int, int]) -> None:
+        """After a cleaner, start another file: the reader may never have opened the present one."""
+        known, self._bell_identity = self._bell_identity, bell_identity
+        if known not in (bell_identity, _NO_FILE) and self._holds_spool():
+            with self._lock:
+                self._size = SPOOL_BYTES
+                self._next_spool()
 
     def _warn(self, text: str) -> None:
         """Once for the whole run, on the run's own stderr, and only if that will not block."""
@@ -207,6 +234,15 @@ class Channel:
         with contextlib.suppress(OSError):
             if self.note("warned") and select.select((), (2,), (), 0)[1]:
                 system.write(2, f"otel-claude: {text}\n".encode())
+
+    def _folder_changed_at(self) -> float:
+        try:
+            return float(system.stat(self.run.folder).st_mtime)
+        except OSError:
+            return 0.0
+
+    def _create(self, name: str) -> None:
+        system.close(system.open(self._path(name), _NEW_FILE, OWNER_ONLY))
 
     def _exists(self, name: str) -> bool:
         try:
@@ -219,9 +255,6 @@ class Channel:
         return f"{self.run.folder}/{name}"
 
 
-def finish(channels: list[Channel]) -> None:
-    """Wait until the file and the summary of each run are complete, or for `FINISH_SECONDS`."""
-    deadline = time.monotonic() + FINISH_SECONDS
-    for channel, name in [(channel, channel.ask("finish")) for channel in reversed(channels)]:
-        channel.wait_for(name, deadline)
-        channel.give_up_if_unheard(name)
+def _identity_of(descriptor: int) -> tuple[int, int]:
+    status = system.fstat(descriptor)
+    return status.st_dev, status.st_ino

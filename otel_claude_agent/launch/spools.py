@@ -1,4 +1,4 @@
-"""The delivery process's end of the channel: what one process wrote, and whether it still runs."""
+"""Reading the files that one traced process writes, and telling whether that process still runs."""
 
 from __future__ import annotations
 
@@ -31,24 +31,32 @@ def is_running(process: psutil.Process | None) -> bool:
 
 
 class Spool:
-    """`process` is None if its id means nothing here, as in a sandbox. Its lock then has to do."""
+    """Reads one traced process's frames. If the process is invisible, its file lock shows whether it lives.
 
-    def __init__(self, path: str, pid: int, process: psutil.Process | None) -> None:
+    A file is normally held open and loses its name at once, so that no crash leaves it behind. Without
+    `stays_open`, for a reader that is short of descriptors, it is opened for each read.
+    """
+
+    def __init__(self, path: str, pid: int, process: psutil.Process | None, *, stays_open: bool) -> None:
         self.pid = pid
         self.process = process
-        self._path = path
+        self.newest = 0
+        """The highest number that a file of this process is known to have had."""
+        self.has_lost_frames = False
+        self._path, self._stays_open = path, stays_open
         self._number = -1
         self._descriptor: int | None = None
+        self._offset: int | None = None
+        """How much of the present file has been read. None if there is nothing to read in it."""
         self._unread = bytearray()
 
     def frames(self) -> Iterator[tuple[bytes, bytes]]:
         """The kind and content of each one written so far. It ends even if the writer goes on."""
-        newest = self._number
-        while os.path.lexists(f"{self._path}-{newest + 1}"):
-            newest += 1
+        while os.path.lexists(f"{self._path}-{self.newest + 1}"):
+            self.newest += 1
         yield from self._frames_of_this_file()
-        while self._number < newest:
-            self._open_next()
+        while self._number < self.newest:
+            self._go_to_next_file()
             yield from self._frames_of_this_file()
 
     def is_alive(self) -> bool:
@@ -66,42 +74,75 @@ class Spool:
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
-        self._descriptor = None
+        self._descriptor = self._offset = None
         self._unread.clear()
+        self._remove_name()
 
     def _is_locked(self) -> bool:
-        if self._descriptor is None:
+        if self._offset is None:
             return False
         try:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            return True
-        fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
+            with self._opened() as descriptor:
+                fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                fcntl.lockf(descriptor, fcntl.LOCK_UN)
+        except OSError as error:
+            return isinstance(error, (BlockingIOError, PermissionError))
         return False
 
-    def _open_next(self) -> None:
+    def _go_to_next_file(self) -> None:
         self.close()
-        self._number += 1
-        path = f"{self._path}-{self._number}"
-        with contextlib.suppress(OSError):
-            # The writer may have fewer privileges than we have, so no link of its making is followed.
-            self._descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-            if not stat.S_ISREG(os.fstat(self._descriptor).st_mode):
-                self.close()
-        with contextlib.suppress(OSError):
-            os.unlink(path)
+        self._number, self._offset = self._number + 1, 0
+        if self._stays_open:
+            # If this fails, so does the first read, which counts the loss.
+            with contextlib.suppress(OSError):
+                self._descriptor = self._open()
+                self._remove_name()
 
     def _frames_of_this_file(self) -> Iterator[tuple[bytes, bytes]]:
         """A frame is taken off as it is given out, so the caller may stop at any one."""
         unread = self._unread
-        while self._descriptor is not None:
+        while True:
             while len(unread) >= (end := HEADER_BYTES + int.from_bytes(unread[: HEADER_BYTES - 1])):
                 frame = bytes(unread[HEADER_BYTES - 1 : HEADER_BYTES]), bytes(unread[HEADER_BYTES:end])
                 del unread[:end]
                 yield frame
-            if len(unread) > MAX_FRAME_BYTES:
+            try:
+                if not self._read_block():
+                    return
+            except OSError:
+                self.has_lost_frames = True
                 self.close()
-            elif block := os.read(self._descriptor, _BLOCK_BYTES):
-                unread += block
-            else:
-                return
+
+    def _read_block(self) -> bool:
+        if self._offset is None:
+            return False
+        if len(self._unread) > MAX_FRAME_BYTES:
+            raise OSError("the frame is too large")
+        with self._opened() as descriptor:
+            block = os.pread(descriptor, _BLOCK_BYTES, self._offset)
+        self._offset += len(block)
+        self._unread += block
+        return bool(block)
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[int]:
+        if self._descriptor is not None:
+            yield self._descriptor
+            return
+        descriptor = self._open()
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def _open(self) -> int:
+        # The writer may have fewer privileges than we have, so no link of its making is followed.
+        descriptor = os.open(f"{self._path}-{self._number}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise OSError("not a regular file")
+        return descriptor
+
+    def _remove_name(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(f"{self._path}-{self._number}")

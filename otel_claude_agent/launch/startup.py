@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import logging
+import opcode
 import os
 import sys
 import threading
@@ -17,7 +18,9 @@ from otel_claude_agent import integrations
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded, logger, warn_once
 from otel_claude_agent.core.settings import capture_mode, metric_labels_named
-from otel_claude_agent.launch.channel import NOTICE, RECORDING, Channel, finish, inherited_runs
+from otel_claude_agent.launch import folder
+from otel_claude_agent.launch.channel import NOTICE, RECORDING, Channel
+from otel_claude_agent.launch.run_config import inherited_runs
 
 if TYPE_CHECKING:
     from otel_claude_agent.core.records import Consumer
@@ -71,13 +74,13 @@ class _TracedProcess:
     @guarded
     def _on_library(self, module: object) -> None:
         for channel in self._channels:
-            channel.note("imported")
+            channel.note(folder.IMPORTED)
         self._activate()
 
     @guarded
     def _on_uncovered_client(self, module: ModuleType) -> None:
         for channel in self._channels:
-            channel.note(f"uncovered-{module.__name__}")
+            channel.note(folder.UNCOVERED + module.__name__)
 
     @guarded
     def _stand_in(self, module: object) -> None:
@@ -129,12 +132,30 @@ class _TracedProcess:
         self._providers = options.providers
         return options
 
+    @guarded
     def _at_exit(self) -> None:
-        guarded(finish)([channel for channel in self._channels if channel.run.owner == os.getpid()])
-        if getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1"):
+        # Ctrl-C ends the wait, and the delivery process then finishes alone.
+        with contextlib.suppress(KeyboardInterrupt):
+            for channel in reversed(self._channels):
+                if channel.run.owner == os.getpid():
+                    channel.finish()
+                else:
+                    channel.ring()
+        if _is_dying_of_ctrl_c():
             # Python forgets that it is to die of Ctrl-C whenever it evaluates a string, as an import may.
             with contextlib.suppress(KeyboardInterrupt):
                 exec("raise KeyboardInterrupt")
+
+
+def _is_dying_of_ctrl_c() -> bool:
+    """Whether a `KeyboardInterrupt` has ended the program. A console shows one too, but goes on."""
+    traceback = getattr(sys, "last_traceback", None)
+    if getattr(sys, "last_type", None) is not KeyboardInterrupt or traceback is None or hasattr(sys, "ps1"):
+        return False
+    # The exception has left the program's outermost frame, which therefore never returned.
+    frame = traceback.tb_frame
+    last_instruction = opcode.opname[frame.f_code.co_code[frame.f_lasti]]
+    return frame.f_back is None and not last_instruction.startswith("RETURN")
 
 
 def _recorder(channel: Channel) -> Consumer:

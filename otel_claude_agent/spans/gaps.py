@@ -42,6 +42,9 @@ class Gap(NamedTuple):
         return Step(_SPAN_NAME, trace_id, span_id, None, now, now, attributes, scope=names.SCOPE)
 
 
+LOST_SPANS = Gap("spans that were lost before they could be saved")
+
+
 def gap_of(step: Step) -> Gap | None:
     """The gap that a step records, if it records one. One of a later version counts against every total."""
     attributes = step.attributes

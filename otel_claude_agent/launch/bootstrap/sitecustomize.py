@@ -33,7 +33,7 @@ def _tell_the_launcher():
     try:
         import json
 
-        folder = json.loads(os.environ["_OTEL_CLAUDE_RUNS"])[-1][0]
+        folder = json.loads(os.environ["_OTEL_CLAUDE_RUNS"])[-1]["folder"]
         fact = os.open(folder + "/fact-not-installed", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         os.write(fact, sys.executable.encode())
         os.close(fact)

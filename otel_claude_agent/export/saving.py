@@ -10,6 +10,8 @@ from otel_claude_agent.core.wording import counted
 from otel_claude_agent.export.destination import Destination
 from otel_claude_agent.export.json_lines import json_line
 from otel_claude_agent.export.stderr import Stderr
+from otel_claude_agent.spans import names
+from otel_claude_agent.spans.gaps import LOST_SPANS
 
 
 class SavedFile(Destination):
@@ -19,37 +21,69 @@ class SavedFile(Destination):
     """
 
     def __init__(self, path: str, stderr: Stderr, descriptor: int | None = None) -> None:
-        self.path = path
-        self.lost = 0
-        self.reason: str | None = None
-        self._stderr = stderr
-        self._descriptor = descriptor
+        self._path, self._stderr, self._descriptor = path, stderr, descriptor
+        self._reason = ""
+        self.start_afresh()
         if self._holds_earlier_runs():
             stderr.notice(f"adding this run to the earlier ones in {path}; --last picks the newest")
 
-    def conclude(self, deadline: float) -> None:
-        if self.lost:
-            self._stderr.notice(f"could not save {counted(self.lost, 'span')} to {self.path}: {self.reason}")
-
     def start_afresh(self) -> None:
-        self.lost = 0
+        self._lost = 0
+        self._unsaved_gap: Step | None = None
 
     def take_span(self, step: Step, encoded: bytes) -> None:
+        self._save_gap()
         try:
-            # It is opened each time: a daemon closes descriptors that it does not know, and logs get rotated.
-            descriptor = self._descriptor or open_to_append(self.path)
-            try:
-                _append(descriptor, json_line(step))
-            finally:
-                if self._descriptor is None:
-                    system.close(descriptor)
+            append_step(self._path, step, self._descriptor)
         except OSError as error:
-            self.lost, self.reason = self.lost + 1, error.strerror
+            self._count_loss(step, error.strerror or "")
+        except Exception:
+            self._count_loss(step, "internal error")
+            raise
+
+    def flush(self, deadline: float) -> bool:
+        self._save_gap()
+        return not self._lost
+
+    def drain(self, deadline: float) -> None:
+        self._save_gap()
+
+    def conclude(self, deadline: float) -> None:
+        self._save_gap()
+        if self._lost:
+            lost = counted(self._lost, "span")
+            self._stderr.notice(f"could not save {lost} to {self._path}: {self._reason}")
+
+    def _count_loss(self, step: Step, reason: str) -> None:
+        if not self._lost:
+            self._stderr.notice(f"cannot save to {self._path}: {reason}. Spans are being lost")
+            self._unsaved_gap = LOST_SPANS.as_step(step.attributes.get(names.RUN_ID, ""))
+        self._lost, self._reason = self._lost + 1, reason
+
+    def _save_gap(self) -> None:
+        """As soon as there is room again. Until then, the torn line that a full disk leaves has to tell."""
+        if self._unsaved_gap:
+            with contextlib.suppress(OSError):
+                append_step(self._path, self._unsaved_gap, self._descriptor)
+                self._unsaved_gap = None
 
     def _holds_earlier_runs(self) -> bool:
         with contextlib.suppress(OSError):
-            return self._descriptor is None and bool(system.stat(self.path).st_size)
+            return self._descriptor is None and bool(system.stat(self._path).st_size)
         return False
+
+
+def append_step(path: str, step: Step, descriptor: int | None = None) -> None:
+    line = json_line(step)
+    if descriptor is not None:
+        _append(descriptor, line)
+        return
+    # It is opened each time: a daemon closes descriptors that it does not know, and logs get rotated.
+    descriptor = open_to_append(path)
+    try:
+        _append(descriptor, line)
+    finally:
+        system.close(descriptor)
 
 
 def _append(descriptor: int, line: bytes) -> None:

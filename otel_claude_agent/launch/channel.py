@@ -176,7 +176,7 @@ class Channel:
 
     def _ask(self, kind: str) -> str | None:
         """Returns the name of the request, or None if it could not be made."""
-        request = kind + system.urandom(8).hex()
+        request = f"{kind}{system.urandom(8).hex()}"
         try:
             self._create(request)
         except OSError:

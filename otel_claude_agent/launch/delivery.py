@@ -129,9 +129,10 @@ class DeliveryLoop:
         """Whether any process but the owner is left of the run, be it only about to start."""
         if self._reader.are_others_running():
             return True
+        started_at = self._reader.started_at
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                is_new = process.create_time() >= self._reader.started_at and process.pid != self._orders.owner
+                is_new = process.create_time() >= started_at and process.pid != self._orders.owner
                 if is_new and self._orders.folder in process.environ().get(RUNS_VARIABLE, ""):
                     return True
         # One may have ended since the conclusion, with spans that are still unread.
@@ -141,7 +142,7 @@ class DeliveryLoop:
     def _wind_down(self) -> bool:
         """After the last traced process. False if another has appeared meanwhile."""
         began = time.monotonic()
-        self._destinations.flush(began + EXIT_SECONDS)
+        self._destinations.drain(began + EXIT_SECONDS)
         time.sleep(max(began + _LINGER_SECONDS - time.monotonic(), 0))
         self._reader.look()
         return not self._reader.has_processes
@@ -160,7 +161,11 @@ def _prepare_process(orders: Orders) -> None:
 
 def _deliver(orders: Orders) -> None:
     _prepare_process(orders)
-    destinations = Destinations(orders.settings, orders.saved_file)
+    destinations = Destinations(orders.settings, orders.saved_file, adds_live_trace=False)
+    if orders.settings.trace:
+        from otel_claude_agent.render.live_trace import add_live_trace
+
+        add_live_trace(destinations)
     handler = logging.Handler()
     handler.emit = lambda record: destinations.stderr.print(record.getMessage())  # type: ignore[method-assign]
     logger.addHandler(handler)

@@ -33,7 +33,9 @@ def no_call_notice(path: str, facts: Collection[str], untraceable: str | None) -
         return f"{notice}: {untraceable}"
     if folder.IMPORTED not in facts:
         notice += ": no request went through anthropic, claude_agent_sdk, boto3 or httpx"
-    clients = sorted(fact.removeprefix(folder.UNCOVERED) for fact in facts if fact.startswith(folder.UNCOVERED))
+    clients = sorted(
+        fact.removeprefix(folder.UNCOVERED) for fact in facts if fact.startswith(folder.UNCOVERED)
+    )
     if clients:
         notice += f". The program imported {', '.join(clients)}, whose requests are not traced"
     return notice

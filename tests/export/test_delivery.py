@@ -103,7 +103,7 @@ def test_a_worker_that_drops_privileges_delivers_and_other_users_stay_out(shell)
             os.wait() if os.fork() else step()
             os._exit(0)
         os.wait()
-        say(json.loads(os.environ["_OTEL_CLAUDE_RUNS"])[0][0])
+        say(json.loads(os.environ["_OTEL_CLAUDE_RUNS"])[0]["folder"])
         input()
     """
     write_light_app(shell, program)

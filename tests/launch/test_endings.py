@@ -18,6 +18,8 @@ from tests.support.sdk_calls import USAGE
 
 WAIT = "say('ready'); time.sleep(60)"
 CTRL_C = "signal.signal(signal.SIGINT, signal.default_int_handler)"
+# Under nohup, the tests and so the program inherit an ignored SIGHUP.
+NOT_IGNORED = "signal.signal(signal.SIGHUP, signal.SIG_DFL)"
 GEVENT = "from gevent import monkey; monkey.patch_all()"
 OWN_HANDLER = "signal.signal(signal.SIGTERM, lambda *_: os._exit(7))"
 # The set-up, what happens inside the second step, the signal to send, the status, and that step's error.
@@ -38,7 +40,7 @@ ENDINGS = {
     "ctrl-c": (CTRL_C, WAIT, signal.SIGINT, -signal.SIGINT, "KeyboardInterrupt"),
     "sigterm": ("", WAIT, signal.SIGTERM, -signal.SIGTERM, "terminated"),
     "sigterm under gevent": (GEVENT, WAIT, signal.SIGTERM, -signal.SIGTERM, "terminated"),
-    "sighup": ("", WAIT, signal.SIGHUP, -signal.SIGHUP, "terminated"),
+    "sighup": (NOT_IGNORED, WAIT, signal.SIGHUP, -signal.SIGHUP, "terminated"),
     "sigkill": ("", WAIT, signal.SIGKILL, -signal.SIGKILL, "terminated"),
     "own handler": (OWN_HANDLER, WAIT, signal.SIGTERM, 7, "terminated"),
 }
@@ -135,7 +137,7 @@ def test_the_program_has_its_own_process_and_standard_library(shell):
 
 
 def test_the_file_and_the_summary_are_complete_when_run_returns(shell):
-    write_light_app(shell, "for _ in range(500): step()\nsay(os.environ['_OTEL_CLAUDE_RUNS'].split('\"')[1])")
+    write_light_app(shell, "for _ in range(500): step()\nsay(os.environ['_OTEL_CLAUDE_RUNS'].split('\"')[3])")
     with open(shell.folder / "log", "w") as log:
         result = shell.otel_claude("run", "-t", "--save", "run.jsonl", "python", "app.py", stderr=log)
     assert len(saved_spans(shell)) == 500

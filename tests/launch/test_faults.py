@@ -88,7 +88,10 @@ def test_a_full_disk(shell):
     write_app(shell, "ask(); print(ask().content[0].text)")
     result = shell.otel_claude("run", "--save", "/dev/full", "python", "app.py")
     assert (result.stdout, result.returncode) == ("Hi\n", 0)
-    assert result.stderr == "otel-claude: could not save 2 spans to /dev/full: No space left on device\n"
+    assert result.stderr.splitlines() == [
+        "otel-claude: cannot save to /dev/full: No space left on device. Spans are being lost",
+        "otel-claude: could not save 2 spans to /dev/full: No space left on device",
+    ]
 
 
 @pytest.mark.parametrize("closing", ["", "os.close(2); log = open('log', 'w')", "sys.stderr.close()"])

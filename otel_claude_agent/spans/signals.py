@@ -16,16 +16,21 @@ from otel_claude_agent.spans import names
 from otel_claude_agent.spans.content import structured, without_content
 
 _DEBUG, _WARN = 5, 13
+_SCOPE = names.SCOPE, __version__, names.SCHEMA_URL
+_API_MODULES = ("opentelemetry.metrics.", "opentelemetry.logs.", "opentelemetry._logs.")
+"""A provider of the API's own is a placeholder, which drops everything."""
 
 
 class LogEvent(NamedTuple):
+    """One log event, free of any SDK."""
+
     name: str
     severity: int
     attributes: dict[str, Any]
 
 
 def log_events_of(step: Step) -> Iterator[LogEvent]:
-    """Their content is structured, as the conventions ask."""
+    """The log events of a step that has ended. Their content is structured, as the conventions ask."""
     attributes, local = step.attributes, step.local
     content = local and local.event_content
     if error_type := attributes.get(names.ERROR_TYPE):
@@ -41,7 +46,10 @@ def log_events_of(step: Step) -> Iterator[LogEvent]:
 
 
 class Signals(Consumer):
-    """A provider that is not given is the global one, which the program may set at any time."""
+    """The consumer that writes metrics and log events to the program's providers.
+
+    A provider that is not given is the global one, which the program may set at any time.
+    """
 
     def __init__(self, meter_provider: Any, logger_provider: Any) -> None:
         self._meter_provider, self._logger_provider = meter_provider, logger_provider
@@ -56,14 +64,13 @@ class Signals(Consumer):
         )
 
     def has_provider(self) -> bool:
-        scope = names.SCOPE, __version__, names.SCHEMA_URL
-        meter_provider, logger_provider = self.providers()
-        if self._meters is None and meter_provider:
+        """Whether there is anything to write to. Each operation asks, as it starts."""
+        if self._meters is None and (provider := self._meter_provider or _global_meter_provider()):
             from otel_claude_agent.spans.metrics import Meters
 
-            self._meters = Meters(meter_provider.get_meter(*scope))
-        if self._logger is None and logger_provider:
-            self._logger = logger_provider.get_logger(*scope)
+            self._meters = Meters(provider.get_meter(*_SCOPE))
+        if self._logger is None and (provider := self._logger_provider or _global_logger_provider()):
+            self._logger = provider.get_logger(*_SCOPE)
         return bool(self._meters or self._logger)
 
     def ended(self, record: Record) -> None:
@@ -109,7 +116,4 @@ def _logs_api() -> Any:
 
 
 def _unless_placeholder(provider: Any) -> Any:
-    is_placeholder = type(provider).__module__.startswith(
-        ("opentelemetry.metrics.", "opentelemetry.logs.", "opentelemetry._logs.")
-    )
-    return None if is_placeholder else provider
+    return None if type(provider).__module__.startswith(_API_MODULES) else provider

@@ -7,7 +7,7 @@ unseen gets a span when its result is sent, and the next model call joins the sa
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from time import time_ns
@@ -38,7 +38,7 @@ _SEARCHED_FROM_OTHER_THREADS = 256
 
 @dataclass(slots=True)
 class AwaitedTool:
-    """It may be kept for long, so it holds nothing of the calls around it."""
+    """A tool call that a model has asked for. It may be kept for long, so it holds none of the calls."""
 
     request: ToolRequest
     loop: Parent
@@ -53,6 +53,8 @@ class AwaitedTool:
 
 
 class _Awaited(Recent[str, AwaitedTool]):
+    """The awaited tools, by the id of the call."""
+
     def __init__(self) -> None:
         super().__init__(MAX_AWAITED, _MAX_ARGUMENT_BYTES)
 
@@ -65,17 +67,18 @@ _latest: ContextVar[tuple[int, tuple[str, ...]]] = ContextVar("otel_claude_lates
 def expect(call: ModelCall, block: Any) -> AwaitedTool | None:
     """Note a block of a response, if it is a `tool_use`."""
     fields = fields_of(block)
-    if fields.get("type") != "tool_use" or not (call_id := text_of(fields.get("id"))):
+    call_id = text_of(fields.get("id")) if fields.get("type") == "tool_use" else None
+    if not call_id:
         return None
     call.asks_for_tools = True
     loop = call.origin.parent
     if loop is None:
         if call.is_open and _may_be_a_loop(call.request.params):
             HandWrittenLoop(call)
-        loop = call.origin.parent or Parent(call.record.span.get_span_context(), call.place)
+        loop = call.origin.parent or Parent(call.record.span.get_span_context(), call.ancestry)
     _watch_for_other_spans()
     request = ToolRequest(text_of(fields.get("name")) or "unknown", call_id, fields.get("input"))
-    tool = AwaitedTool(request, loop, time_ns(), call.tracer, call.record.conversation_id, call.place)
+    tool = AwaitedTool(request, loop, time_ns(), call.tracer, call.record.conversation_id, call.ancestry)
     owner.current().memory(_Awaited).put(call_id, tool, len(repr(request.arguments)))
     started_ns, ids = _latest.get()
     _latest.set((call.start_ns, (*ids, call_id) if started_ns == call.start_ns else (call_id,)))
@@ -88,27 +91,37 @@ def settle(messages: Any, origin: Origin) -> Origin:
     if not awaited:
         return origin
     new = list_of(messages)[-len(since_the_model_spoke(messages)) - _MADE_UP_MESSAGES :]
-    for block in (
-        fields_of(block) for message in map(fields_of, new) for block in list_of(message.get("content"))
-    ):
-        is_result = block.get("type") == "tool_result"
-        if not is_result or not (tool := awaited.take(text_of(block.get("tool_use_id")) or "")):
+    for result in _tool_results_in(new):
+        tool = awaited.take(text_of(result.get("tool_use_id")) or "")
+        if tool is None:
             continue
         origin = origin if origin.parent else origin.under(tool.loop)
         if not tool.has_span:
-            tool.request.inferred = True
-            content = block.get("content")
-            start_ns = tool.asked_by.end_ns + 1000 if tool.asked_by.end_ns else tool.asked_ns
-            call = ToolCall(
-                tool.request,
-                origin.under(tool.loop),
-                start_ns,
-                tool.tracer,
-                tool.conversation_id,
-                is_only_shown=tool.has_other_span,
-            )
-            call.finish(content, reported_failure(content) if block.get("is_error") else None)
+            _infer_span(tool, result, origin)
     return origin
+
+
+def _tool_results_in(messages: Sequence[Any]) -> Iterator[Mapping[str, Any]]:
+    for message in messages:
+        for block in map(fields_of, list_of(fields_of(message).get("content"))):
+            if block.get("type") == "tool_result":
+                yield block
+
+
+def _infer_span(tool: AwaitedTool, result: Mapping[str, Any], origin: Origin) -> None:
+    """The span of a tool that ran unseen: from just after the call that asked for it, until now."""
+    tool.request.inferred = True
+    start_ns = tool.asked_by.end_ns + 1000 if tool.asked_by.end_ns else tool.asked_ns
+    call = ToolCall(
+        tool.request,
+        origin.under(tool.loop),
+        start_ns,
+        tool.tracer,
+        tool.conversation_id,
+        is_only_shown=tool.has_other_span,
+    )
+    content = result.get("content")
+    call.finish(content, reported_failure(content) if result.get("is_error") else None)
 
 
 def start_tool(
@@ -124,10 +137,11 @@ def start_tool(
         return ToolCall(request, origin, None, tracer, conversation_id)
     tool.has_span = True
     request.name, request.call_id = tool.request.name, tool.request.call_id
-    runner = tool.loop.place and tool.loop.place.running
-    if (
+    runner = tool.loop.ancestry and tool.loop.ancestry.running
+    has_left_its_runner = (
         runner and origin.operation is not runner and not isinstance(runner, HandWrittenLoop)
-    ) or not origin.parent:
+    )
+    if has_left_its_runner or not origin.parent:
         origin = origin.under(tool.loop)
     return ToolCall(request, origin, None, tracer or tool.tracer, conversation_id or tool.conversation_id)
 

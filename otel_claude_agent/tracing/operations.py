@@ -43,14 +43,15 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound=Record)
 
 TOOL_ERROR = "tool_error"
+_NO_TRACER = NoOpTracer()
 _MICROSECOND = 1000
 _MAX_OPEN_LOOPS = 1000
 _IDLE_LOOP_NS = 3600 * 10**9
 
 _open: dict[Operation[Any], bool] = {}
-"""Whoever removes an operation from here ends it."""
+"""The operations that are running. Whoever removes one from here ends it."""
 _loops: dict[HandWrittenLoop, bool] = {}
-"""Those that are open, the oldest first."""
+"""The hand-written loops that are open, the oldest first."""
 
 if hasattr(os, "register_at_fork"):
     # What was open at the fork is the parent's to end.
@@ -59,46 +60,46 @@ if hasattr(os, "register_at_fork"):
 
 
 class Operation(Generic[R]):
-    """`observed` is false when the sampler dropped its span and nobody else listens. It needs no work."""
+    """A model call, a tool call or an agent's run, while it runs. It tells its audience of its record."""
+
+    on_abandon: Callable[[Failure | None], object] | None = None
+    """Ends it with what is known so far, should the process end first."""
 
     def __init__(
         self, record: R, origin: Origin, tracer: Tracer | None, totals: AgentTotals | None = None
     ) -> None:
-        above, tracing = origin.place, owner.current()
+        """`tracer` is that of a client with a provider of its own. `totals` are given for an agent."""
+        above, tracing = origin.ancestry, owner.current()
         self.record = record
         self.origin = origin
         self.agent = above.agent if above else None
         """The totals of the agent that this works for."""
-        self.on_abandon: Callable[[Failure | None], object] | None = None
-        """Ends it with what is known so far, should the process end first."""
-        self.consumers = tracing.consumers()
-        if scope := origin.scope:
-            self.consumers += scope.collectors + scope.listeners
-        if origin.watcher is not None:
-            if not origin.is_traced:
-                self.consumers, tracer = (), NoOpTracer()
-            self.consumers = (origin.watcher, *self.consumers)
+        self.audience = origin.audience_within(tracing)
         try:
             self._take_from_surroundings(above)
         except Exception:
             record_fault()
-        start_span(record, tracer or tracing.tracer, origin.context)
+        start_span(record, (tracer or tracing.tracer()) if origin.is_traced else _NO_TRACER, origin.context)
         step = record.step
         if above:
             step.depth = above.depth + bool(totals and self.agent)
             if step.parent_id is None:
                 step.trace_id, step.parent_id = above.trace_id, above.span_id
-        self.observed = len(self.consumers) > 1 or record.span.is_recording() or not origin.is_traced
-        running = self if self.observed else None
-        self.place = SpanAncestry(
+        self.observed = len(self.audience.consumers) > 1 or record.span.is_recording() or not origin.is_traced
+        """False if the sampler dropped its span and only the span's writer listens. It needs no work then."""
+        self.ancestry = SpanAncestry(
             step.trace_id,
             step.span_id,
             step.depth,
             totals or self.agent,
             record.conversation_id,
             record.site,
-            running,
+            self if self.observed else None,
         )
+
+    @property
+    def place(self) -> SpanAncestry:
+        return self.ancestry
 
     @property
     def start_ns(self) -> int:
@@ -109,45 +110,52 @@ class Operation(Generic[R]):
         return self in _open
 
     def as_parent(self) -> Origin:
-        return self.origin.inside(self.record.span, self.place)
+        """The origin for operations that start inside this one."""
+        return self.origin.inside(self.record.span, self.ancestry)
 
     def context(self) -> Context:
         """The OpenTelemetry context in which this is the current span."""
-        return self.as_parent().context
+        return self.origin.context_inside(self.record.span, self.ancestry)
 
     def set_conversation(self, conversation_id: str) -> None:
-        self.record.conversation_id = self.place.conversation_id = conversation_id
+        self.record.conversation_id = self.ancestry.conversation_id = conversation_id
 
     def add_event(self, name: str, attributes: Mapping[str, Any], time: int | None = None) -> None:
         """Note something that happened meanwhile. The attributes must hold no content."""
         if self.is_open:
-            event = StepEvent(name, time or time_ns(), dict(attributes))
-            self._tell("noted", event)
+            self.audience.noted(self.record, StepEvent(name, time or time_ns(), dict(attributes)))
 
     def abandon(self, failure: Failure | None) -> None:
+        """End it although it is not done, as when the process exits."""
         if self.on_abandon:
             self.on_abandon(failure)
         if self._claim_end():
             self._end(failure or Failure("process_exit"), None)
 
     def _take_from_surroundings(self, above: SpanAncestry | None) -> None:
+        """The record's labels, conversation and call site."""
         record, origin = self.record, self.origin
-        carried = from_baggage(origin.context) if origin.context else {}
-        inherited, in_baggage = (
-            above.conversation_id if above else None,
-            carried.pop(names.CONVERSATION_ID, None),
-        )
-        # The steps of an agent belong to its conversation, whatever the baggage says.
-        found = (inherited or in_baggage) if self.agent else (in_baggage or inherited)
-        record.conversation_id = record.conversation_id or found
-        record.labels = {**origin.labels.attributes, **carried} if origin.labels else carried
+        if origin.labels:
+            record.labels = origin.labels.attributes
+        conversation_id = above.conversation_id if above else None
+        carried = from_baggage(origin.context) if origin.context else None
+        if carried:
+            in_baggage = carried.pop(names.CONVERSATION_ID, None)
+            # The steps of an agent belong to its conversation, whatever the baggage says.
+            if in_baggage and not (self.agent and conversation_id):
+                conversation_id = in_baggage
+            record.labels = {**record.labels, **carried}
+        record.conversation_id = record.conversation_id or conversation_id
         record.site = call_site() or (above and above.site) or (origin.scope.site if origin.scope else None)
 
     def _begin(self) -> None:
         if self.observed:
             _open[self] = True
             _end_at_exit()
-            self._tell("started")
+            self._tell_of_start()
+
+    def _tell_of_start(self) -> None:
+        self.audience.started(self.record)
 
     def _claim_end(self) -> bool:
         """True for the first caller alone, in whichever thread."""
@@ -155,25 +163,21 @@ class Operation(Generic[R]):
 
     def _end(self, failure: Failure | None, end_ns: int | None) -> None:
         record = self.record
-        # Jaeger's critical path passes over a step that ends on the microsecond at which the next begins.
-        end_ns = end_ns - _MICROSECOND if end_ns and self.agent else end_ns or time_ns()
+        if not end_ns:
+            end_ns = time_ns()
+        elif self.agent:
+            # Jaeger's critical path passes over a step that ends on the microsecond at which the next begins.
+            end_ns -= _MICROSECOND
         record.failure = failure
-        record.end_ns = self.place.end_ns = max(end_ns, record.start_ns)
-        self.on_abandon = self.place.running = None
+        record.end_ns = self.ancestry.end_ns = max(end_ns, record.start_ns)
+        self.on_abandon = self.ancestry.running = None
         if self.agent:
             self.agent.last_child_end_ns = max(self.agent.last_child_end_ns, record.end_ns)
-        self._tell("ended")
-
-    def _tell(self, method: str, *more: object) -> None:
-        for consumer in self.consumers:
-            try:
-                getattr(consumer, method)(self.record, *more)
-            except Exception:
-                record_fault()
+        self.audience.ended(record)
 
 
 class ModelCall(Operation[CallRecord]):
-    """An integration starts one, fills its record, and finishes it."""
+    """One call to a model. An integration starts it, fills its record, and finishes it."""
 
     def __init__(
         self,
@@ -199,15 +203,15 @@ class ModelCall(Operation[CallRecord]):
     @property
     def wants_reply(self) -> bool:
         """Whether a stream's text is worth putting together."""
-        return any(consumer.wants_reply for consumer in self.consumers)
+        return self.audience.wants_reply
 
     @guarded
     def progress(self, response: ModelResponse) -> None:
         """Tell of the usage so far, which is all that will be known if the process is killed."""
-        if self.is_open and any(consumer.wants_progress for consumer in self.consumers):
+        if self.is_open and self.audience.wants_progress:
             self.record.response = response
             self._prices.price(self.record)
-            self._tell("progressed")
+            self.audience.progressed(self.record)
 
     def finish(
         self, response: ModelResponse, failure: Failure | None = None, end_ns: int | None = None
@@ -222,13 +226,18 @@ class ModelCall(Operation[CallRecord]):
         except Exception:
             record_fault()
         if response.cache and response.cache.cause:
-            self.record.is_shown_live = any(consumer.wants_order for consumer in self.consumers)
+            self.record.is_shown_live = self.audience.wants_order
         if self.agent:
             self.agent.add_call(self.record)
         self._end(failure, end_ns)
-        may_be_tried_again = failure is not None and self.record.sent is None
-        goes_on = self.asks_for_tools or may_be_tried_again
-        if isinstance(loop := self.origin.operation, HandWrittenLoop) and not goes_on:
+        if self.agent and not self.asks_for_tools:
+            self._end_loop()
+
+    def _end_loop(self) -> None:
+        """A hand-written loop ends with the call that asks for no tool."""
+        loop = self.origin.operation
+        may_be_tried_again = self.record.failure is not None and self.record.sent is None
+        if isinstance(loop, HandWrittenLoop) and not may_be_tried_again:
             loop.end()
 
     def _judge_cache(self, tariff: Tariff | None) -> None:
@@ -246,6 +255,11 @@ class ModelCall(Operation[CallRecord]):
 
 
 class ToolCall(Operation[ToolRecord]):
+    """One run of a tool.
+
+    `is_served` if this process runs it for another. `is_only_shown` if a framework has made its span.
+    """
+
     def __init__(
         self,
         request: ToolRequest,
@@ -260,12 +274,12 @@ class ToolCall(Operation[ToolRecord]):
         record = ToolRecord(
             request, is_served=is_served, start_ns=start_ns or time_ns(), conversation_id=conversation_id
         )
-        super().__init__(record, origin, NoOpTracer() if is_only_shown else tracer)
+        super().__init__(record, origin, _NO_TRACER if is_only_shown else tracer)
         details_of(record).is_only_shown = is_only_shown
         self.has_function = False
         """Whether a `traced_tool` function is already running as this call."""
-        record.wants_arguments = any(consumer.wants_arguments for consumer in self.consumers)
-        record.wants_results = any(consumer.wants_results for consumer in self.consumers)
+        record.wants_arguments = self.audience.wants_arguments
+        record.wants_results = self.audience.wants_results
         if self.agent:
             self.agent.tool_calls += 1
             record.agent_name = self.agent.name
@@ -282,6 +296,8 @@ class ToolCall(Operation[ToolRecord]):
 
 
 class AgentRun(Operation[AgentRecord]):
+    """One turn of an agent, a subagent, or a tool loop. It adds up the calls that start inside it."""
+
     def __init__(
         self,
         origin: Origin,
@@ -293,7 +309,7 @@ class AgentRun(Operation[AgentRecord]):
         tracer: Tracer | None = None,
         conversation_id: str | None = None,
     ) -> None:
-        above = origin.place.agent if origin.place else None
+        above = origin.ancestry.agent if origin.ancestry else None
         if name is None and above is None and origin.labels:
             name = text_of(origin.labels.attributes.get(names.AGENT_LABEL))
         self.totals = AgentTotals(name, above)
@@ -335,7 +351,7 @@ class HandWrittenLoop(AgentRun):
         )
         put_above(self.record, first.record)
         self._begin()
-        first.agent = first.place.agent = self.totals
+        first.agent = first.ancestry.agent = self.totals
         first.origin = self.as_parent()
         # It may wait long for its tools, and must not hold the first request meanwhile.
         self.origin = Origin(Context(), None)
@@ -353,6 +369,7 @@ class HandWrittenLoop(AgentRun):
 
 
 def end_loops(*, opened_since: int) -> None:
+    """End the hand-written loops that began at that time or later."""
     for loop in list(_loops):
         if loop.start_ns >= opened_since:
             loop.end()
@@ -367,7 +384,7 @@ def reported_failure(content: Any, kind: str = TOOL_ERROR) -> Failure:
 def abandon_open_operations(heard_by: Callable[[Consumer], bool] = lambda consumer: True) -> None:
     """End what is still running, innermost first."""
     for operation in reversed(list(_open)):
-        if any(map(heard_by, operation.consumers)):
+        if any(map(heard_by, operation.audience.consumers)):
             guarded(operation.abandon)(None)
 
 

@@ -15,14 +15,18 @@ from opentelemetry.context import Context
 from otel_claude_agent.core.records import AgentTotals, CallSite, Consumer
 from otel_claude_agent.spans.writer import SUPPRESSION_KEYS, span_context_in
 from otel_claude_agent.tracing import owner
+from otel_claude_agent.tracing.audience import Audience
 from otel_claude_agent.tracing.labels import Labels, call_site, current_labels
 from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
 
-_PLACE_KEY = otel_context.create_key("otel-claude-place")
+_ANCESTRY_KEY = otel_context.create_key("otel-claude-ancestry")
 
 
 class SpanAncestry(Struct, eq=False):
-    """What the operations below one of ours need of it. A context may live long, so this holds no content."""
+    """What an operation hands down to those that start inside it.
+
+    It is kept in the OpenTelemetry context, which may live long, so it holds no content.
+    """
 
     trace_id: str
     span_id: str
@@ -39,7 +43,7 @@ class Parent(Struct, frozen=True):
     """A span to hang others under, with nothing else of its context."""
 
     span: trace.SpanContext
-    place: SpanAncestry | None
+    ancestry: SpanAncestry | None
 
 
 class Scope(NamedTuple):
@@ -55,7 +59,7 @@ current_scope: ContextVar[Scope | None] = ContextVar("otel_claude_scope", defaul
 
 
 class Origin(Struct, frozen=True):
-    """The OpenTelemetry context, the scope and the labels of one moment. Another task may use it later."""
+    """Where an operation starts: its OpenTelemetry context, scope and labels. Another task may use it."""
 
     context: Context
     scope: Scope | None
@@ -66,27 +70,46 @@ class Origin(Struct, frozen=True):
     """False if they are followed for the watcher alone, and get no spans."""
 
     @property
-    def place(self) -> SpanAncestry | None:
+    def ancestry(self) -> SpanAncestry | None:
         """That of the nearest of our operations above."""
-        return self.context.get(_PLACE_KEY)  # type: ignore[return-value]
+        return self.context.get(_ANCESTRY_KEY)  # type: ignore[return-value]
 
     @property
     def operation(self) -> Any:
         """The nearest of our operations above, if it is still running."""
-        return place.running if (place := self.place) else None
+        ancestry = self.ancestry
+        return ancestry.running if ancestry else None
 
     @property
     def parent(self) -> Parent | None:
-        span, place = span_context_in(self.context), self.place
-        return Parent(span, place) if place or span.is_valid else None
+        """The span that is current here. None at the start of a trace."""
+        span, ancestry = span_context_in(self.context), self.ancestry
+        return Parent(span, ancestry) if ancestry or span.is_valid else None
+
+    def audience_within(self, tracing: owner.Tracing) -> Audience:
+        """Who hears an operation that starts here."""
+        if self.scope is None and self.watcher is None:
+            return tracing.audience()
+        consumers = [self.watcher] if self.watcher else []
+        if self.is_traced:
+            consumers += tracing.audience().consumers
+            if self.scope:
+                consumers += self.scope.collectors + self.scope.listeners
+        return Audience(*consumers)
 
     def under(self, parent: Parent) -> Origin:
-        return self.inside(trace.NonRecordingSpan(parent.span), parent.place)
+        """The same, with another parent."""
+        return self.inside(trace.NonRecordingSpan(parent.span), parent.ancestry)
 
-    def inside(self, span: trace.Span, place: SpanAncestry | None) -> Origin:
+    def inside(self, span: trace.Span, ancestry: SpanAncestry | None) -> Origin:
+        """The same, with that span as the current one."""
+        return Origin(
+            self.context_inside(span, ancestry), self.scope, self.labels, self.watcher, self.is_traced
+        )
+
+    def context_inside(self, span: trace.Span, ancestry: SpanAncestry | None) -> Context:
         context = trace.set_span_in_context(span, self.context) if self.is_traced else self.context
-        context = otel_context.set_value(_PLACE_KEY, place, context)
-        return Origin(context, self.scope, self.labels, self.watcher, self.is_traced)
+        return otel_context.set_value(_ANCESTRY_KEY, ancestry, context)
 
     def with_listeners(self, listeners: Iterable[ChatModelListener]) -> Origin:
         """Always traced, and heard by these listeners in place of the scope's."""
@@ -111,6 +134,7 @@ class Origin(Struct, frozen=True):
 
 
 def here() -> Origin:
+    """The origin of what starts in this task or thread now."""
     return Origin(
         otel_context.get_current() or owner.current().options.inherited_context,
         current_scope.get(),
@@ -119,12 +143,12 @@ def here() -> Origin:
 
 
 def is_tracing() -> bool:
-    """Whether the spans of this moment are ours to make, or to suppress."""
+    """Whether the spans that start here are ours to make, or to suppress."""
     return owner.is_instrumented() or current_scope.get() is not None
 
 
 def traced_origin() -> Origin | None:
-    """Here, unless nothing is to be traced here. Every wrapper asks this first."""
+    """The origin here, unless nothing is to be traced here. Every wrapper asks this first."""
     if not is_tracing():
         return None
     origin = here()
@@ -132,4 +156,5 @@ def traced_origin() -> Origin | None:
 
 
 def suppressed(context: Context) -> bool:
+    """Whether the program or a library has asked for no instrumentation in this context."""
     return any(map(context.get, SUPPRESSION_KEYS))

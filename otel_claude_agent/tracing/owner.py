@@ -16,6 +16,7 @@ from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.spans.content import ContentCapture
 from otel_claude_agent.spans.signals import Signals
 from otel_claude_agent.spans.writer import SpanWriter, tracer_of
+from otel_claude_agent.tracing.audience import Audience
 from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Options:
 
 
 class Tracing:
-    """What `instrument()` and `configure()` return. Close it, or use it in a `with` block.
+    """Tracing that is turned on, as `instrument()` and `configure()` return it. It is a context manager.
 
     The newest one that is open is in effect, for the whole process. Closing it closes those opened since,
     restores the one before, and frees what it held.
@@ -75,23 +76,24 @@ class Tracing:
         )
         self.content = ContentCapture(options.content_on_spans, options.content_on_events, options.redact)
         self._memories = memories
-        self._writer = SpanWriter(self.content, options.metric_labels)
         # Our own metrics take the place of the program's, which may well go to the same collector.
         self._is_measured = any(feed.settings.metrics for feed in options.feeds)
         self.signals = Signals(options.meter_provider, options.logger_provider)
         listeners = (Listeners(options.listeners),) if options.listeners else ()
-        self._others = (*options.consumers, *options.feeds, *listeners)
+        writer = SpanWriter(self.content, options.metric_labels)
+        others = (*options.consumers, *options.feeds, *listeners)
+        self._audience = Audience(writer, *others)
+        self._audience_with_signals = Audience(writer, self.signals, *others)
 
-    @property
     def tracer(self) -> Tracer | LightTracer:
         """The tracer for a span that starts now. The program may set a provider at any time."""
         return (self._own_provider and self._own_provider.light_tracer()) or self._tracer
 
-    def consumers(self) -> tuple[Consumer, ...]:
-        """Those that hear an operation that starts now. The span's writer comes first."""
+    def audience(self) -> Audience:
+        """Who hears an operation that starts now. The span's writer comes first."""
         if not self._is_measured and self.signals.has_provider():
-            return self._writer, self.signals, *self._others
-        return self._writer, *self._others
+            return self._audience_with_signals
+        return self._audience
 
     def memory(self, kind: type[Memory]) -> Memory:
         """The one object of that class, such as the request history. It is made at its first use."""
@@ -123,10 +125,12 @@ _standby: list[Tracing] = []
 
 
 def is_instrumented() -> bool:
+    """Whether the whole process is traced."""
     return bool(_open)
 
 
 def current() -> Tracing:
+    """The one in effect."""
     try:
         return _open[-1]
     except IndexError:
@@ -137,7 +141,7 @@ def current() -> Tracing:
 
 
 def opened() -> tuple[Tracing, ...]:
-    """The outermost first."""
+    """Those that are open, the outermost first."""
     return tuple(_open)
 
 

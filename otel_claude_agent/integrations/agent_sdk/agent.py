@@ -74,7 +74,7 @@ class Agent:
         # No frame may come for as long as a tool runs. A wait does not hold up one that the CLI runs itself.
         if calls.awaiting_request and any(not name.startswith("mcp__") for name in waiting):
             return True
-        return bool(waiting) and any(consumer.wants_order for consumer in self.run.consumers)
+        return bool(waiting) and self.run.audience.wants_order
 
     def report_progress(self, *, may_wait: bool = True) -> None:
         """End the calls and announce the tools that are due. A call is reported before its tools."""

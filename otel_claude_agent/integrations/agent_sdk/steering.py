@@ -92,7 +92,7 @@ class Steering:
 
     def _describe(self, turn: Turn) -> AgentTurn:
         model = turn.state.model or self._launch.model
-        return AgentTurn(model, self._launch.endpoint, turn.run.place.trace_id)
+        return AgentTurn(model, self._launch.endpoint, turn.run.ancestry.trace_id)
 
 
 def error_frame(refusal: RequestRefusedError) -> dict[str, Any]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from otel_claude_agent.core.guard import guarded
-from otel_claude_agent.core.records import Consumer, Failure, ToolRequest
+from otel_claude_agent.core.records import Failure, ToolRequest
+from otel_claude_agent.spans.writer import SpanWriter
+from otel_claude_agent.tracing.audience import Audience
 from otel_claude_agent.tracing.operations import AgentRun, ToolCall
 
 _RUN_SIDE_BY_SIDE = frozenset(
@@ -16,26 +18,27 @@ _RUN_SIDE_BY_SIDE = frozenset(
 
 
 class AgentToolCall(ToolCall):
-    """Its span opens at once, so that a kill cannot lose it. Consumers hear of its start at `announce`."""
+    """A tool call that an agent has asked for, and that may still wait for its turn.
+
+    Its span opens at once, so that a kill cannot lose it. The other consumers hear of it at `announce`.
+    """
 
     is_announced = False
-    _unaware: Sequence[Consumer] = ()
+    _unaware = Audience()
 
-    def _begin(self) -> None:
-        everyone = self.consumers
-        # The first consumer writes the span.
-        self.consumers, self._unaware = everyone[:1], everyone[1:]
-        super()._begin()
-        self.consumers = everyone
-        for consumer in self._unaware:
+    def _tell_of_start(self) -> None:
+        everyone = self.audience.consumers
+        writers = [consumer for consumer in everyone if isinstance(consumer, SpanWriter)]
+        self._unaware = Audience(*(consumer for consumer in everyone if consumer not in writers))
+        Audience(*writers).started(self.record)
+        for consumer in self._unaware.consumers:
             if consumer.wants_progress:
                 guarded(consumer.progressed)(self.record)
 
     def announce(self) -> None:
         if not self.is_announced:
             self.is_announced = True
-            for consumer in self._unaware:
-                guarded(consumer.started)(self.record)
+            self._unaware.started(self.record)
 
 
 @dataclass(slots=True)

@@ -17,6 +17,7 @@ from otel_claude_agent.integrations.agent_sdk.subagents import Subagent, Subagen
 from otel_claude_agent.integrations.agent_sdk.turn_state import TurnState
 from otel_claude_agent.integrations.agent_sdk.unseen_calls import UnseenCalls
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.light_span import LightSpan
 from otel_claude_agent.tracing.operations import AgentRun, ToolCall
 from otel_claude_agent.tracing.origin import Origin
 from otel_claude_agent.wire.transcripts import MILLISECOND, Transcripts
@@ -58,9 +59,9 @@ class Turn:
         self._failure: Failure | None = None
         self._answer: str | None = None
         # A span processor of the program's may have set one too.
-        own = self.run.record.conversation_id or getattr(self.run.record.span, "attributes", {}).get(
-            names.CONVERSATION_ID
-        )
+        span = self.run.record.span
+        on_span = {} if isinstance(span, LightSpan) else getattr(span, "attributes", {})
+        own = self.run.record.conversation_id or on_span.get(names.CONVERSATION_ID)
         self._own_conversation_id = text_of(own)
 
     def identify(self, session_id: str | None, model: str | None) -> None:

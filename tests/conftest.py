@@ -111,7 +111,9 @@ class Shell:
 
 
 @pytest.fixture
-def shell(tmp_path, home, api):
+def shell(tmp_path, tmp_path_factory, home, api):
     """`python` and `otel-claude` on its PATH are those of the interpreter under test."""
     path = os.pathsep.join((os.path.dirname(sys.executable), os.environ["PATH"]))
-    return Shell(tmp_path, clean_environment(home, api.url, PATH=path))
+    # Shared by the tests, or every process would extract the price list.
+    cache = str(tmp_path_factory.getbasetemp() / "cache")
+    return Shell(tmp_path, clean_environment(home, api.url, PATH=path, XDG_CACHE_HOME=cache))

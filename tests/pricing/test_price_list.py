@@ -1,6 +1,7 @@
 """The rates that are kept between processes. Each test has a folder of its own for them."""
 
 import importlib.util
+import os
 import shutil
 import sys
 from datetime import UTC, datetime
@@ -21,8 +22,13 @@ print(round(Prices().tariff_for("claude-3-opus").cost(Usage(10**6)), 6), "genai_
 
 @pytest.fixture
 def price(shell):
-    environment = {"PYTHONPYCACHEPREFIX": str(shell.folder / "kept"), "PYTHONDONTWRITEBYTECODE": "1"}
-    return lambda: shell.run(sys.executable, "-c", PROGRAM, env=environment).stdout.strip()
+    def run(**variables):
+        environment = {"XDG_CACHE_HOME": str(shell.folder / "kept"), "PYTHONDONTWRITEBYTECODE": "1"}
+        done = shell.run(sys.executable, "-c", PROGRAM, env=environment | variables)
+        assert done.stderr == ""
+        return done.stdout.strip()
+
+    return run
 
 
 def test_the_table_is_imported_once_and_again_if_the_kept_rates_are_damaged(shell, price):
@@ -43,6 +49,19 @@ def test_an_upgrade_of_the_table_takes_effect_at_once(shell, price):
 def test_with_nowhere_to_keep_the_rates(shell, price):
     shell.write("kept", "a file, where the folder would be")
     assert price() == "15.0 True"
+
+
+def test_the_rates_are_kept_in_the_home_folder_but_an_absent_one_is_not_made(shell, price, home):
+    assert price(XDG_CACHE_HOME="", HOME=str(shell.folder / "absent")) == "15.0 True"
+    assert list(shell.folder.iterdir()) == []
+    assert price(XDG_CACHE_HOME="") == "15.0 True"
+    assert len(list(home.glob(".cache/otel-claude-agent/prices-*.json"))) == 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_nothing_is_left_in_the_home_folder_of_another_user(price, home):
+    os.chown(home, 12345, 12345)
+    assert (price(XDG_CACHE_HOME=""), list(home.iterdir())) == ("15.0 True", [])
 
 
 @pytest.mark.parametrize(("year", "has_premium"), [(2025, True), (2027, False)])
@@ -71,6 +90,6 @@ def test_a_first_call_under_pyfakefs_is_priced(shell, api):
             client.messages.create(model="claude-sonnet-4-6", max_tokens=9, messages=[question])
         print(spans.chats[0].attributes["claude_agent.cost.usd"] > 0)
     """
-    environment = {"PYTHONPYCACHEPREFIX": str(shell.folder / "empty"), "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = {"XDG_CACHE_HOME": str(shell.folder / "empty")}
     done = shell.run(sys.executable, shell.write("app.py", program), env=environment)
     assert done.stdout == "True\n", done.stderr

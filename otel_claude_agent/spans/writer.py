@@ -23,6 +23,7 @@ from otel_claude_agent.spans.attributes import (
     identity_of,
 )
 from otel_claude_agent.spans.content import ContentCapture, as_attribute, excerpt_of_change, tool_output
+from otel_claude_agent.spans.length_limit import within_length_limit
 from otel_claude_agent.spans.light_span import LightSpan, LightTracer, new_span_id, new_trace_id
 from otel_claude_agent.spans.masking import Scrubber
 
@@ -143,7 +144,7 @@ class SpanWriter(Consumer):
                     record, StepEvent(names.CACHE_MISS_EVENT, record.start_ns, cache_fault_of(verdict))
                 )
             if type(span) is not LightSpan and span.is_recording():
-                span.set_attributes(step.attributes)
+                span.set_attributes(within_length_limit(step.attributes, span))
                 if step.failed:
                     span.set_status(trace.StatusCode.ERROR, step.status_message)
         except Exception:

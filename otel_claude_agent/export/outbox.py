@@ -33,15 +33,15 @@ _POLL_SECONDS = 0.002
 class Outbox(Generic[Item]):
     """A queue that is bounded in bytes, emptied in batches by a thread, with every loss counted.
 
-    The thread calls `deliver` with each batch, `on_failure` when that returns False, and `on_wake` about
-    twice a second. There is no lock, since a finalizer may end a span at any allocation. A forked child
-    needs a new outbox.
+    The thread calls `deliver` with each batch, `on_failure` with the total lost when that returns False, and
+    `on_wake` about twice a second. There is no lock, since a finalizer may end a span at any allocation.
+    A forked child needs a new outbox.
     """
 
     def __init__(
         self,
         deliver: Callable[[list[Item]], bool],
-        on_failure: Callable[[], object] | None = None,
+        on_failure: Callable[[int], object] | None = None,
         on_wake: Callable[[], object] | None = None,
     ) -> None:
         self.delivered = self.failed = self.dropped = 0
@@ -134,9 +134,10 @@ class Outbox(Generic[Item]):
             self._slowest_batch_seconds = max(self._slowest_batch_seconds, self._progressed_at - began)
             self.delivered += len(batch)
         else:
-            self.failed += len(batch)
+            # Before the count, which lets an exit go on.
             if self._on_failure:
-                guarded(self._on_failure)()
+                guarded(self._on_failure)(self.failed + self.dropped + len(batch))
+            self.failed += len(batch)
 
     def _take_batch(self) -> tuple[list[Item], int]:
         batch: list[Item] = []

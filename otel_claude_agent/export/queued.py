@@ -63,9 +63,9 @@ class QueuedExport(Destination, Generic[Item]):
         # Now, since Python 3.12 starts no thread for a span that ends at the exit.
         self.outbox.start()
 
-    def _warn_while_running(self) -> None:
+    def _warn_while_running(self, lost: int) -> None:
         if not self.reports.is_concluding and time.monotonic() - self._warned_at > _WARN_EVERY_SECONDS:
-            self._warn(self.outbox.failed + self.outbox.dropped)
+            self._warn(lost)
 
     def _warn(self, lost: int) -> None:
         if lost <= self._warned_of:

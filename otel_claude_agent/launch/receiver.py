@@ -21,9 +21,11 @@ class RunReceiver:
         self.saw_a_call = False
         self._destinations, self._deck = destinations, deck
         self._notices: set[str] = set()
+        self._last_resource: dict[str, object] = {}
 
     def take_step(self, message: Message, encoded: bytes, *, from_child: bool) -> None:
         self.saw_a_call |= message.step.scope == names.SCOPE
+        self._last_resource = message.step.resource
         self._destinations.take(message, encoded, from_child=from_child)
 
     def take_recording(self, call: bytes) -> None:
@@ -40,4 +42,5 @@ class RunReceiver:
 
     def add_gap(self, gap: Gap) -> None:
         step = gap.as_step(self._destinations.settings.run_id)
+        step.resource = self._last_resource  # So that a search of Jaeger for the service finds the gap too.
         self._destinations.send(msgspec.msgpack.encode(Message(Moment.ENDED, step)))

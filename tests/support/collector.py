@@ -15,12 +15,17 @@ class Collector(ThreadingHTTPServer):
 
     status = 200
     delay = 0
+    retry_after = None
+    location = None
+    """Where a redirect points."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Receiver)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.bodies = {}
         self.headers = []
+        self.first_statuses = []
+        """The answers to the first requests. Later ones get `status`."""
 
     @property
     def spans(self):
@@ -40,13 +45,19 @@ class Receiver(BaseHTTPRequestHandler):
         body = gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body
         self.server.headers.append(self.headers)
         time.sleep(self.server.delay)
-        status = 413 if len(body) > 4 * 2**20 else self.server.status
+        status = self.server.first_statuses.pop(0) if self.server.first_statuses else self.server.status
+        if len(body) > 4 * 2**20:
+            status = 413
         if status == 200:
             self.server.bodies.setdefault(self.path, []).append(body)
         self.send_response(status)
+        if self.server.location:
+            self.send_header("location", self.server.location)
+        if self.server.retry_after:
+            self.send_header("retry-after", self.server.retry_after)
         self.end_headers()
 
-    do_PUT = do_POST
+    do_GET = do_PUT = do_POST
 
     def log_message(self, *args):
         pass

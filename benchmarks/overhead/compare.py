@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.overhead.results import Row, table
 from benchmarks.overhead.rounds import measure
-from benchmarks.overhead.startup import measure_commands, measure_first_call
+from benchmarks.overhead.startup import measure_commands, measure_first_call, measure_one_call
 from benchmarks.overhead.subjects import OURS, PEERS, PINS, Subject
 from benchmarks.overhead.worker import Case
 from benchmarks.overhead.workloads import WORKLOADS
@@ -88,6 +88,7 @@ def main() -> None:
         print(table("Start: added CPU, ms", measure_first_call(subjects)), flush=True)
     if "commands" in arguments.tables:
         print(table("Commands: elapsed time, ms", measure_commands()), flush=True)
+        print(measure_one_call(), flush=True)
     if our_gaps:
         raise SystemExit(f"otel-claude-agent did less than the whole job: {', '.join(sorted(our_gaps))}.")
 

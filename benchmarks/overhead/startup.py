@@ -10,9 +10,17 @@ from time import perf_counter
 from benchmarks.overhead.conversations import Conversations
 from benchmarks.overhead.results import Figure, Row, added, undisturbed
 from benchmarks.overhead.subjects import OURS, Subject
+from otel_claude_agent.testing import ScriptedAPI
 
 _FIRST_CALL_RUNS = 3
 _COMMAND_RUNS = 15
+_CLI = os.path.join(os.path.dirname(sys.executable), "otel-claude")
+_ONE_CALL = """
+import sys, anthropic
+client = anthropic.Anthropic(base_url=sys.argv[1], api_key="dummy")
+question = [{"role": "user", "content": "Hello"}]
+print(client.messages.create(model="claude-sonnet-4-6", max_tokens=9, messages=question).content[0].text)
+"""
 
 
 def _first_call(subject: Subject) -> list[float]:
@@ -36,19 +44,18 @@ def _elapsed_ms(command: list[str], expected: str) -> float:
     start = perf_counter()
     finished = subprocess.run(command, cwd=os.environ["HOME"], capture_output=True, text=True)
     elapsed = perf_counter() - start
-    if finished.returncode or expected not in finished.stdout:
+    if finished.returncode or expected not in finished.stdout + finished.stderr:
         raise SystemExit(f"{' '.join(command)} failed:\n{finished.stdout}{finished.stderr}")
     return elapsed * 1000
 
 
 def measure_commands() -> list[Row]:
-    cli = os.path.join(os.path.dirname(sys.executable), "otel-claude")
     hello = [sys.executable, "-c", "print('hello')"]
     commands = (
         (hello, "hello"),
-        ([cli, "run", "--", *hello], "hello"),
-        ([cli, "run", "--save", "run.jsonl", "--", *hello], "hello"),
-        ([cli, "--help"], "report"),
+        ([_CLI, "run", "--", *hello], "hello"),
+        ([_CLI, "run", "--save", "run.jsonl", "--", *hello], "hello"),
+        ([_CLI, "--help"], "report"),
     )
     rounds = [[_elapsed_ms(*command) for command in commands] for _ in range(_COMMAND_RUNS)]
     alone, under_run, saving, usage = zip(*rounds, strict=True)
@@ -60,3 +67,18 @@ def measure_commands() -> list[Row]:
         "`otel-claude --help`": undisturbed(usage),
     }
     return [Row(title, {OURS.name: Figure(value)}) for title, value in figures.items()]
+
+
+def measure_one_call() -> str:
+    """A program that imports `anthropic` and makes one call, alone and under `run` in turn."""
+    with ScriptedAPI(responder=lambda request: "hello") as api:
+        program = [sys.executable, "-c", _ONE_CALL, api.url]
+        pairs = [
+            (_elapsed_ms(program, "hello"), _elapsed_ms([_CLI, "run", "--", *program], "1 model call"))
+            for _ in range(_COMMAND_RUNS)
+        ]
+    alone, more = undisturbed([pair[0] for pair in pairs]), added(pairs)
+    return (
+        f"A program that imports `anthropic` and makes one call takes {alone:,.0f} ms alone, "
+        f"and {more:,.0f} ms more under `otel-claude run`: **{more / alone:+.1%}**.\n"
+    )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from opentelemetry.context import Context
 
+from otel_claude_agent.core.deferred_start import start_deferred
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Consumer
 from otel_claude_agent.pricing.price_list import load_price_list
@@ -126,6 +127,8 @@ _standby: list[Tracing] = []
 
 def is_instrumented() -> bool:
     """Whether the whole process is traced."""
+    if not _open:
+        start_deferred()
     return bool(_open)
 
 
@@ -134,7 +137,8 @@ def current() -> Tracing:
     try:
         return _open[-1]
     except IndexError:
-        pass
+        if is_instrumented():
+            return _open[-1]
     if not _standby:
         _standby.append(Tracing(Options()))
     return _standby[0]

@@ -1,7 +1,8 @@
 """The way from the traced processes of a run to its delivery process: files in a private folder.
 
-Each process appends frames to a file of its own, and rings a FIFO. Unlike a write to a pipe or a socket,
-that never waits for the reader, and what was written is there however the writer dies.
+Each process appends frames to a file of its own. Unlike a write to a pipe or a socket, that never waits for
+the reader, and what was written is there however the writer dies. The reader looks ten times a second, and
+at once when the bell rings, which is a FIFO.
 
 This module is loaded by every Python that a run starts, so it imports little.
 """
@@ -30,6 +31,8 @@ MAX_UNREAD_SPOOLS = 64
 """A process that is this far ahead of the delivery process drops frames."""
 QUIET_SECONDS = 0.005
 """The delivery process looks again this long after it was rung, so a burst need not ring for each frame."""
+_UNHURRIED_SECONDS = 5
+"""With no live trace, a process rings only this often, to learn that it is still heard. A ring is dear."""
 PATIENCE_SECONDS = 60
 """An exit waits this long for a delivery process that reads nothing more. That then finishes alone."""
 _REPAIR_SECONDS = 2
@@ -52,6 +55,7 @@ class Channel:
         self._descriptor = -1
         self._spool_identity = self._bell_identity = _NO_FILE
         self._rung_at = 0.0
+        self._seconds_between_rings = QUIET_SECONDS if run.settings.trace else _UNHURRIED_SECONDS
         self._lock = _thread.RLock()
 
     def open(self) -> None:
@@ -69,8 +73,11 @@ class Channel:
         frame = len(message).to_bytes(HEADER_BYTES - 1) + kind + message
         with self._lock:
             if not self._is_broken:
-                self._write_or_tell(frame, is_needed=kind != NOTICE)
-                if time.monotonic() - self._rung_at > QUIET_SECONDS:
+                try:
+                    self._write(frame)
+                except OSError:
+                    self._write_again(frame, is_needed=kind != NOTICE)
+                if time.monotonic() - self._rung_at > self._seconds_between_rings:
                     self.ring()
         if self._is_broken:
             self._give_up("the delivery process has ended, so the rest of this program is not traced")
@@ -124,13 +131,10 @@ class Channel:
         self._has_untold_loss = False
         return True
 
-    def _write_or_tell(self, frame: bytes, *, is_needed: bool) -> None:
+    def _write_again(self, frame: bytes, *, is_needed: bool) -> None:
+        """In a new file, since the limit may have been one on the size of a file."""
         try:
-            try:
-                self._write(frame)
-            except OSError:
-                # The limit may have been one on the size of a file.
-                self._write(frame)
+            self._write(frame)
         except OSError as error:
             if is_needed:
                 self._tell_of_loss(error)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
 import math
 import os
 import re
 import resource
 import select
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
+from operator import attrgetter
+from typing import NamedTuple, Protocol
 
 import msgspec
 import psutil
@@ -43,6 +46,21 @@ class Receiver(Protocol):
 class _TracedProcess:
     spool: Spool
     open_steps: OpenSteps = field(default_factory=OpenSteps)
+    next_frame: _Frame | None = None
+    """Read from the spool already, and waiting for the older frames of other processes."""
+
+
+class _Frame(NamedTuple):
+    process: _TracedProcess
+    kind: bytes
+    content: bytes
+    message: Message | None
+    """The content, decoded, if it is a step."""
+
+    @property
+    def time_ns(self) -> int:
+        """When a step ended or started. Other frames wait for nothing."""
+        return (self.message.step.end_ns or self.message.step.start_ns) if self.message else 0
 
 
 class ChannelReader:
@@ -99,20 +117,14 @@ class ChannelReader:
 
     def read(self, seconds: float = math.inf) -> bool:
         """Hand over what has been written so far, or as much as fits in the time. False if there was none."""
-        deadline = time.monotonic() + seconds
-        processes, had_frames = list(self._processes.values()), False
-        for position, process in enumerate(processes):
-            # An even share of the time that is left, so that a busy process does not starve the others.
-            now = time.monotonic()
-            had_frames |= self._read_process(process, now + (deadline - now) / (len(processes) - position))
-        return had_frames
+        return self._read(list(self._processes.values()), time.monotonic() + seconds)
 
     def end_dead_processes(self) -> None:
         """Read the rest of each process that is gone, and end the steps that it left open."""
         for name, process in list(self._processes.items()):
             if process.spool.is_alive():
                 continue
-            self._read_process(process, math.inf)
+            self._read([process], math.inf)
             for message in process.open_steps.terminate():
                 self._hand_over(process, message, msgspec.msgpack.encode(message))
             process.spool.close()
@@ -161,30 +173,43 @@ class ChannelReader:
             self._processes[name] = _TracedProcess(spool)
         return self._processes[name]
 
-    def _read_process(self, process: _TracedProcess, deadline: float) -> bool:
+    def _read(self, processes: list[_TracedProcess], deadline: float) -> bool:
+        """The oldest frame comes first, whichever process wrote it: the cache judge needs calls in order."""
         had_frames = False
-        for kind, content in process.spool.frames():
-            had_frames = True
+        for frame in heapq.merge(*map(self._frames_of, processes), key=attrgetter("time_ns")):
+            had_frames, frame.process.next_frame = True, None
             try:
-                self._take_frame(process, kind, content)
+                self._take_frame(frame)
             except Exception:
                 record_fault()
                 self._note_loss()
             if time.monotonic() > deadline:
                 break
-        if process.spool.has_lost_frames:
+        if any(process.spool.has_lost_frames for process in processes):
             self._note_loss()
         return had_frames
 
-    def _take_frame(self, process: _TracedProcess, kind: bytes, content: bytes) -> None:
-        if kind == NOTICE:
-            self._receiver.take_notice(content.decode(errors="replace"))
-        elif kind == RECORDING:
-            self._receiver.take_recording(content)
+    def _frames_of(self, process: _TracedProcess) -> Iterator[_Frame]:
+        if process.next_frame:
+            yield process.next_frame
+        for kind, content in process.spool.frames():
+            try:
+                message = read_message(content) if kind not in (NOTICE, RECORDING) else None
+            except Exception:
+                record_fault()
+                self._note_loss()
+                continue
+            process.next_frame = _Frame(process, kind, content, message)
+            yield process.next_frame
+
+    def _take_frame(self, frame: _Frame) -> None:
+        if frame.message:
+            frame.process.open_steps.follow(frame.message)
+            self._hand_over(frame.process, frame.message, frame.content)
+        elif frame.kind == RECORDING:
+            self._receiver.take_recording(frame.content)
         else:
-            message = read_message(content)
-            process.open_steps.follow(message)
-            self._hand_over(process, message, content)
+            self._receiver.take_notice(frame.content.decode(errors="replace"))
 
     def _hand_over(self, process: _TracedProcess, message: Message, encoded: bytes) -> None:
         self._receiver.take_step(message, encoded, from_child=process.spool.pid != self._owner_pid)

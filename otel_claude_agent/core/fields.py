@@ -33,6 +33,11 @@ def list_of(value: Any) -> list[Any] | tuple[Any, ...]:
     return value if isinstance(value, (list, tuple)) else ()
 
 
+def blocks_of(content: Any) -> list[Any] | tuple[Any, ...]:
+    """The content of a message, a system prompt or a tool's result as blocks. A string is one text block."""
+    return [{"type": "text", "text": content}] if isinstance(content, str) else list_of(content)
+
+
 def code_of(value: Any) -> str | None:
     """The value if it is a short code, and so neither content nor high in cardinality."""
     return value if isinstance(value, str) and _CODE.fullmatch(value) else None

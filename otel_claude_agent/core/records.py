@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from time import time_ns
 from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec import Struct
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.errors import RequestRefusedError
-from otel_claude_agent.core.fields import NO_FIELDS, fields_of, text_of
+from otel_claude_agent.core.fields import NO_FIELDS, code_of, fields_of, text_of
 from otel_claude_agent.core.steps import Step, StepEvent
 from otel_claude_agent.core.usage import Usage
 
@@ -140,11 +140,15 @@ class ToolResult:
 
 @dataclass(slots=True)
 class Failure:
+    """Why a model call, a tool call or an agent's turn failed."""
+
     type: str
     """Low in cardinality and free of content: it goes on every span and metric."""
     message: str | None = None
     status_code: int | None = None
     exception: BaseException | None = None
+    error_code: str | None = None
+    """The API's finer name for the cause, which tells a spend cap from a rate limit."""
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:
@@ -157,17 +161,23 @@ class Failure:
         name = (
             kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
         )
-        status_code = None
+        status_code = error_code = None
         if name.startswith("anthropic."):
             reported = fields_of(fields_of(getattr(error, "body", None)).get("error"))
             name = text_of(reported.get("type")) or name
+            error_code = error_code_in(reported)
             # An error event in a stream comes with the status 200.
             status_code = code if (code := getattr(error, "status_code", 0)) >= 400 else None
         try:
             message = str(error)
         except Exception:
             message = None
-        return cls(name, message, status_code, error)
+        return cls(name, message, status_code, error, error_code)
+
+
+def error_code_in(error: Mapping[str, Any]) -> str | None:
+    """From the `error` object of an answer of the API's."""
+    return code_of(fields_of(error.get("details")).get("error_code"))
 
 
 def previous_turn_of(request: Mapping[str, Any]) -> str | None:

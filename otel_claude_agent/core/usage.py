@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(slots=True)
@@ -33,6 +33,8 @@ class Usage:
     """The first of several passes, which only a stream reports."""
     lacks_long_context_beta: bool = False
     """The request was seen, and did not ask for the context window that has a premium."""
+    lacks_lifetimes: bool = field(default=False, compare=False)
+    """The endpoint did not say how long the written tokens live, so the request has to."""
 
     @property
     def input_tokens(self) -> int:

@@ -80,7 +80,7 @@ def _fall_back(exchange: Exchange, outcome: object) -> bool:
     if rejection is None or rejection.status_code not in REJECTING_STATUSES:
         return False
     exchange.undo_change()
-    exchange.retrying(rejection)
+    exchange.retrying(rejection, wait_seconds=0)
     if exchange.review is not None:
         exchange.review.change_was_rejected()
     return True

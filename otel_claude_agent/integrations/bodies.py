@@ -10,28 +10,29 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable
-from time import time_ns
 from typing import Any
 
 import wrapt
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.guard import guarded, warn_once
 from otel_claude_agent.core.records import Failure
-from otel_claude_agent.integrations.exchange import Exchange
 from otel_claude_agent.wire.reported import Header
 from otel_claude_agent.wire.responses import ResponseReader
+from otel_claude_agent.wire.streamed_message import StreamedMessage
 
 Proxy: Any = wrapt.ObjectProxy
 """It passes for what it wraps, also to `isinstance`. Its own attributes begin with `_self_`."""
 
 
 class Body:
-    """Tell it what the program reads, and how the reading ends. It never raises."""
+    """A response's body, which is told what the program reads and how the reading ends. It never raises."""
 
-    def __init__(self, exchange: Exchange, format: str, status: int, header: Header) -> None:
-        self.message = exchange.follow()
-        self._reader = ResponseReader(self.message, format, exchange.call.request.stream, status, header)
-        exchange.call.on_abandon = self._reader.end
+    def __init__(
+        self, message: StreamedMessage, format: str, is_stream: bool, status: int, header: Header
+    ) -> None:
+        self.message = message
+        self._reader = ResponseReader(message, format, is_stream, status, header)
         self._last_read_ns = time_ns()
         self.decompress: Callable[[bytes], Any] | None = None
 
@@ -71,8 +72,8 @@ class Body:
             self.failed(error)
 
     @guarded
-    def closed(self) -> None:
-        self._reader.end()
+    def closed(self, failure: Failure | None = None) -> None:
+        self._reader.end(failure)
 
     def ends_with(self, holder: object) -> None:
         """What the program drops may be collected much later, so the call then ends at its last read."""
@@ -84,7 +85,10 @@ class Body:
 
 
 class TappedIterator(Proxy):  # type: ignore[misc]
-    """Sync or async. A generator of ours would be closed at other moments than the library's own is."""
+    """A sync or async iterator that shows each item to a `Body`.
+
+    A generator of ours would be closed at other moments than the library's own is.
+    """
 
     def __init__(self, items: Any, body: Body, feed: Callable[[Any], object] | None = None) -> None:
         super().__init__(items)
@@ -136,6 +140,11 @@ class _TappedByteStream(Proxy):  # type: ignore[misc]
     async def aclose(self) -> None:
         self._self_body.closed()
         await self.__wrapped__.aclose()
+
+
+def headers_of(response: Any) -> Header:
+    """Those of an httpx response. Its own `get` searches them all each time, and we ask for many."""
+    return dict(response.headers.multi_items()).get
 
 
 def tap_httpx_response(response: Any, body: Body) -> None:

@@ -9,7 +9,6 @@ import functools
 import hashlib
 import weakref
 from collections.abc import Mapping, Sequence
-from time import time_ns
 from types import TracebackType
 from typing import Any
 
@@ -18,17 +17,27 @@ from opentelemetry.trace import Tracer
 
 from otel_claude_agent.control.requests import Account
 from otel_claude_agent.control.review import review_of
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.fields import list_of
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.patching import CallArguments
-from otel_claude_agent.core.records import Failure, ModelRequest, SentRequest
+from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse, SentRequest
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.integrations.bodies import Body
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import awaited_tools
 from otel_claude_agent.tracing.operations import ModelCall
 from otel_claude_agent.tracing.origin import Origin
 from otel_claude_agent.wire.breakpoints import NewBreakpoint
+from otel_claude_agent.wire.lifetimes import infer_lifetimes
 from otel_claude_agent.wire.messages import read_message
-from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER, Header, cost_in_headers
+from otel_claude_agent.wire.rate_limits import fullest_bucket
+from otel_claude_agent.wire.reported import (
+    CLOCK_OFFSET_HEADER,
+    Header,
+    cost_in_headers,
+    is_from_gateway_cache,
+)
 from otel_claude_agent.wire.routes import MESSAGES
 from otel_claude_agent.wire.streamed_message import StreamedMessage
 
@@ -54,6 +63,17 @@ def betas_of(params: Mapping[str, Any], request_header: Header) -> str | None:
     return betas or None
 
 
+def _rate_limit_in(header: Header) -> dict[str, str | int]:
+    bucket = fullest_bucket(header)
+    if bucket is None:
+        return {}
+    return {
+        names.RATE_LIMIT_NAME: bucket.name,
+        names.RATE_LIMIT_LIMIT: bucket.limit,
+        names.RATE_LIMIT_REMAINING: bucket.remaining,
+    }
+
+
 class Exchange:
     """One call to Claude, from its first attempt to the end of its answer.
 
@@ -63,6 +83,7 @@ class Exchange:
     __slots__ = (
         "_asked",
         "_cost_usd",
+        "_is_from_gateway_cache",
         "_opening_usage",
         "_token",
         "account",
@@ -92,6 +113,7 @@ class Exchange:
         self.retries = 0
         self._asked: tuple[awaited_tools.AwaitedTool, ...] = ()
         self._cost_usd: float | None = None
+        self._is_from_gateway_cache = False
         self._opening_usage: Any = None
 
     def __enter__(self) -> None:
@@ -131,7 +153,9 @@ class Exchange:
         """The failure, if what the client returned or raised is an error answer."""
         raise NotImplementedError
 
-    def note_request_id(self, header: Header) -> None:
+    def note_headers(self, header: Header) -> None:
+        """A response has begun, whatever its status."""
+        self.call.record.extra.update(_rate_limit_in(header))
         self.request_id = header("request-id") or header("x-amzn-requestid") or header("x-request-id")
 
     def answered(self, body: bytes, request_header: Header, header: Header) -> None:
@@ -139,6 +163,7 @@ class Exchange:
         record, offset = self.call.record, header(CLOCK_OFFSET_HEADER)
         request = record.request
         self._cost_usd = cost_in_headers(header)
+        self._is_from_gateway_cache = is_from_gateway_cache(header)
         record.sent = SentRequest(
             body,
             request.params,
@@ -151,13 +176,26 @@ class Exchange:
             clock_offset_ns=int(offset) if offset and offset.isdecimal() else 0,
         )
 
-    def retrying(self, failure: Failure | None) -> None:
-        """An attempt has failed, and another will follow."""
+    def retrying(
+        self,
+        failure: Failure | None,
+        header: Header | None = None,
+        wait_seconds: float | None = None,
+        since_ns: int | None = None,
+    ) -> None:
+        """An attempt has failed, and another follows after a wait. That begins now, or at `since_ns`."""
         self.retries += 1
-        attributes = {names.RETRY_ATTEMPT: self.retries}
-        if failure is not None and failure.status_code is not None:
+        attributes: dict[str, object] = {names.RETRY_ATTEMPT: self.retries}
+        if failure is not None:
             attributes[names.STATUS_CODE] = failure.status_code
-        self.call.add_event(names.RETRY_EVENT, attributes)
+            attributes[names.ERROR_TYPE] = failure.type
+            attributes[names.ERROR_CODE] = failure.error_code
+        if header is not None:
+            attributes.update(_rate_limit_in(header))
+        if wait_seconds is not None:
+            attributes[names.RETRY_DELAY_MS] = round(wait_seconds * 1000)
+        known = {name: value for name, value in attributes.items() if value is not None}
+        self.call.add_event(names.RETRY_EVENT, known, since_ns)
 
     def follow(self) -> StreamedMessage:
         """The program reads the answer later. The call ends when the message that this returns does."""
@@ -166,9 +204,15 @@ class Exchange:
         self.call.on_abandon = message.end
         return message
 
+    def follow_body(self, status: int, header: Header) -> Body:
+        """The same for an answer that the program reads as bytes."""
+        body = Body(self.follow(), self.format, self.call.request.stream, status, header)
+        self.call.on_abandon = body.closed
+        return body
+
     def opened(self, message: Mapping[str, Any]) -> None:
         self._opening_usage = message["usage"]
-        self.call.progress(read_message(message))
+        self.call.progress(self._read(message))
 
     def block_ended(self, block: Mapping[str, Any]) -> None:
         # A program may run the tool now, while the stream is still open.
@@ -198,6 +242,19 @@ class Exchange:
         """Hold nothing that the program may drop, nor anything that holds us."""
         self.context = None  # type: ignore[assignment]
 
+    def _read(self, message: Mapping[str, Any]) -> ModelResponse:
+        """The answer, set right by what the request and the headers say of its cost."""
+        response, record = read_message(message), self.call.record
+        if self._is_from_gateway_cache:
+            record.extra[names.GATEWAY_CACHE_HIT] = True
+            response.usage, response.reported_cost_usd = Usage(output_tokens=0), 0.0
+        elif response.reported_cost_usd is None:
+            response.reported_cost_usd = self._cost_usd
+        usage = response.usage
+        if usage is not None and usage.lacks_lifetimes and infer_lifetimes(usage, record.request.params):
+            record.extra[names.COST_ESTIMATED] = True
+        return response
+
     def _end(
         self,
         message: Mapping[str, Any],
@@ -206,15 +263,15 @@ class Exchange:
         end_ns: int | None,
     ) -> None:
         try:
-            response = read_message(message)
+            response = self._read(message)
         except Exception:
             record_fault()
             response = read_message({})
         response.request_id, response.retries = self.request_id, self.retries
         response.first_chunk_ns = first_chunk_ns
-        if response.reported_cost_usd is None:
-            response.reported_cost_usd = self._cost_usd
         record = self.call.record
+        if failure is not None and failure.error_code:
+            record.extra[names.ERROR_CODE] = failure.error_code
         if response.usage is None and record.sent and (failure is None or first_chunk_ns):
             # It was billed, but the counts never came.
             record.extra[names.USAGE_PARTIAL] = True

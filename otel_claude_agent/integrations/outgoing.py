@@ -83,7 +83,7 @@ class RoutedExchange(Exchange):
 
     def received(self, status: int, header: Header) -> None:
         """The response has begun."""
-        self.note_request_id(header)
+        self.note_headers(header)
         if status < 300:
             is_as_sent = self.format == MESSAGES and self._content
             body = self._content if is_as_sent else compact_body(self.call.request.params)
@@ -92,7 +92,7 @@ class RoutedExchange(Exchange):
     def body_of(self, status: int, header: Header) -> Body:
         """The response has begun, and the call ends with its body."""
         self.received(status, header)
-        return Body(self, self.format, status, header)
+        return self.follow_body(status, header)
 
 
 def model_to_trace(outgoing: Outgoing) -> str | None:

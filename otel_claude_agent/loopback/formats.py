@@ -44,6 +44,8 @@ def refusal_of(rejection: Rejection, route: Route | None = None) -> Response:
         error_of(rejection.type, rejection.message),
         {"request-id": f"req_{secrets.token_hex(12)}"},
     )
+    if rejection.error_code:
+        body["error"]["details"] = {"error_code": rejection.error_code}
     if route and route.is_bedrock:
         body["message"] = rejection.message
         headers = {"x-amzn-requestid": headers["request-id"], "x-amzn-errortype": rejection.type}

@@ -15,6 +15,8 @@ class Rejection:
     type: str = "invalid_request_error"
     message: str = "The scripted API rejected this request."
     headers: Mapping[str, str] = field(default_factory=lambda: {"retry-after-ms": "1"})
+    error_code: str | None = None
+    """The API's finer name for the cause, such as `enforced_spend_limit_reached`."""
 
 
 @dataclass

@@ -14,6 +14,7 @@ PROVIDER = "gen_ai.provider.name"
 CONVERSATION_ID = "gen_ai.conversation.id"
 AGENT_NAME = "gen_ai.agent.name"
 ERROR_TYPE = "error.type"
+ERROR_CODE = "anthropic.error.code"
 STATUS_CODE = "http.response.status_code"
 LABEL_PREFIX = "claude_agent.label."
 AGENT_LABEL = LABEL_PREFIX + "agent"
@@ -53,6 +54,13 @@ SPEED = "anthropic.usage.speed"
 INFERENCE_GEO = "anthropic.usage.inference_geo"
 API_MISS_REASON = "anthropic.diagnostics.cache_miss_reason"
 API_MISSED_TOKENS = "anthropic.diagnostics.cache_missed_input_tokens"
+GATEWAY_CACHE_HIT = "claude_agent.gateway.cache_hit"
+"""True when a gateway answered from its own cache of responses, so that no model ran."""
+
+# The fullest of the API's rate limits, on a call's span and on its retry events
+RATE_LIMIT_NAME = "claude_agent.rate_limit.name"
+RATE_LIMIT_LIMIT = "claude_agent.rate_limit.limit"
+RATE_LIMIT_REMAINING = "claude_agent.rate_limit.remaining"
 
 # Usage
 INPUT_TOKENS = "gen_ai.usage.input_tokens"
@@ -82,6 +90,8 @@ CACHE_CAUSE = "claude_agent.cache.cause"
 CACHE_LOCATION = "claude_agent.cache.location"
 CACHE_OFFSET = "claude_agent.cache.offset"
 CACHE_LOST = "claude_agent.cache.lost_usd"
+AUTO_CACHE_BREAKPOINTS = "claude_agent.auto_cache.breakpoints"
+AUTO_CACHE_SAVED = "claude_agent.auto_cache.saved_usd"
 PROMPT = "claude_agent.prompt"
 COST_TAGS = {
     0.01: "claude_agent.over_1_cent",
@@ -119,6 +129,7 @@ JSON_VALUES = CONTENT | {ITERATIONS}
 # Span events
 CACHE_MISS_EVENT = "claude_agent.cache.miss"
 RETRY_EVENT = "claude_agent.retry"
+"""Its time is when the client began to wait."""
 RETRY_ATTEMPT = "claude_agent.retry.attempt"
 RETRY_DELAY_MS = "claude_agent.retry.delay_ms"
 PERMISSION_REQUESTED_EVENT = "claude_agent.permission.requested"

@@ -1,6 +1,7 @@
 """What a test tells the scripted API to answer."""
 
 import secrets
+from collections.abc import Mapping
 
 from otel_claude_agent.loopback.messages import Json
 
@@ -28,7 +29,7 @@ class Reply:
 
     `usage` overrides what the API would bill, and `fields` adds to the message. `delay` is the seconds before
     the response begins, `event_delay` those between stream events. A stream stops after `break_after` events:
-    with an error event of type `break_with`, or in silence.
+    with an error event of type `break_with`, or in silence. `headers` are added to the response.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Reply:
         event_delay: float = 0,
         break_after: int | None = None,
         break_with: str | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         self.content = [text(block) if isinstance(block, str) else block for block in blocks]
         calls_tool = any(block["type"] == "tool_use" for block in self.content)
@@ -51,3 +53,4 @@ class Reply:
         self.event_delay = event_delay
         self.break_after = break_after
         self.break_with = break_with
+        self.headers = headers or {}

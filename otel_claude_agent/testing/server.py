@@ -111,6 +111,7 @@ class ScriptedAPI:
         message = request.message = self._bill(request, answer)
         time.sleep(answer.delay)
         response = formats.response_of(route, request.body, message, _paced_events(message, answer))
+        response.headers = {**response.headers, **answer.headers}
         if self.cache.clock_offset:
             offset = str(round(self.cache.clock_offset * 1e9))
             response.headers = {**response.headers, CLOCK_OFFSET_HEADER: offset}

@@ -53,6 +53,9 @@ def read_usage(reported: Any) -> Usage:
     )
     if usage.cache_write_tokens:
         usage.cache_write_1h_tokens = _count(get("cache_creation"), "ephemeral_1h_input_tokens")
+        usage.lacks_lifetimes = not (
+            usage.cache_write_1h_tokens or _count(get("cache_creation"), "ephemeral_5m_input_tokens")
+        )
     if (details := get("output_tokens_details")) is not None:
         usage.thinking_tokens = _count(details, "thinking_tokens")
     if (server_tools := get("server_tool_use")) is not None:
@@ -84,6 +87,8 @@ def _sum_iterations(usage: Usage, reported: Any) -> None:
         return
     usage.iterations = iterations
     usage.output_tokens = sum(iteration.usage.output_tokens or 0 for iteration in iterations)
+    if iterations[-1].usage.output_tokens is None:
+        usage.output_tokens = None
     for counter in _COUNTERS:
         setattr(usage, counter, sum(getattr(iteration.usage, counter) for iteration in iterations))
 

@@ -1,4 +1,4 @@
-"""What endpoints report beside the Messages API's own usage: Bedrock's counts, and a gateway's cost."""
+"""What endpoints report beside the Messages API's own usage: Bedrock's counts, a gateway's cost and cache."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,6 +12,12 @@ CLOCK_OFFSET_HEADER = "otel-claude-clock-offset-ns"
 """How far the scripted API has moved its cache's clock."""
 
 _MAX_DOLLARS = 1e9
+_CACHE_STATUS_HEADERS = (
+    "cf-aig-cache-status",
+    "helicone-cache",
+    "x-openrouter-cache-status",
+    "x-portkey-cache-status",
+)
 _BEDROCK_COUNTERS = {
     "input_tokens": ("inputTokenCount", "input"),
     "output_tokens": ("outputTokenCount", "output"),
@@ -43,6 +49,16 @@ def cost_in_headers(header: Header) -> float | None:
         return _dollars(float(reported)) or None
     except ValueError:
         return None
+
+
+def is_from_gateway_cache(header: Header) -> bool:
+    """Whether a gateway says that it gave a stored answer. Most leave the first answer's usage in it."""
+    for name in _CACHE_STATUS_HEADERS:
+        status = header(name)
+        if status is not None and status.upper() in ("HIT", "SEMANTIC HIT"):
+            return True
+    # LiteLLM's proxy names the key only for an answer that it found there.
+    return bool(header("x-litellm-cache-key")) and cost_in_headers(header) is None
 
 
 def reported_cost(usage: Mapping[str, Any]) -> float | None:

@@ -8,6 +8,7 @@ from typing import Any
 from otel_claude_agent.core.fields import code_of, fields_of, text_of
 from otel_claude_agent.core.records import Failure
 from otel_claude_agent.wire import chat_completions, converse
+from otel_claude_agent.wire.errors import failure_of
 from otel_claude_agent.wire.formats import message_of
 from otel_claude_agent.wire.framing import AwsFrames, ServerSentEvents, parse_json
 from otel_claude_agent.wire.reported import Header, bedrock_header_usage
@@ -15,19 +16,8 @@ from otel_claude_agent.wire.routes import CHAT_COMPLETIONS, CONVERSE
 from otel_claude_agent.wire.streamed_message import CUT_SHORT, StreamedMessage
 
 
-def failure_of(status: int, header: Header, body: Mapping[str, Any]) -> Failure:
-    """Named by the API's error type if there is one, else by the status."""
-    error = fields_of(body.get("error"))
-    on_bedrock = (header("x-amzn-errortype") or "").partition(":")[0]
-    names = (error.get("type"), on_bedrock, error.get("status"), error.get("code"))
-    message = text_of(error.get("message") or body.get("message"))
-    return Failure(
-        next(filter(None, map(code_of, names)), str(status)), message, status if status >= 300 else None
-    )
-
-
 class ResponseReader:
-    """Feed it the body's bytes, after decompression. It ends `message` once the body has said all."""
+    """Reads a response's body from its decompressed bytes, and ends `message` once the body has said all."""
 
     def __init__(
         self, message: StreamedMessage, format: str, wants_stream: bool, status: int, header: Header

@@ -7,12 +7,12 @@ import json
 import weakref
 from collections.abc import Mapping
 from operator import attrgetter
-from time import time_ns
 from typing import Any, Protocol
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.fields import code_of, fields_of, list_of, text_of
 from otel_claude_agent.core.guard import record_fault
-from otel_claude_agent.core.records import INTERRUPTED, Failure
+from otel_claude_agent.core.records import INTERRUPTED, Failure, error_code_in
 from otel_claude_agent.wire.events import DELTA_FIELDS
 from otel_claude_agent.wire.reported import bedrock_metrics
 
@@ -23,6 +23,8 @@ _INPUT_COUNTERS = ("input_tokens", "cache_read_input_tokens", "cache_creation_in
 
 
 class StreamListener(Protocol):
+    """Hears of a streamed message as it is put together."""
+
     def opened(self, message: Mapping[str, Any]) -> None:
         """The message as `message_start` gave it, with the usage of the server's first pass."""
 
@@ -42,8 +44,9 @@ class _Nobody:
 
 
 class StreamedMessage:
-    """Nearly all events are deltas, so the reader's loop passes them with no call.
+    """One message, put together from its stream's events.
 
+    Nearly all events are deltas, so the reader's loop passes them with no call.
     It counts an event of `delta_class` in `chunks`, and adds `piece_of` it to `pieces` if that is a list.
     Every other event goes to `read`.
     """
@@ -116,7 +119,8 @@ class StreamedMessage:
                 self.end()
             elif kind == "error":
                 error = fields_of(fields.get("error"))
-                self.end(Failure(code_of(error.get("type")) or CUT_SHORT, text_of(error.get("message"))))
+                kind = code_of(error.get("type")) or CUT_SHORT
+                self.end(Failure(kind, text_of(error.get("message")), error_code=error_code_in(error)))
         except Exception:
             record_fault()
 

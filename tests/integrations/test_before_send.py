@@ -20,13 +20,12 @@ from otel_claude_agent.testing import Rejection, Reply, tool_use
 from otel_claude_agent.wire.breakpoints import NewBreakpoint, with_breakpoints
 from otel_claude_agent.wire.formats import request_of
 from tests.support.clients import (
+    EVERY_WAY,
     MODEL,
     ON_BEDROCK,
-    WAYS,
     bedrock_client,
     converse_body,
     http_request,
-    messages_body,
 )
 
 QUESTION = NewBreakpoint("messages", 0, 0)
@@ -52,38 +51,6 @@ class Spy(Policy):
         return {"spy.cost": call.response.cost_usd or 0.0}
 
 
-class SdkWay:
-    """Like a `Way`, through the `anthropic` SDK."""
-
-    format = "messages"
-
-    def __init__(self, client, stream=False, model=MODEL, **settings):
-        self.client, self.stream, self.model, self.settings = client, stream, model, settings
-
-    def __str__(self):
-        return self.client + "-stream" * self.stream
-
-    def ask(self, url):
-        client = getattr(anthropic, self.client)(base_url=url, **self.settings)
-        body = {"model": self.model, **messages_body("Be brief.", False)}
-        if self.client.startswith("Async"):
-            return asyncio.run(client.messages.create(**body))
-        if not self.stream:
-            return client.messages.create(**body)
-        with client.messages.stream(**body) as stream:
-            return stream.get_final_message()
-
-
-AWS = {"aws_access_key": "a", "aws_secret_key": "b", "aws_region": "us-east-1"}
-EVERY_WAY = [
-    SdkWay("Anthropic"),
-    SdkWay("Anthropic", stream=True),
-    SdkWay("AsyncAnthropic"),
-    SdkWay("AnthropicBedrock", model=ON_BEDROCK, **AWS),
-    SdkWay("AsyncAnthropicBedrock", model=ON_BEDROCK, **AWS),
-    SdkWay("AnthropicVertex", region="global", project_id="p", access_token="c"),
-    *WAYS,
-]
 CHANGEABLE = [way for way in EVERY_WAY if way.format != "chat"]
 
 

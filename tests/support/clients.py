@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+import anthropic
 import boto3
 import httpx
 import httpx2
@@ -168,3 +169,38 @@ _PAIRS = [
 ]
 WAYS = [Way(client, format, stream) for client, format in _PAIRS for stream in (False, True)]
 STREAMS = [way for way in WAYS if way.stream]
+
+
+class SdkWay:
+    """Like a `Way`, through the `anthropic` SDK."""
+
+    format = "messages"
+    ask_despite_errors = Way.ask_despite_errors
+
+    def __init__(self, client, stream=False, model=MODEL, **settings):
+        self.client, self.stream, self.model, self.settings = client, stream, model, settings
+
+    def __str__(self):
+        return self.client + "-stream" * self.stream
+
+    def ask(self, url, system="Be brief."):
+        client = getattr(anthropic, self.client)(base_url=url, **self.settings)
+        body = {"model": self.model, **messages_body(system, False)}
+        if self.client.startswith("Async"):
+            return asyncio.run(client.messages.create(**body))
+        if not self.stream:
+            return client.messages.create(**body)
+        with client.messages.stream(**body) as stream:
+            return stream.get_final_message()
+
+
+AWS = {"aws_access_key": "a", "aws_secret_key": "b", "aws_region": "us-east-1"}
+EVERY_WAY = [
+    SdkWay("Anthropic"),
+    SdkWay("Anthropic", stream=True),
+    SdkWay("AsyncAnthropic"),
+    SdkWay("AnthropicBedrock", model=ON_BEDROCK, **AWS),
+    SdkWay("AsyncAnthropicBedrock", model=ON_BEDROCK, **AWS),
+    SdkWay("AnthropicVertex", region="global", project_id="p", access_token="c"),
+    *WAYS,
+]

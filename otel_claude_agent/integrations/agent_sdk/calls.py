@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Mapping
-from time import time_ns
 from typing import Any
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
-from otel_claude_agent.core.records import INTERRUPTED, Failure, ModelRequest, ModelResponse
+from otel_claude_agent.core.records import INTERRUPTED, CallRecord, Failure, ModelRequest, ModelResponse
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.answers import Answer, Answers
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
@@ -16,6 +16,8 @@ from otel_claude_agent.integrations.agent_sdk.turn_state import TurnState
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import AgentRun, ModelCall
 from otel_claude_agent.wire.cli_totals import same_model
+from otel_claude_agent.wire.framing import parse_json
+from otel_claude_agent.wire.lifetimes import infer_lifetimes
 from otel_claude_agent.wire.messages import read_message
 from otel_claude_agent.wire.streamed_message import revised_usage
 from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS
@@ -216,6 +218,7 @@ class AgentCalls:
                 span.record.sent = requests.find(answer.first_block, span.start_ns, answered_ns)
                 if span.record.sent:
                     requests.counters.reset()
+                    _set_lifetimes(span.record, response)
                 elif (
                     may_wait
                     and requests.may_yet_have(answer.first_block)
@@ -286,6 +289,13 @@ class ObservedCall:
             return False
         usage.output_tokens = self.response.stop_reason = None
         return True
+
+
+def _set_lifetimes(record: CallRecord, response: ModelResponse) -> None:
+    """Behind a gateway whose usage leaves them out, the saved request tells how long cache writes live."""
+    usage, sent = response.usage, record.sent
+    if usage and sent and usage.lacks_lifetimes and infer_lifetimes(usage, fields_of(parse_json(sent.body))):
+        record.extra[names.COST_ESTIMATED] = True
 
 
 def request_id_of(entry: Mapping[str, Any]) -> str | None:

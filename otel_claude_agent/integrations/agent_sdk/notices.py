@@ -10,6 +10,7 @@ from otel_claude_agent.core.fields import code_of, fields_of, list_of, text_of
 from otel_claude_agent.core.records import Failure
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.operations import reported_failure
+from otel_claude_agent.wire.errors import ERROR_TYPES
 
 INTERRUPTED = "interrupted"
 UNKNOWN_TOOL = "unknown_tool"
@@ -20,16 +21,6 @@ CLI_EXITED = "cli_exited"
 PROCESS_EXIT = "process_exit"
 API_ERROR = "api_error"
 
-_API_ERRORS = {
-    400: "invalid_request_error",
-    401: "authentication_error",
-    402: "billing_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    529: "overloaded_error",
-}
 _STATUS_IN_TEXT = re.compile(r"API Error: ([45]\d\d)\b")
 _INTERRUPTIONS = ("interrupted", "cancelled", "stopped_during_run", "stopped_before_run")
 # Older CLIs, and transcripts, say these only in words.
@@ -102,7 +93,7 @@ def _of_api(entry: Mapping[str, Any], text: str | None) -> Failure:
     if type(status) is not int or not 400 <= status < 600:
         status = int(found[1]) if (found := _STATUS_IN_TEXT.search(text or "")) else None
     return Failure(
-        code_of(entry.get("api_error_type")) or _API_ERRORS.get(status or 0, API_ERROR), text, status
+        code_of(entry.get("api_error_type")) or ERROR_TYPES.get(status or 0, API_ERROR), text, status
     )
 
 
@@ -129,7 +120,11 @@ _COMPACTION = {
 
 
 def of_retry(notice: Any) -> dict[str, Any]:
-    return _copy(notice, _RETRY)
+    """The error has the API's name for it, as on every other route, where the status tells that."""
+    attributes = _copy(notice, _RETRY)
+    if error_type := ERROR_TYPES.get(attributes.get(names.STATUS_CODE, 0)):
+        attributes[names.ERROR_TYPE] = error_type
+    return attributes
 
 
 def of_rate_limit(frame: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,19 @@
-"""The `anthropic` SDK. Every private part of it that we wrap is named here, with the wrapper that it gets."""
+"""The `anthropic` SDK, on every platform.
+
+`apply` names each private part that is wrapped, and `redirect` those that only a replay needs.
+These others are read:
+
+| Private part | Without it |
+|---|---|
+| A client's `_base_url` and `_client` | A logged fault, and calls are not traced |
+| A client's `_open_telemetry` | Its own provider, conversation id and opt-out are not known |
+| `_iterator` of a stream, and of a batch's results, which is replaced | Such a call has no usage |
+| The options' `url`, `json_data`, `extra_json` and `headers` | A logged fault, and calls are not traced |
+| `APICall`, which is subclassed | Requests get no trace headers |
+| A tool runner's `_client`, and its `_thread` or `_params` | A logged fault, and a tool runner has no span |
+| A tool runner's `_closed` | The loop of a closed async runner is left for the event loop to close |
+| A client's `_tracer`, which `tool_use_span` reads | The SDK's own span for a tool is made beside ours |
+"""
 
 import functools
 
@@ -29,6 +44,8 @@ def apply(patches: Patches) -> None:
             _SESSION_RUNNER, lambda: wrap(_SESSION_RUNNER, "tool_use_span", runner.tool_span)
         )
 
+    no_retries = "retries are not shown"
+    wrap(CLIENT, "BaseClient._calculate_retry_timeout", exchange.note_wait, no_retries)
     for kind, prefix, send, run, call_tool in (
         ("Sync", "", requests.send, runner.run, runner.call_tool),
         ("Async", "Async", requests.send_async, runner.run_async, runner.call_tool_async),
@@ -40,7 +57,7 @@ def apply(patches: Patches) -> None:
             unprepared = functools.partial(requests.send_unprepared, send)
             wrap(CLIENT, f"{client}.request", unprepared, "calls are not traced")
         wrap(CLIENT, f"{client}._process_response", exchange.note_response, "misses go unexplained")
-        wrap(CLIENT, f"{client}._sleep_for_retry", exchange.note_retry, "retries are not shown")
+        wrap(CLIENT, f"{client}._sleep_for_retry", exchange.note_retry, no_retries)
         wrap(_STREAMING, f"{prefix}Stream.__init__", streams.note_parsed)
         wrap(_STREAMING, f"{prefix}Stream.close", streams.note_closed, late)
         wrap("anthropic._response", f"{prefix}APIResponse.close", streams.note_closed, late)

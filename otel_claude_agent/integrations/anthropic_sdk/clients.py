@@ -25,6 +25,8 @@ _RESOLVED_TRACE_OPTIONS = {"enabled", "content_mode", "max_content_bytes"}
 
 @dataclass(slots=True)
 class ClientProfile:
+    """What one client's settings mean for the spans of its calls."""
+
     endpoint: Endpoint
     account: Account
     opted_out: bool

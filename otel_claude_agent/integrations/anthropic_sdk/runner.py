@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Iterator
-from time import time_ns
 from types import SimpleNamespace, TracebackType
 from typing import Any
 
 from opentelemetry import context as otel_context
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import Arguments, Keywords

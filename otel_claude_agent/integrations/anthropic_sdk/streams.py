@@ -11,14 +11,13 @@ from typing import Any
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import Arguments, Keywords
 from otel_claude_agent.integrations.anthropic_sdk.exchange import SdkExchange, read_body
-from otel_claude_agent.integrations.bodies import Body, tap_httpx_response, untap_httpx_response
-from otel_claude_agent.wire.routes import MESSAGES
+from otel_claude_agent.integrations.bodies import tap_httpx_response, untap_httpx_response
 from otel_claude_agent.wire.streamed_message import StreamedMessage
 
 
 @dataclass(slots=True)
 class _Followed:
-    """It holds the SDK's objects weakly, so that they go when the program drops them."""
+    """A response that is being read. The SDK's objects are held weakly, so that the program can drop them."""
 
     message: StreamedMessage
     response: weakref.ref[Any]
@@ -31,6 +30,7 @@ _followed: dict[int, _Followed] = {}
 
 
 def watch_stream(exchange: SdkExchange, stream: Any) -> None:
+    exchange.note_stream(stream.response)
     _tap_events(stream, _follow(exchange.follow(), stream.response))
 
 
@@ -39,7 +39,9 @@ def watch_raw(exchange: SdkExchange, response: Any) -> None:
     if not exchange.call.request.stream and response.is_closed:
         exchange.finish(read_body(response))
     else:
-        body = Body(exchange, MESSAGES, response.status_code, response.headers.get)
+        if exchange.call.request.stream:
+            exchange.note_stream(response)
+        body = exchange.follow_body(response.status_code, response.headers.get)
         _follow(body.message, response)
         tap_httpx_response(response, body)
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry import context as otel_context
 
 from otel_claude_agent.control.requests import Account
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.fields import code_of, fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import CallArguments
@@ -24,7 +25,9 @@ from otel_claude_agent.integrations.outgoing import (
 )
 from otel_claude_agent.wire import converse
 from otel_claude_agent.wire.breakpoints import NewBreakpoint
+from otel_claude_agent.wire.errors import failure_of
 from otel_claude_agent.wire.framing import parse_json
+from otel_claude_agent.wire.reported import Header
 from otel_claude_agent.wire.routes import CONVERSE, Route
 
 _EXCHANGE_KEY = otel_context.create_key("otel-claude-bedrock-exchange")
@@ -32,15 +35,22 @@ _heard: weakref.WeakSet[Any] = weakref.WeakSet()
 """The clients' emitters that have our handlers. Registering inspects a signature, which is slow."""
 
 
+class _Attempt(NamedTuple):
+    """How one attempt of a call ended."""
+
+    failure: Failure | None
+    header: Header
+    end_ns: int
+
+
 class BedrockExchange(RoutedExchange):
     """A call of Converse or InvokeModel."""
 
-    __slots__ = ("_attempts", "_last_status", "_secret")
+    __slots__ = ("_last_attempt", "_secret")
 
     @guarded
     def watch(self, client: Any) -> None:
-        self._attempts = 0
-        self._last_status: int | None = None
+        self._last_attempt: _Attempt | None = None
         credentials = fields_of(getattr(getattr(client, "_request_signer", None), "_credentials", None))
         # Not through its property, which may fetch new credentials.
         self._secret = text_of(credentials.get("secret_key") or credentials.get("_secret_key")) or ""
@@ -66,12 +76,12 @@ class BedrockExchange(RoutedExchange):
 
     def undo_change(self) -> None:
         super().undo_change()
-        self._attempts = 0
+        self._last_attempt = None
 
     def rejection_in(self, outcome: object) -> Failure | None:
         if not isinstance(outcome, Exception):
             return None
-        failure = _failure_of(outcome)
+        failure = _failure_raised(outcome)
         if type(outcome).__name__ == "ParamValidationError":
             # An old botocore knows no `cachePoint`, and rejects it before the endpoint can.
             failure.status_code = 400
@@ -79,18 +89,25 @@ class BedrockExchange(RoutedExchange):
 
     def attempting(self, request: Any) -> None:
         """`request` is signed, and about to be sent."""
-        if self._attempts:
-            self.retrying(Failure("", None, self._last_status))
-        self._attempts += 1
+        if last := self._last_attempt:
+            # botocore tells nobody how long it is going to wait, so the retry is noted afterwards.
+            self.retrying(last.failure, last.header, (time_ns() - last.end_ns) / 1e9, last.end_ns)
         self.sent_with({name.lower(): _text(value) for name, value in request.headers.items()}.get)
         self.account = Account(self.account.scope, self.account.credential or self._secret)
 
-    def attempt_ended(self, status: int | None) -> None:
-        self._last_status = status
+    def attempt_ended(self, response: Mapping[str, Any], error: BaseException | None) -> None:
+        """`response` is botocore's dict of the status, the headers and the body, and empty after an error."""
+        header, status = fields_of(response.get("headers")).get, response.get("status_code")
+        failure = None if error is None else Failure.of(error)
+        if status is not None and status >= 300:
+            self.note_headers(header)
+            # Bedrock names the error in a header, which comes before the body's own name for it.
+            failure = failure_of(status, header, None)
+        self._last_attempt = _Attempt(failure, header, time_ns())
 
     def fail(self, error: BaseException) -> None:
         self.request_id = _metadata_of(error).get("RequestId") or self.request_id
-        self.finish({}, _failure_of(error))
+        self.finish({}, _failure_raised(error))
 
     def follow_result(self, result: Mapping[str, Any]) -> None:
         header = fields_of(fields_of(result.get("ResponseMetadata")).get("HTTPHeaders")).get
@@ -121,7 +138,7 @@ def _metadata_of(error: BaseException) -> Mapping[str, Any]:
     return fields_of(fields_of(getattr(error, "response", None)).get("ResponseMetadata"))
 
 
-def _failure_of(error: BaseException) -> Failure:
+def _failure_raised(error: BaseException) -> Failure:
     """Named by Bedrock's error code, where botocore's exception has one."""
     failure, response = Failure.of(error), fields_of(getattr(error, "response", None))
     failure.type = code_of(fields_of(response.get("Error")).get("Code")) or failure.type
@@ -140,9 +157,9 @@ def _note_attempt(request: Any, **_: Any) -> None:
 
 
 @guarded
-def _note_outcome(response_dict: Mapping[str, Any] | None = None, **_: Any) -> None:
+def _note_outcome(response_dict: Any = None, exception: BaseException | None = None, **_: Any) -> None:
     if exchange := _current():
-        exchange.attempt_ended(fields_of(response_dict).get("status_code"))
+        exchange.attempt_ended(fields_of(response_dict), exception)
 
 
 def _current() -> BedrockExchange | None:

@@ -9,7 +9,7 @@ from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.patching import CallArguments
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import Failure
-from otel_claude_agent.integrations.bodies import tap_httpx_response
+from otel_claude_agent.integrations.bodies import headers_of, tap_httpx_response
 from otel_claude_agent.integrations.exchange import sdk_http_clients
 from otel_claude_agent.integrations.http.native_call import waiting_call
 from otel_claude_agent.integrations.outgoing import (
@@ -21,6 +21,7 @@ from otel_claude_agent.integrations.outgoing import (
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.origin import Origin, Parent
 from otel_claude_agent.wire.breakpoints import NewBreakpoint
+from otel_claude_agent.wire.errors import failure_of
 from otel_claude_agent.wire.framing import parse_json
 from otel_claude_agent.wire.reported import Header
 from otel_claude_agent.wire.routes import CHAT_COMPLETIONS, Route
@@ -102,12 +103,12 @@ class HttpxExchange(HttpExchange):
         # A hook of the program's may have raised for the status.
         response = getattr(outcome, "response", None) if isinstance(outcome, Exception) else outcome
         status = getattr(response, "status_code", None)
-        return None if status is None else Failure(str(status), None, status)
+        return None if status is None else failure_of(status, getattr(response, "headers", {}).get, None)
 
     def follow_response(self, response: Any) -> None:
         if self._replaced is not None and not response.history:
             response.request, self._replaced = self._replaced, None
-        tap_httpx_response(response, self.body_of(response.status_code, response.headers.get))
+        tap_httpx_response(response, self.body_of(response.status_code, headers_of(response)))
 
 
 E = TypeVar("E", bound=HttpExchange)

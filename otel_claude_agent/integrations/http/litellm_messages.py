@@ -7,6 +7,7 @@ list, and it is told of a stream only after the end.
 | Private part | Without it |
 |---|---|
 | `messages.dispatch.native_acall_hook`, `native_call_hook` | Nothing: older versions have no extension |
+| An answer's `_hidden_params` | No request id and no rate limit |
 | `Logging.pre_call` | A warning, and no span |
 | `rust_bridge.execution.AsyncStream` | A warning, and a stream has no usage |
 """
@@ -116,8 +117,15 @@ def _begin(request: dict[str, Any]) -> RoutedExchange | None:
 
 @guarded
 def _finish(exchange: RoutedExchange, answer: Any) -> None:
-    exchange.received(200, lambda name: None)
+    exchange.received(200, _headers_passed_on(answer).get)
     exchange.finish(fields_of(answer))
+
+
+def _headers_passed_on(answer: Any) -> dict[str, str]:
+    """Those of the response that LiteLLM keeps on a message or a stream."""
+    hidden = fields_of(getattr(answer, "_hidden_params", None) or fields_of(answer).get("_hidden_params"))
+    passed_on = fields_of(hidden.get("additional_headers"))
+    return {name.removeprefix("llm_provider-"): str(value) for name, value in passed_on.items()}
 
 
 def _note_stream(wrapped: Any, stream: Any, args: Arguments, kwargs: Keywords) -> None:
@@ -129,8 +137,7 @@ def _note_stream(wrapped: Any, stream: Any, args: Arguments, kwargs: Keywords) -
 
 @guarded
 def _follow(call: NativeCall, exchange: RoutedExchange, stream: Any) -> None:
-    passed_on = getattr(stream, "_hidden_params", {}).get("additional_headers", {})
-    headers = {name.removeprefix("llm_provider-"): value for name, value in passed_on.items()}
+    headers = _headers_passed_on(stream)
     # Bedrock's binary stream arrives translated.
     headers["content-type"] = "text/event-stream"
     body, call.exchange = exchange.body_of(200, headers.get), None

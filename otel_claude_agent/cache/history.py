@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import secrets
 from collections.abc import Hashable
 from dataclasses import replace
 
 from otel_claude_agent.cache.diagnosis import Diagnosis, JudgedCall
 from otel_claude_agent.cache.encoding import FingerprintKey, PromptEncoder
+from otel_claude_agent.cache.fingerprint_secret import FingerprintSecrets
 from otel_claude_agent.cache.generations import Generations
 from otel_claude_agent.cache.prompt import Block, Prompt
 from otel_claude_agent.cache.reading import MAX_BODY_BYTES, PromptReader
@@ -17,7 +16,6 @@ from otel_claude_agent.core.records import SentRequest, Verdict, previous_turn_o
 from otel_claude_agent.core.usage import Usage, first_pass
 from otel_claude_agent.pricing.prices import Tariff
 
-KEY_VARIABLE = "OTEL_CLAUDE_FINGERPRINT_KEY"
 SHORTEST_PROMPT_TOKENS = 256
 """A shorter prompt with no breakpoint is not read."""
 
@@ -30,8 +28,7 @@ class RequestHistory:
     """Safe to use from any thread, from a finalizer and after a fork: it holds no lock."""
 
     def __init__(self) -> None:
-        self._shared_secret = os.environ.get(KEY_VARIABLE, "")
-        self._own_secret = secrets.token_hex()
+        self._secrets = FingerprintSecrets()
         self._keys: Generations[FingerprintKey] = Generations(32)
         self._caches: Generations[int] = Generations(1024)
         self._reader = PromptReader()
@@ -105,7 +102,7 @@ class RequestHistory:
         return Verdict(outcome, cause, place, offset, lost, encoded, texts)
 
     def _key_and_cache(self, credential: str, scope: Hashable, model: str) -> tuple[FingerprintKey, int]:
-        secret = self._shared_secret or credential or self._own_secret
+        secret = self._secrets.choose(credential)
         if (key := self._keys.get(secret)) is None:
             self._keys.spend(1)
             self._keys[secret] = key = FingerprintKey(secret.encode(errors="replace"))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from otel_claude_agent.analysis.bill import Bill
 from otel_claude_agent.analysis.fixes import find_fixes
-from otel_claude_agent.cache.history import KEY_VARIABLE
+from otel_claude_agent.cache.fingerprint_secret import KEY_VARIABLE
 from otel_claude_agent.cache.prompt import EMPTY, Block
 from otel_claude_agent.cache.reading import PromptReader
 from tests.support import wasteful_apps as apps
@@ -29,8 +29,12 @@ def hashes(prompt):
 
 
 def test_processes_with_one_credential_agree_and_others_share_no_hash():
-    assert encoded("first") == encoded("first")
-    assert not hashes(encoded("first")) & hashes(encoded("second"))
+    assert encoded("a" * 32) == encoded("a" * 32)
+    assert not hashes(encoded("a" * 32)) & hashes(encoded("b" * 32))
+
+
+def test_no_hash_follows_from_a_credential_that_is_short_enough_to_guess():
+    assert not hashes(encoded("a" * 31)) & hashes(encoded("a" * 31))
 
 
 def test_with_no_credential_the_key_is_random_unless_the_variable_sets_it(monkeypatch):

@@ -18,7 +18,7 @@ class Books:
         self.history = RequestHistory()
         self.cache = prompt_cache.PromptCache(1024, count_tokens)
         self.seconds = 1000.0
-        self.account = "dummy"
+        self.account = "a-dummy-key-as-long-as-a-real-one"
         self.calls = []
         self.verdicts = []
 

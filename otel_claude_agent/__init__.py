@@ -1,6 +1,8 @@
 """OpenTelemetry tracing, cost and prompt-cache diagnosis for programs that use Claude.
 
 Importing this changes nothing, and each name is loaded when it is first used.
+
+pytest would warn that it cannot rewrite a plugin which `run` has imported, but for this: PYTEST_DONT_REWRITE
 """
 
 import importlib
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from otel_claude_agent.adapters.session import AgentSession as AgentSession
     from otel_claude_agent.adapters.session import AgentSessionChatModel as AgentSessionChatModel
     from otel_claude_agent.adapters.session import SessionState as SessionState
+    from otel_claude_agent.core.errors import BudgetExceededError as BudgetExceededError
+    from otel_claude_agent.enforcement import budget as budget
     from otel_claude_agent.instrumentor import configure as configure
     from otel_claude_agent.instrumentor import flush as flush
     from otel_claude_agent.instrumentor import instrument as instrument
@@ -45,6 +49,7 @@ _HOMES = {
     "AgentSessionChatModel": "adapters.session",
     "AnthropicChatModel": "adapters.anthropic_model",
     "AuthenticationError": "adapters.errors",
+    "BudgetExceededError": "core.errors",
     "Capability": "adapters.chat_model",
     "ChatModel": "adapters.chat_model",
     "ChatModelError": "adapters.errors",
@@ -62,6 +67,7 @@ _HOMES = {
     "Tracing": "tracing.owner",
     "TurnLimitError": "adapters.errors",
     "UnsupportedFeatureError": "adapters.errors",
+    "budget": "enforcement",
     "configure": "instrumentor",
     "flush": "instrumentor",
     "instrument": "instrumentor",

@@ -50,13 +50,17 @@ def instrument(
     listeners: Iterable[ChatModelListener] = (),
     prices: str | os.PathLike[str] | None = None,
     metric_labels: Iterable[str] = (),
+    auto_cache: bool = False,
 ) -> Tracing:
     """Trace every Claude call of this process, to the given providers or else the global ones.
 
     `redact` is given each piece of captured text after our own masking. A later call changes what it names
     and adds its listeners, until the `Tracing` that it returns is closed.
     """
-    return open_tracing(share_content(nested_options(**locals()), capture_content))
+    named = {name: value for name, value in locals().items() if name != "auto_cache"}
+    tracing = open_tracing(share_content(nested_options(**named), capture_content))
+    add_controls(tracing, Settings(auto_cache=auto_cache))
+    return tracing
 
 
 def configure(
@@ -71,6 +75,9 @@ def configure(
     metrics: bool | None = None,
     save: str | os.PathLike[str] | None = None,
     prices: str | os.PathLike[str] | None = None,
+    auto_cache: bool | None = None,
+    budget: float | None = None,
+    budget_per_trace: float | None = None,
 ) -> Tracing:
     """Instrument, and set up destinations in this process, as the flags of `otel-claude run` do.
 
@@ -155,6 +162,14 @@ def open_tracing(options: Options, *, shares_memory: bool = True) -> Tracing:
     return tracing
 
 
+def add_controls(tracing: Tracing, settings: Settings, ledger_folder: str | None = None) -> None:
+    """Turn on `--auto-cache` and the budgets that the settings ask for, until the tracing is closed."""
+    if settings.has_controls:
+        from otel_claude_agent.enforcement import enforce_settings
+
+        tracing.on_close.push(enforce_settings(settings, ledger_folder))
+
+
 def with_outlet(
     options: Options, outlet: Outlet, settings: Settings, *, with_content: bool, is_remote: bool = False
 ) -> Options:
@@ -198,6 +213,7 @@ def open_destinations(
     if is_first and (providers := options.providers):
         tracing.on_close.callback(providers.close)
         tracing.on_close.callback(global_provider.stand_in(lambda: providers.own, providers.join))
+    add_controls(tracing, settings)
     if not settings.has_destination:
         return tracing, live_trace
 

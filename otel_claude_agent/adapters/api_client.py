@@ -17,6 +17,7 @@ from otel_claude_agent.adapters.call import ChatCall
 from otel_claude_agent.adapters.errors import UnsupportedFeatureError
 from otel_claude_agent.adapters.messages import Json
 from otel_claude_agent.adapters.reply import Charge, UsageReader, charge_for
+from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.records import ModelRequest, ModelResponse
 from otel_claude_agent.integrations.anthropic_sdk.clients import profile_of
@@ -50,6 +51,8 @@ class ApiClient:
         answer = _Answer(call)
         try:
             await self._dispatch(_as_keywords(request), answer, call.caller_loop)
+        except RequestRefusedError:
+            raise
         except Exception as error:
             raise self._typed(error) from error
         if answer.message is None or answer.message.stop_reason is None:

@@ -16,6 +16,9 @@ from otel_claude_agent.launch.orders import TapeOption
 @tracing_flags
 @with_value("--record", "FILE", help="Write the run's calls, with their prompts, to this tape.")
 @with_value("--replay", "FILE", help="Answer the calls from this tape, with no key. Tools really run.")
+@click.option("--auto-cache", is_flag=True, default=None, help="Add cache breakpoints where they pay.")
+@with_value("--budget", "USD", help="Refuse further calls once the run has cost this much.")
+@with_value("--budget-per-trace", "USD", help="The same for each trace, such as a request to a server.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], record: str | None, replay: str | None, **flags: Any) -> None:
     """Trace an unmodified program.
@@ -24,6 +27,7 @@ def run(command: tuple[str, ...], record: str | None, replay: str | None, **flag
     otel-claude run -- python app.py
     otel-claude run --jaeger --save run.jsonl -- uvicorn app:app
     otel-claude run --replay app.tape --save new.jsonl -- python app.py
+    otel-claude run --auto-cache --budget 5 -- aider
     """
     if os.name != "posix":
         raise InputError(

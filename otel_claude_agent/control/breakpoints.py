@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from otel_claude_agent.cache.prompt import MESSAGES, SYSTEM, TOOLS, Prefix, Prompt
 from otel_claude_agent.cache.rules import MAX_BREAKPOINTS, ONE_HOUR_NS
+from otel_claude_agent.core.fields import blocks_of
 from otel_claude_agent.core.records import BEDROCK, Endpoint
 from otel_claude_agent.pricing.releases import release_of
 from otel_claude_agent.wire.breakpoints import NewBreakpoint
@@ -35,7 +36,7 @@ class RoomInRequest:
         self._request = request
         self._ttl = ttl
         self._held_messages = held_messages
-        self.free_slots = MAX_BREAKPOINTS - len(_BREAKPOINT.findall(body))
+        self.free_slots = MAX_BREAKPOINTS - max(len(_BREAKPOINT.findall(body)), len(prompt.breakpoints))
         self.has_unknown_size = bool(_UNKNOWN_SIZE.search(body))
         self._hour_long: list[tuple[int, int]] = []
         self._short: list[tuple[int, int]] = []
@@ -49,14 +50,17 @@ class RoomInRequest:
         # The API wants every one-hour breakpoint before every five-minute one.
         if self._ttl == "5m" and self._hour_long and (section, prefix.count) <= self._hour_long[-1]:
             return False
+        # The server keeps a thread's tools and system prompt, so a breakpoint there would outlast the call.
+        if section != MESSAGES and self._request.get("thread"):
+            return False
         _, item, block, _ = self.addition_at(section, prefix)
         if section == TOOLS:
             return _tool_can_be_marked(self._request["tools"][item])
         if section == SYSTEM:
-            return can_be_marked(_as_blocks(self._request["system"])[item])
+            return can_be_marked(blocks_of(self._request["system"])[item])
         if item < 0 or (message := self._request["messages"][item]).get("clear_at"):
             return False
-        return can_be_marked(_as_blocks(message["content"])[block])
+        return can_be_marked(blocks_of(message["content"])[block])
 
     def addition_at(self, section: int, prefix: Prefix) -> NewBreakpoint:
         follows_a_short_one = bool(self._short) and self._short[0] < (section, prefix.count)
@@ -80,10 +84,6 @@ def can_be_marked(block: Any) -> bool:
         return False
     is_blank = block.get("type") == "text" and not str(block.get("text")).strip()
     return block.get("type") in _MARKABLE_TYPES and not is_blank
-
-
-def _as_blocks(content: Any) -> Any:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _tool_can_be_marked(tool: Any) -> bool:

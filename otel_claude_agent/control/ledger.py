@@ -14,6 +14,7 @@ from typing import Any
 LOCK_WAIT_SECONDS = 5
 """Another process holds the lock for well under a millisecond, unless it has been stopped."""
 
+_FILE_NAME = "ledger.sqlite"
 _SCHEMA = "CREATE TABLE totals (account TEXT PRIMARY KEY, amount REAL NOT NULL, changed REAL NOT NULL)"
 _AFTER_ANY_NAME = "\U0010ffff"
 
@@ -25,11 +26,11 @@ class LedgerError(Exception):
 class Ledger:
     """Named amounts, each of which starts at 0. Every method is one statement, so it is atomic.
 
-    With a `path` from `create_ledger`, all who open it share the amounts. Without one, nobody else does.
+    All who give the `folder` of one `create_ledger` share the amounts. Without one, nobody else has them.
     """
 
-    def __init__(self, path: str | None = None) -> None:
-        self._path = path
+    def __init__(self, folder: str | None = None) -> None:
+        self._path = os.path.join(folder, _FILE_NAME) if folder else None
         self._connection: sqlite3.Connection | None = None
         _ledgers.add(self)
 
@@ -79,15 +80,14 @@ class Ledger:
             self._connection.close()
 
 
-def create_ledger(folder: str) -> str:
-    """Make an empty ledger in a private folder, and return its path."""
-    path = os.path.join(folder, "ledger.sqlite")
+def create_ledger(folder: str) -> None:
+    """Make an empty ledger in a private folder."""
+    path = os.path.join(folder, _FILE_NAME)
     connection = sqlite3.connect(path, isolation_level=None)
     connection.executescript(f"PRAGMA synchronous = OFF; {_SCHEMA}")
     connection.close()
     # The folder keeps strangers out, and a worker may become another user.
     os.chmod(path, 0o666)
-    return path
 
 
 def _connect(path: str | None) -> sqlite3.Connection:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, ONE_HOUR_NS, cacheabl
 from otel_claude_agent.control.allowance import Allowance
 from otel_claude_agent.control.breakpoints import RoomInRequest
 from otel_claude_agent.control.planner import BreakpointPlanner, Plan
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import previous_turn_of
 from otel_claude_agent.core.usage import Usage
@@ -34,7 +34,7 @@ class Placement(NamedTuple):
 class BreakpointPlacer:
     """Places breakpoints of one lifetime in an app's requests. It keeps none of their text."""
 
-    def __init__(self, ttl: str = "5m", clock_ns: Callable[[], int] = time.time_ns) -> None:
+    def __init__(self, ttl: str = "5m", clock_ns: Callable[[], int] = time_ns) -> None:
         self._ttl = ttl
         self._clock_ns = clock_ns
         self._planner = BreakpointPlanner(ONE_HOUR_NS if ttl == "1h" else FIVE_MINUTES_NS)

@@ -166,12 +166,12 @@ class BreakpointPlanner:
         """If so, the premium on what it writes beyond the program's own breakpoints is reserved."""
         if plan.allowance is None:
             return True
-        marked_anyway, premium = _tokens(_last(plan.programs)), self._write_factor - 1
+        marked_anyway = _tokens(_last(plan.programs))
         paid_for = max(marked_anyway, _tokens(plan.entry))
         first_unread = plan.cuts[min(_number(plan.entry) + 1, last.number)]
         reserved = plan.allowance.reserve(
-            (last.tokens - paid_for) * premium,
-            unless_read=(paid_for - marked_anyway) * premium,
+            last.tokens - paid_for,
+            paid_for - marked_anyway,
             call_tokens=plan.cuts[-1].tokens,
             sendings=first_unread.history.sendings,
         )

@@ -16,6 +16,18 @@ class RequestRefusedError(Exception):
     """What the call's span has as its `error.type`."""
 
 
+class BudgetExceededError(RequestRefusedError):
+    """A call was not sent, because a budget is spent or cannot be kept. The message says which."""
+
+    error_type = "budget_exceeded"
+
+    def __init__(self, message: str, limit_usd: float | None = None, spent_usd: float | None = None) -> None:
+        super().__init__(message)
+        self.limit_usd = limit_usd
+        self.spent_usd = spent_usd
+        """None if the call was refused before the amount was known."""
+
+
 def require_extra(module: str, extra: str) -> None:
     import importlib.util
 

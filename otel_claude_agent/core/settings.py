@@ -16,7 +16,7 @@ _PREFIX = "OTEL_CLAUDE_"
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
-_TEXT_SETTINGS = ("trace_format", "otlp", "save", "prices", "metric_labels")
+_TEXT_SETTINGS = ("trace_format", "otlp", "save", "prices", "metric_labels", "budget", "budget_per_trace")
 _STANDARD_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 _CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _CAPTURE_MODES = ("NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT")
@@ -34,6 +34,9 @@ class Settings(NamedTuple):
     metrics: bool = False
     save: str | None = None
     prices: str | None = None
+    auto_cache: bool = False
+    budget: float | None = None
+    budget_per_trace: float | None = None
 
     # These follow from the others and from the standard variables.
     exporters: Sequence[str] = ()
@@ -57,6 +60,11 @@ class Settings(NamedTuple):
                 if name not in outer.exporters and not (name == "otlp" and (outer.otlp or outer.jaeger))
             ],
         )
+
+    @property
+    def has_controls(self) -> bool:
+        """Whether requests may be changed or refused."""
+        return bool(self.auto_cache or self.budget or self.budget_per_trace)
 
     @property
     def has_destination(self) -> bool:
@@ -87,6 +95,8 @@ def resolve(given: Mapping[str, Any], *, trace_by_default: bool = False) -> Sett
     for name in ("save", "prices"):
         # The program may change its directory, and so may its children.
         chosen[name] = os.path.abspath(os.path.expanduser(chosen[name])) if chosen[name] else None
+    for name, subject in (("budget", "the budget"), ("budget_per_trace", "the budget per trace")):
+        chosen[name] = None if chosen[name] is None else budget_limit(chosen[name], subject)
     settings = Settings(**{name: value for name, value in chosen.items() if value is not None})
     if settings.trace_format not in TRACE_FORMATS:
         raise InputError(f"the trace format must be text, json or spans, not {settings.trace_format!r}")
@@ -95,10 +105,20 @@ def resolve(given: Mapping[str, Any], *, trace_by_default: bool = False) -> Sett
     return settings
 
 
+def budget_limit(given: Any, subject: str) -> float:
+    """The limit in dollars, from a number or its text."""
+    try:
+        if not isinstance(given, bool) and 0 < float(given) < float("inf"):
+            return float(given)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{subject} must be a positive number of dollars, such as 5 or 0.25, not {given!r}")
+
+
 def open_saved_file(path: str) -> int:
     """Refuse a file that cannot be written, before the program starts."""
     try:
-        return open_to_append(path)
+        return open_to_append(path, waits_for_reader=True)
     except OSError as error:
         raise InputError(f"cannot save to {path}: {error.strerror}") from None
 

@@ -41,11 +41,17 @@ def run(command: Sequence[str], settings: Settings, tape: TapeOption | None = No
     program, untraceable = _find(command[0]), why_untraceable(command)
     if tape and untraceable:
         raise InputError(f"cannot use a tape: {untraceable}")
+    if (settings.budget or settings.budget_per_trace) and untraceable:
+        raise InputError(f"cannot keep a budget: {untraceable}")
     for outer in inherited_runs():
         settings = settings.beyond(outer.settings, shares_stderr=outer.stderr == stderr_identity())
 
     watch = TapeWatch(tape) if tape else None
     folder = _start_delivery(settings, untraceable, watch)
+    if settings.has_controls:
+        from otel_claude_agent.control.ledger import create_ledger
+
+        create_ledger(folder)
     this_run = RunConfig(folder, os.getpid(), stderr_identity(), _without_passwords(settings))
     environment = {name: value for name, value in os.environ.items() if name != "OTEL_CLAUDE_OTLP"}
     if watch:

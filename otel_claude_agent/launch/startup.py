@@ -103,7 +103,10 @@ class _TracedProcess:
         with self._activating:
             if not self._is_active:
                 self._is_active = True
-                instrumentor.open_tracing(self._options()).is_of_run = True
+                tracing = instrumentor.open_tracing(self._options())
+                tracing.is_of_run = True
+                for channel in self._channels:
+                    instrumentor.add_controls(tracing, channel.run.settings, channel.run.folder)
 
     def _options(self) -> Options:
         from otel_claude_agent.instrumentor import with_outlet

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from otel_claude_agent.core.fields import blocks_of
 from otel_claude_agent.loopback.messages import Json
-from otel_claude_agent.testing.refusals import as_blocks, takes_a_breakpoint
+from otel_claude_agent.testing.refusals import takes_a_breakpoint
 
 LOOKBACK_POSITIONS = 20
 LIFETIMES = {"5m": 300, "1h": 3600}
@@ -124,7 +125,7 @@ def _blocks(body: Json) -> Iterator[tuple[Any, Json]]:
     messages = [
         (message.get("role"), block)
         for message in body.get("messages") or ()
-        for block in as_blocks(message.get("content"))
+        for block in blocks_of(message.get("content"))
     ]
     for tool in body.get("tools") or ():
         # A deferred tool stays out of the prompt until the model finds it.
@@ -133,7 +134,7 @@ def _blocks(body: Json) -> Iterator[tuple[Any, Json]]:
     output = body.get("output_config") or {}
     cites = any(block.get("citations") == {"enabled": True} for _, block in messages)
     settings = [body.get("speed"), body.get("output_format"), output.get("format"), cites]
-    for block in as_blocks(body.get("system")):
+    for block in blocks_of(body.get("system")):
         if not str(block.get("text")).startswith(BILLING_BLOCK):
             yield settings, block
     has_image = any(block.get("type") == "image" for _, block in messages)

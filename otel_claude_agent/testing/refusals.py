@@ -4,8 +4,8 @@ It shares no code with `control/`, whose breakpoints it checks.
 """
 
 from collections.abc import Iterator
-from typing import Any
 
+from otel_claude_agent.core.fields import blocks_of
 from otel_claude_agent.loopback.messages import Json
 from otel_claude_agent.wire.routes import CONVERSE, Route
 
@@ -29,10 +29,6 @@ def takes_a_breakpoint(block: Json) -> bool:
     return block.get("type") not in _TYPES_WITHOUT_BREAKPOINTS and block.get("text") != ""
 
 
-def as_blocks(content: Any) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else list(content or ())
-
-
 def _misplaced_breakpoints(request: Json, route: Route) -> Iterator[str]:
     for tool in request.get("tools") or ():
         members = [tool.get("default_config") or {}, *_configs_of(tool)]
@@ -41,7 +37,7 @@ def _misplaced_breakpoints(request: Json, route: Route) -> Iterator[str]:
         if any(each.get("cache_control") for each in members):
             yield "cache_control cannot be set inside a toolset's configs."
     for message in request.get("messages") or ():
-        is_marked = any(block.get("cache_control") for block in as_blocks(message.get("content")))
+        is_marked = any(block.get("cache_control") for block in blocks_of(message.get("content")))
         if is_marked and message.get("clear_at") == "next_user_message":
             yield "cache_control cannot be set in a system message that is cleared."
     for block in _blocks(request):
@@ -92,12 +88,12 @@ def _invalid_pre_warming(request: Json, route: Route) -> Iterator[str]:
 
 def _blocks(request: Json) -> list[Json]:
     """In the order of the cache: tools, system, messages."""
-    said = (block for message in request.get("messages") or () for block in as_blocks(message.get("content")))
-    return [*(request.get("tools") or ()), *as_blocks(request.get("system")), *said]
+    said = (block for message in request.get("messages") or () for block in blocks_of(message.get("content")))
+    return [*(request.get("tools") or ()), *blocks_of(request.get("system")), *said]
 
 
 def _pieces_of(block: Json) -> list[Json]:
-    return as_blocks(block.get("content")) if block.get("type") == "tool_result" else []
+    return list(blocks_of(block.get("content"))) if block.get("type") == "tool_result" else []
 
 
 def _configs_of(toolset: Json) -> list[Json]:

@@ -10,9 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_claude_agent.control.placement import BreakpointPlacer
+from otel_claude_agent.core.fields import blocks_of
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.testing import text, thinking, tool_use
-from otel_claude_agent.testing.refusals import as_blocks, why_refused
+from otel_claude_agent.testing.refusals import why_refused
 from otel_claude_agent.wire.breakpoints import with_breakpoints
 from otel_claude_agent.wire.routes import MESSAGES, route_of
 from tests.support.recorded import RECORDINGS
@@ -71,8 +72,8 @@ def holders_in(value):
 
 
 def blocks_in(request):
-    said = (block for message in request["messages"] for block in as_blocks(message["content"]))
-    return [*(request.get("tools") or ()), *as_blocks(request.get("system")), *said]
+    said = (block for message in request["messages"] for block in blocks_of(message["content"]))
+    return [*(request.get("tools") or ()), *blocks_of(request.get("system")), *said]
 
 
 def assert_stays_valid(request, ttl, placer):

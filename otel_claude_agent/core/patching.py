@@ -31,13 +31,14 @@ class _Patch:
     def __init__(self, module: str, path: str, wrapper: Wrapper) -> None:
         self._owner, self._name, self._original = wrapt.resolve_path(module, path)
         self._was_inherited = self._name not in vars(self._owner)
-        self._is_on = True
-        self._proxy: Any = wrapt.FunctionWrapper(self._original, wrapper, lambda: self._is_on)
+        # wrapt asks on every call whether it is enabled. The truth of a list takes no Python code.
+        self._switch: Any = ["on"]
+        self._proxy: Any = wrapt.FunctionWrapper(self._original, wrapper, self._switch)
         setattr(self._owner, self._name, self._proxy)
 
     def remove(self) -> None:
         """Under another library's wrapper it has to stay, switched off."""
-        self._is_on = False
+        self._switch.clear()
         if vars(self._owner).get(self._name) is not self._proxy:
             return
         if self._was_inherited:

@@ -33,7 +33,7 @@ def before_send(exchange: Exchange, arguments: CallArguments) -> CallArguments |
         exchange.account,
         exchange.format,
         exchange.can_change,
-        exchange.call.place.trace_id,
+        exchange.call.ancestry.trace_id,
         guarded(betas_of)(request.params, exchange.request_header),
     )
     breakpoints = exchange.review.before_send(outgoing)

@@ -46,13 +46,10 @@ sdk_http_clients: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 @functools.lru_cache(maxsize=64)
-def _digest(identity: str) -> str:
-    return hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32]
-
-
 def account_of(base_url: str, identity: str, credential: str) -> Account:
     """`identity` tells accounts apart. `credential` is a secret that stays the same between processes."""
-    return Account((base_url.rstrip("/"), _digest(identity)), credential)
+    digest = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:32]
+    return Account((base_url.rstrip("/"), digest), credential)
 
 
 def betas_of(params: Mapping[str, Any], request_header: Header) -> str | None:

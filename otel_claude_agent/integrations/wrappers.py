@@ -41,20 +41,26 @@ def around_request(
         exchange = begin(client, args, kwargs)
         if exchange is None:
             return wrapped(*args, **kwargs)
-        from otel_claude_agent.integrations import before_send
-
         with exchange:
-            result = before_send.send(exchange, wrapped, args, kwargs)
+            if exchange.review is None:
+                result = wrapped(*args, **kwargs)
+            else:
+                from otel_claude_agent.integrations import before_send
+
+                result = before_send.send(exchange, wrapped, args, kwargs)
         return conclude(exchange, result)
 
     async def send_async(wrapped: Any, client: Any, args: Arguments, kwargs: Keywords) -> Any:
         exchange = begin(client, args, kwargs)
         if exchange is None:
             return await wrapped(*args, **kwargs)
-        from otel_claude_agent.integrations import before_send
-
         with exchange:
-            result = await before_send.send_async(exchange, wrapped, args, kwargs)
+            if exchange.review is None:
+                result = await wrapped(*args, **kwargs)
+            else:
+                from otel_claude_agent.integrations import before_send
+
+                result = await before_send.send_async(exchange, wrapped, args, kwargs)
         return conclude(exchange, result)
 
     return send, send_async

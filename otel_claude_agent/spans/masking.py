@@ -94,9 +94,24 @@ _AS_OUTLINE = bytes.maketrans(b"123456789 ", b"000000000-")
 _CARD_OUTLINES = (b"0" * 13, b"0000-0000-0000-0000", b"0000-000000-0000")
 _SOCIAL_SECURITY_OUTLINE = b"000-00-0000"
 
-_KEY_END = f"(?i:{'|'.join(sorted({word[-3:] for word in _SECRET_WORDS}))})"
+
+def _after_secret_word(gap: str) -> str:
+    """Matches behind a separator that follows the end of a secret word and then `gap`.
+
+    Three letters rule out most keys quickly. Five rule out most of the rest, such as `order_id`.
+    """
+
+    def after(words: Iterable[str]) -> str:
+        return f"(?<=(?i:{'|'.join(sorted(set(words)))}){gap}.)"
+
+    last_three = after(word[-3:] for word in _SECRET_WORDS)
+    last_five = after(word[-5:] for word in _SECRET_WORDS if len(word) >= 5)
+    short_word = after(word[-3:] for word in _SECRET_WORDS if len(word) < 5)
+    return f"{last_three}(?:{last_five}|{short_word})"
+
+
 _CLOSER = r"""[\\"' ]"""
-_AFTER_LIKELY_KEY = f"(?:(?<={_KEY_END}.)|(?<={_KEY_END}{_CLOSER}.)|(?<={_CLOSER}{{2}}.))"
+_AFTER_LIKELY_KEY = f"(?:{_after_secret_word('')}|{_after_secret_word(_CLOSER)}|(?<={_CLOSER}{{2}}.))"
 _SEPARATORS = [(separator, separator + _AFTER_LIKELY_KEY) for separator in ":="]
 
 

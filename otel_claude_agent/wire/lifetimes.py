@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from otel_claude_agent.core.fields import blocks_of, fields_of, list_of
@@ -15,15 +15,17 @@ def infer_lifetimes(usage: Usage, params: Mapping[str, Any]) -> bool:
 
     Returns whether that is an estimate: with breakpoints of both lifetimes, the blocks' sizes divide them.
     """
-    size = size_for_an_hour = size_cached = 0
-    for block_size, breakpoint in _sizes_and_breakpoints(params):
-        size += block_size
-        if breakpoint:
-            size_cached = size
-            if breakpoint.get("ttl") == "1h":
-                size_for_an_hour = size
-    if not size_for_an_hour:
+    blocks = _blocks_in_order(params)
+    if not any(map(_is_marked_for_an_hour, (params, *blocks))):
         return False
+    size = size_for_an_hour = size_cached = 0
+    # The request's own `cache_control` marks the last block.
+    for marked in (*blocks, params):
+        size += 0 if marked is params else len(compact_body(marked))
+        if fields_of(marked.get("cache_control")):
+            size_cached = size
+            if _is_marked_for_an_hour(marked):
+                size_for_an_hour = size
     if size_for_an_hour == size_cached:
         for part in (usage, *(iteration.usage for iteration in usage.iterations)):
             part.cache_write_1h_tokens = part.cache_write_tokens
@@ -35,10 +37,11 @@ def infer_lifetimes(usage: Usage, params: Mapping[str, Any]) -> bool:
     return True
 
 
-def _sizes_and_breakpoints(params: Mapping[str, Any]) -> Iterator[tuple[int, Mapping[str, Any]]]:
-    """For each block, in the order of the prompt. The request's own `cache_control` marks the last."""
-    contents = (fields_of(message).get("content") for message in list_of(params.get("messages")))
-    for content in (params.get("tools"), params.get("system"), *contents):
-        for block in map(fields_of, blocks_of(content)):
-            yield len(compact_body(block)), fields_of(block.get("cache_control"))
-    yield 0, fields_of(params.get("cache_control"))
+def _blocks_in_order(params: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    contents = [fields_of(message).get("content") for message in list_of(params.get("messages"))]
+    sections = (params.get("tools"), params.get("system"), *contents)
+    return [fields_of(block) for content in sections for block in blocks_of(content)]
+
+
+def _is_marked_for_an_hour(fields: Mapping[str, Any]) -> bool:
+    return "cache_control" in fields and fields_of(fields["cache_control"]).get("ttl") == "1h"

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import importlib
 import logging
 import opcode
 import os
 import sys
 import threading
+from collections.abc import Collection
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 import wrapt
 
 from otel_claude_agent import integrations
+from otel_claude_agent.core.deferred_start import defer
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import guarded, logger, warn_once
 from otel_claude_agent.core.settings import capture_mode, metric_labels_named
-from otel_claude_agent.launch import folder
+from otel_claude_agent.launch import folder, local_modules
 from otel_claude_agent.launch.channel import NOTICE, RECORDING, Channel
 from otel_claude_agent.launch.run_config import inherited_runs
 
@@ -27,11 +30,13 @@ if TYPE_CHECKING:
     from otel_claude_agent.export.providers import Providers
     from otel_claude_agent.tracing.owner import Options
 
-# The run's `Tracing` has to be open before the program opens one of its own inside it.
-_OUR_ENTRANCES = ("instrumentor", "trace_context", "tracing.traced_tool")
+_FIRST_CALL_MODULES = ("integrations.exchange", "integrations.before_send", "integrations.bodies")
+"""With the tracing itself, these import all that a call needs of the standard library."""
 
 
-class _TracedProcess:
+class _ProcessTracing:
+    """The tracing of this process, for each run that it is part of."""
+
     def __init__(self, channels: list[Channel]) -> None:
         self._channels = channels
         self._providers: Providers | None = None
@@ -50,17 +55,22 @@ class _TracedProcess:
         wrapt.register_post_import_hook(self._stand_in, "opentelemetry.trace")
         for client in integrations.UNCOVERED_CLIENTS:
             wrapt.register_post_import_hook(self._on_uncovered_client, client)
-        # The general HTTP clients import the second at their first request to Claude.
-        for library in (*integrations.LIBRARIES, "otel_claude_agent.integrations.exchange"):
+        for library in integrations.LIBRARIES:
             wrapt.register_post_import_hook(self._on_library, library)
-        for module in _OUR_ENTRANCES:
-            wrapt.register_post_import_hook(lambda _: self._activate(), f"otel_claude_agent.{module}")
+        # For a first call through a general HTTP client, and for a program that uses this package itself.
+        defer(self._activate)
         # Before the integrations, whose wrappers then see each request as the program made it.
         if urls := [channel.run.replay_url for channel in self._channels if channel.run.replay_url]:
             from otel_claude_agent.replay.redirect import Redirection
 
             Redirection(urls[-1])
         integrations.install()
+
+    @guarded
+    def load_everything(self) -> None:
+        self._activate()
+        for module in _FIRST_CALL_MODULES:
+            importlib.import_module(f"otel_claude_agent.{module}")
 
     @guarded
     def _open_channels(self) -> None:
@@ -97,7 +107,7 @@ class _TracedProcess:
 
     @guarded
     def _activate(self) -> None:
-        # Before the lock is taken, since importing this comes back here through its hook.
+        # Before the lock is taken, since another thread may be importing it and come here too.
         from otel_claude_agent import instrumentor
 
         with self._activating:
@@ -168,6 +178,13 @@ def _recorder(channel: Channel) -> Consumer:
 
 
 @guarded
-def start() -> None:
-    if runs := inherited_runs():
-        _TracedProcess([Channel(run) for run in runs]).start()
+def start(loaded_before: Collection[str] = ()) -> None:
+    """`loaded_before` names the modules that Python had loaded before it came to this package."""
+    runs = inherited_runs()
+    if not runs:
+        return
+    tracing = _ProcessTracing([Channel(run) for run in runs])
+    tracing.start()
+    if taken := local_modules.standard_names_taken():
+        tracing.load_everything()
+        local_modules.give_back(taken, loaded_before)

@@ -20,12 +20,13 @@ def _run_the_hidden_sitecustomize():
 
 def _start_tracing():
     # type: () -> None
+    loaded_before = set(sys.modules)
     try:
         from otel_claude_agent.launch.startup import start
     except (ImportError, SyntaxError):
         _tell_the_launcher()
     else:
-        start()
+        start(loaded_before)
 
 
 def _tell_the_launcher():

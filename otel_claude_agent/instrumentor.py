@@ -200,7 +200,7 @@ def open_destinations(
         settings = settings.beyond(feed.settings, shares_stderr=shares_stderr)
     if settings.save:
         system.close(open_saved_file(settings.save))
-    destinations, is_first = Destinations(settings, adds_live_trace=False), options.providers is None
+    destinations, is_first = Destinations(settings), options.providers is None
     live_trace = None
     if settings.trace:
         from otel_claude_agent.render.live_trace import add_live_trace

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import time
 from collections.abc import Iterator
 
@@ -23,9 +22,7 @@ class Destinations:
     does not keep anything from the others.
     """
 
-    def __init__(
-        self, settings: Settings, saved_descriptor: int | None = None, *, adds_live_trace: bool = True
-    ) -> None:
+    def __init__(self, settings: Settings, saved_descriptor: int | None = None) -> None:
         self.settings = settings
         self.stderr = Stderr()
         self.stderr_identity = self.stderr.identity
@@ -35,8 +32,6 @@ class Destinations:
             self._all.append(SavedFile(settings.save, self.stderr, saved_descriptor))
         if standard_choice("OTEL_SDK_DISABLED", ("false", "true")) == "false":
             self._all.extend(_exports(settings, self._reports))
-        if adds_live_trace and settings.trace:
-            importlib.import_module("otel_claude_agent.render.live_trace").add_live_trace(self)
 
     def add(self, destination: Destination) -> None:
         """Add one that is built above this folder. It concludes before any wait for a collector."""

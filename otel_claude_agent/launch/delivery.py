@@ -161,7 +161,7 @@ def _prepare_process(orders: Orders) -> None:
 
 def _deliver(orders: Orders) -> None:
     _prepare_process(orders)
-    destinations = Destinations(orders.settings, orders.saved_file, adds_live_trace=False)
+    destinations = Destinations(orders.settings, orders.saved_file)
     if orders.settings.trace:
         from otel_claude_agent.render.live_trace import add_live_trace
 

@@ -79,15 +79,10 @@ def test_a_burst_of_batch_results_loses_none(shell, api, collector):
     api.serve(
         "/v1/messages/batches/b/results", "\n".join(map(json.dumps, results)).encode(), "application/binary"
     )
-    # The flush is for a machine that is busy with other tests, where an exit would not wait long enough.
-    program = """
-        import otel_claude_agent as oca
-        print(sum(1 for _ in anthropic.Anthropic().messages.batches.results("b")), oca.flush(100))
-    """
-    write_app(shell, program)
+    write_app(shell, 'print(sum(1 for _ in anthropic.Anthropic().messages.batches.results("b")))')
     result = shell.otel_claude("run", "--otlp", collector.url, "python", "app.py", timeout=300)
     calls = sum(span.name.startswith("chat ") for span in collector.spans)
-    assert (result.stdout, result.stderr, calls) == ("30000 True\n", "", 30_000)
+    assert (result.stdout, result.stderr, calls) == ("30000\n", "", 30_000)
 
 
 @needs_root

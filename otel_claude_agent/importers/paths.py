@@ -1,4 +1,4 @@
-"""Reads the files and folders that a command was given, each file by what it holds."""
+"""Reads the files, folders and URLs that a command was given, each file by what it holds."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.wording import counted, file_name, listed
-from otel_claude_agent.importers import file_kinds
+from otel_claude_agent.importers import file_kinds, jaeger_api
 from otel_claude_agent.importers.file_kinds import EMPTY, START_BYTES, WrongKind
 from otel_claude_agent.importers.files import blocks_of, files_of, start_of
+from otel_claude_agent.importers.jaeger_api import NO_QUERY, Jaeger, JaegerQuery
 from otel_claude_agent.importers.json_values import TooLargeError
 from otel_claude_agent.importers.span_files import read_spans
 from otel_claude_agent.pricing.prices import Prices
@@ -67,9 +68,16 @@ class PathReader:
         self._subagents_beside: dict[str, dict[bytes, list[str]]] = {}
         """By folder and session."""
 
-    def steps(self, paths: Iterable[str]) -> Iterator[tuple[str, Step | PlacedInvocation]]:
-        """Each with the path that led to it."""
-        paths = list(dict.fromkeys(paths))
+    def steps(
+        self, sources: Iterable[str], query: JaegerQuery = NO_QUERY
+    ) -> Iterator[tuple[str, Step | PlacedInvocation]]:
+        """Each with the path or address that led to it. `query` is for the sources that are URLs."""
+        paths = []
+        for source in dict.fromkeys(sources):
+            if jaeger_api.is_url(source):
+                yield from self._spans_at(Jaeger(source), query)
+            else:
+                paths.append(source)
         skipped = {}
         for path in paths:
             skipped[path] = yield from self._spans_below(path)
@@ -78,6 +86,11 @@ class PathReader:
             self._account_for(path, skipped[path])
         if sessions:
             yield from ((each.source, each) for each in sessions.invocations())
+
+    def _spans_at(self, jaeger: Jaeger, query: JaegerQuery) -> Iterator[tuple[str, Step]]:
+        yield from ((jaeger.address, step) for step in jaeger.steps(query, self._left_out))
+        if jaeger.sent_damaged_spans:
+            self.gaps.append(Gap(f"damaged spans from {jaeger.address}"))
 
     def _spans_below(self, given: str) -> Generator[tuple[str, Step], None, dict[str, WrongKind]]:
         """Returns the files that were skipped."""
@@ -112,11 +125,19 @@ class PathReader:
             return None
         damaged: dict[int, None] = {}
         step = None
+        is_from_jaeger, trace_ids = jaeger_api.is_an_answer(start), set()
         with _named(path):
             for step in read_spans(blocks, damaged.setdefault, self._left_out):
+                if is_from_jaeger:
+                    trace_ids.add(step.trace_id)
                 yield given, step
         if step is None:
             return file_kinds.wrong_kind_of(start)
+        if jaeger_api.looks_like_a_limit(len(trace_ids)):
+            self.warnings.append(
+                f"{file_name(path)} is an answer of Jaeger with exactly {len(trace_ids):,} traces, so "
+                "it may be cut short: give Jaeger's URL and --service NAME to read them all"
+            )
         self._paths_with_steps.add(given)
         self._note_damage(path, list(damaged))
         return None

@@ -43,11 +43,13 @@ def allocate_by_size(calls: Iterable[CallRow], allocator: CostAllocator) -> None
     """Adds the calls' whole cost to the allocator's parts. Time is linear in the calls and the blocks."""
     charges: dict[SizedPrompt, _Charge] = {}
     for call in calls:
-        assert call.sized_prompt is not None
-        factor = call.price_factor
-        rest = allocator.add_output(call, factor) - _charge(call, call.sized_prompt, factor, charges)
-        unsent = call.usage.input_tokens - call.sized_prompt.tokens
-        allocator.add_rest(unsent, rest, has_server_tools=call.usage.passes > 1)
+        prompt = call.sized_prompt
+        assert prompt is not None
+        # It was priced at its own rates, unless other models took part.
+        factor = call.price_factor if call.usage.iterations else 1.0
+        rest = allocator.add_output(call, factor)
+        rest -= _charge(call, prompt, factor, charges.get(prompt) or _enter(prompt, charges))
+        allocator.add_rest(call.tokens_in - prompt.tokens, rest, has_server_tools=call.usage.passes > 1)
     for charge in reversed(charges.values()):
         charge.rate += charge.rate_from_the_start
         if charge.before:
@@ -74,45 +76,37 @@ def tokens_by_part(
     return tokens
 
 
-def _charge_of(prompt: SizedPrompt, charges: dict[SizedPrompt, _Charge]) -> _Charge:
+def _enter(prompt: SizedPrompt, charges: dict[SizedPrompt, _Charge]) -> _Charge:
     """Each charge is entered after those of the shorter prompts."""
-    missing = []
-    start: SizedPrompt | None = prompt
-    while start and start not in charges:
-        missing.append(start)
-        start = start.before
+    missing = [prompt]
+    while missing[-1].before and missing[-1].before not in charges:
+        missing.append(missing[-1].before)
     for each in reversed(missing):
-        charges[each] = _Charge(charges[each.before] if each.before else None)
-    return charges[prompt]
+        charge = charges[each] = _Charge(charges[each.before] if each.before else None)
+    return charge
 
 
-def _charge(call: CallRow, whole: SizedPrompt, factor: float, charges: dict[SizedPrompt, _Charge]) -> float:
-    """Notes what the call paid for each stretch of its prompt, and returns the sum."""
-    usage, (fresh, _, read, write, write_1h) = first_pass(call.usage), call.rates
-    # A prompt is billed in this order: read, written for an hour, written for 5 minutes, fresh.
-    read_end = usage.cache_read_tokens
-    hour_end, cached_end = read_end + usage.cache_write_1h_tokens, read_end + usage.cache_write_tokens
+def _charge(call: CallRow, prompt: SizedPrompt, factor: float, charge: _Charge) -> float:
+    """Notes what the call paid for its prompt, and returns the sum.
 
-    def cost_up_to(end: float) -> float:
-        if end <= read_end:
-            return end * read * factor
-        for_an_hour, written = min(end, hour_end) - read_end, min(end, cached_end) - read_end
-        unread = for_an_hour * write_1h + (written - for_an_hour) * write + (end - read_end - written) * fresh
-        return (read_end * read + unread) * factor
-
-    prompt, charge = whole, _charge_of(whole, charges)
+    The start was read from the cache. All the rest shares one rate, whether it was written or not.
+    """
+    read_end, read_rate = first_pass(call.usage).cache_read_tokens, call.rates.cache_read * factor
+    # The later passes of a call, as for a server tool, are not its prompt's.
+    cost = call.input_cost * factor * prompt.tokens / max(call.tokens_in, 1)
+    premium = (cost - prompt.tokens * read_rate) / max(prompt.tokens - read_end, 1)
     charge.sends, charge.first_call = charge.sends + 1, call
-    total = paid = cost_up_to(whole.tokens)
+    charge.rate_from_the_start += read_rate
     while prompt.tokens > read_end:
         start = prompt.before.tokens if prompt.before else 0
-        paid_before = cost_up_to(start)
-        if prompt.tokens > start:
-            charge.rate += (paid - paid_before) / (prompt.tokens - start)
+        if start < read_end:
+            charge.rate += premium * (prompt.tokens - read_end) / (prompt.tokens - start)
+        else:
+            charge.rate += premium
         if prompt.before is None or charge.before is None:
-            return total
-        prompt, charge, paid = prompt.before, charge.before, paid_before
-    charge.rate_from_the_start += read * factor
-    return total
+            break
+        prompt, charge = prompt.before, charge.before
+    return cost
 
 
 def _add_up_parts(charges: Mapping[SizedPrompt, _Charge], allocator: CostAllocator) -> None:

@@ -18,6 +18,7 @@ _SESSION_ID = re.compile(rb'"sessionId"\s*:\s*"([^"]+)"')
 _ARCHIVE = re.compile(
     rb"PK\x03\x04|\x28\xb5\x2f\xfd|BZh\d|\xfd7zXZ|7z\xbc\xaf|\x1f\x8b|.{257}ustar", re.DOTALL
 )
+_ARRAY_OF_OBJECTS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
 _CONTROL_CHARACTER = re.compile(rb"[\0-\x08]")
 _FIRST_KEY = re.compile(rb'(?:\[\s*)?\{\s*"([^"]*)')
 _SIGN_OF_CALLS = re.compile(
@@ -40,9 +41,13 @@ def is_transcript(start: bytes) -> bool:
 
 
 def is_stream_log(start: bytes) -> bool:
-    """Whether it is what `claude -p --output-format stream-json` printed."""
-    rows = _typed_rows(start, b'"session_id"')
+    """Whether it is what `claude -p` printed with `--output-format stream-json` or `json`."""
+    rows = [start] if is_array(start) and not _SPAN_KEY.search(start) else _typed_rows(start, b'"session_id"')
     return any(b'"session_id"' in row and b'"parentUuid"' not in row and _LOG_ROW.search(row) for row in rows)
+
+
+def is_array(start: bytes) -> bool:
+    return _ARRAY_OF_OBJECTS.match(start) is not None
 
 
 def _typed_rows(start: bytes, own_key: bytes) -> Iterator[bytes]:

@@ -19,7 +19,7 @@ from otel_claude_agent.importers.file_kinds import START_BYTES
 
 STANDARD_INPUT = "-"
 
-_BLOCK_BYTES = 2**20
+_BLOCK_BYTES = 2**16
 _GZIP_MAGIC = b"\x1f\x8b"
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.fields import blocks_of, fields_of, list_of, text_of
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.wire.transcripts import stamp_of
@@ -44,13 +44,15 @@ class _Shape:
         if self.latest[0] != (params, breakpoints):
             fields = {name: value for name, value in {**params, **self.fields}.items() if name != "betas"}
             for path, breakpoint in breakpoints:
-                fields = _marked(fields, path, breakpoint)
+                fields = _with_breakpoint(fields, path, breakpoint)
             self.latest = (params, breakpoints), _encode(fields)[:-1] + b',"messages":[]}'
         return self.latest[1]
 
 
 @dataclass(slots=True, eq=False)
 class SavedRequest:
+    """One attempt at a model call, as far as the transcript has its parts."""
+
     started_ns: int
     params: Mapping[str, Any]
     shape: _Shape | None
@@ -83,7 +85,7 @@ class SavedRequest:
                 path, value = list(list_of(breakpoint.get("path"))), breakpoint.get("value")
                 if path[:1] == ["messages"]:
                     messages[path[1]] = _encode(
-                        _marked(msgspec.json.decode(messages[path[1]]), path[2:], value)
+                        _with_breakpoint(msgspec.json.decode(messages[path[1]]), path[2:], value)
                     )
                 else:
                     other_breakpoints.append((path, value))
@@ -97,19 +99,19 @@ class SavedRequest:
         return sent, messages
 
 
-def _marked(value: Any, path: list[Any], breakpoint: Any) -> Any:
+def _with_breakpoint(value: Any, path: list[Any], breakpoint: Any) -> Any:
     """A copy with `cache_control` at the path. It shares all that the path does not pass through."""
     if type(value) is str:
-        value = [{"type": "text", "text": value}]
+        value = blocks_of(value)
     if not path:
         return {**value, "cache_control": breakpoint}
     copy = value.copy() if isinstance(value, (dict, list)) else {}
-    copy[path[0]] = _marked(value[path[0]], path[1:], breakpoint)
+    copy[path[0]] = _with_breakpoint(value[path[0]], path[1:], breakpoint)
     return copy
 
 
 class SavedRequests:
-    """Give it the rows of one file in order. It keeps the latest 16 requests, and 32 MB of messages."""
+    """The latest 16 requests of one transcript, with up to 32 MB of messages. `add` its rows in order."""
 
     def __init__(self) -> None:
         self.unanswered: SavedRequest | None = None
@@ -135,7 +137,7 @@ class SavedRequests:
         if kind == "user":
             if self._question is None:
                 self._question = self._begin_message("user")
-            self._question += _blocks(message)
+            self._question += blocks_of(message.get("content"))
         elif kind == "api-request-blob":
             self._keep(dict(message), str(row.get("hash")))
         elif kind == "api-request-shape":
@@ -148,7 +150,7 @@ class SavedRequests:
         """An answer has a row for each block, and the results of its first tools may come between them."""
         if (answer_id := (message.get("id"), request_id)) != self._answer_id:
             self._answer_id, self._answer, self._question = answer_id, self._begin_message("assistant"), None
-        self._answer += _blocks(message)
+        self._answer += blocks_of(message.get("content"))
 
     def _begin_message(self, role: str) -> list[Any]:
         content: list[Any] = []
@@ -181,8 +183,3 @@ class SavedRequests:
             list(list_of(row.get("cacheControl"))),
         )
         self._requests.put(str(row.get("id")), self.unanswered)
-
-
-def _blocks(message: Mapping[str, Any]) -> list[Any]:
-    content = message.get("content")
-    return [{"type": "text", "text": content}] if isinstance(content, str) else list(list_of(content))

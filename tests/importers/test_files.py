@@ -150,3 +150,22 @@ def test_a_saved_run_of_each_version_opens_whole(version, cli, report):
     last = cli("show", path, "--step", found["cache"]["misses"][0]["firstStep"]).out
     assert 'now: "It is 10:01. Be brief.' in last
     assert last.count("Be brief.") > 450
+
+
+@pytest.mark.parametrize("commit", ["1e3ce31", "441b921"])
+def test_a_run_that_a_release_saved_gives_the_figures_that_it_did_then(commit, report):
+    """Each is what `otel-claude demo --save` wrote at that commit. The later one has prompt fingerprints."""
+    found = report(Path(__file__).parent / "samples" / f"demo-{commit}.jsonl")
+    figures = {
+        "modelCalls": 3,
+        "toolCalls": 2,
+        "tokensIn": 26715,
+        "costUsd": 0.0709566,
+        "cacheLostUsd": 0.0304704,
+    }
+    assert found["summary"].items() >= figures.items()
+    assert found["warnings"] == []
+    if commit == "441b921":
+        (fix,), costliest = found["fixes"], found["parts"][0]
+        assert (fix["causes"], round(fix["savesUsd"], 4)) == (["system_changed"], 0.0304)
+        assert (costliest["kind"], costliest["tokens"], len(found["parts"])) == ("system", 17572, 6)

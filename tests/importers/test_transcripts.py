@@ -8,12 +8,16 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
+from otel_claude_agent.importers.transcripts import sessions as transcript_sessions
+from otel_claude_agent.runs.reading import open_run
 from otel_claude_agent.testing import Rejection, Reply, ScriptedAPI, clean_environment, tool_use
 from tests.importers.test_reading import ODD_VALUES, places
 
@@ -110,6 +114,55 @@ def test_each_call_counts_once_and_the_total_is_the_bill(sessions, report):
     parts = {(part["kind"], part["name"]) for part in found["parts"]}
     assert {("tool_definitions", "Bash"), ("tool_result", "Bash"), ("system", None)} <= parts
     assert sum(part["costUsd"] for part in found["parts"]) == pytest.approx(found["summary"]["costUsd"])
+
+
+def shares_of(found):
+    shares = Counter()
+    for part in found["parts"]:
+        shares[part["kind"]] += part["costUsd"] / found["summary"]["costUsd"]
+    return shares
+
+
+def test_sizes_alone_give_nearly_the_parts_that_rebuilt_requests_do(sessions, report, monkeypatch):
+    rebuilt = report(sessions.folder)
+    monkeypatch.setattr(transcript_sessions, "MOST_REQUESTS_ALWAYS_REBUILT", len(sessions.with_rows) - 1)
+    sized = report(sessions.folder)
+    assert sized["parts"] != rebuilt["parts"]
+    for kind, share in shares_of(rebuilt).items():
+        assert shares_of(sized)[kind] == pytest.approx(share, abs=0.05)
+    assert {tool["name"] for tool in sized["unusedTools"]} == {
+        tool["name"] for tool in rebuilt["unusedTools"]
+    }
+
+
+def test_a_miss_that_the_counters_cannot_explain_gets_its_requests_rebuilt(
+    sessions, report, tmp_path, monkeypatch
+):
+    def with_no_reads(rows):
+        for usage in (row["message"]["usage"] for row in rows if row["type"] == "assistant"):
+            usage["cache_creation_input_tokens"] += usage["cache_read_input_tokens"]
+            usage["cache_read_input_tokens"] = 0
+        return lines(row for row in rows if row["type"] != "cost-state")
+
+    first, _ = main_files(rewritten(sessions, tmp_path, with_no_reads))
+    always = report(first)
+    monkeypatch.setattr(transcript_sessions, "MOST_REQUESTS_ALWAYS_REBUILT", 0)
+    assert report(first) == always
+
+
+def test_nodes_are_the_same_with_and_without_their_spans(sessions):
+    def fields(node):
+        row = node.call and asdict(node.call) | {"encoded_prompt": None, "sized_prompt": None, "server": None}
+        if row:
+            row |= {name: round(row[name], 10) for name in ("cost_usd", "lost_usd")}
+            row["usage"].inference_geo = row["usage"].inference_geo or None
+        return asdict(node) | {"step": None, "parent": None, "agent": None, "total": None, "call": row}
+
+    direct, from_spans = (
+        list(map(fields, open_run([str(sessions.folder)], with_rates=True, keep_steps=keep).nodes()))
+        for keep in (False, True)
+    )
+    assert direct == from_spans
 
 
 def test_a_session_costs_what_the_cli_says(sessions, report):

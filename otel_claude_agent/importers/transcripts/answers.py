@@ -11,10 +11,12 @@ from otel_claude_agent.core.usage import first_pass
 from otel_claude_agent.importers.transcripts.calls import Call
 from otel_claude_agent.importers.transcripts.rows import ContentBlock, Message, Row
 from otel_claude_agent.importers.transcripts.sizes import GrowingPrompt, size_reply
-from otel_claude_agent.wire.messages import read_message, read_usage
+from otel_claude_agent.wire.messages import read_message
 
 _NO_MODEL = "<synthetic>"
 _INPUT_COUNTERS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_COUNTERS = (*_INPUT_COUNTERS, "output_tokens")
+_MOST_TOKENS = 10**12
 _USUAL_BLOCKS = ("text", "thinking", "tool_use")
 
 
@@ -22,13 +24,14 @@ def is_model_call(row: Row, message: Message) -> bool:
     """False for the CLI's own remark, and for the copy of a message that it keeps past a compaction."""
     if row.is_api_error_message:
         return True
-    return message.model != _NO_MODEL and message.usage is not None and any(_inputs_of(message))
+    if message.model == _NO_MODEL or message.usage is None:
+        return False
+    _check_counts(message.usage)
+    return any(map(message.usage.get, _INPUT_COUNTERS))
 
 
 class Answer:
     """Fills in a call. `add` each of its rows, the first too, and then `end` it."""
-
-    __slots__ = ("_first", "_first_row", "_length", "_other_blocks", "_reply", "_stop", "_usage", "call")
 
     def __init__(self, call: Call, row: Row, message: Message, prompt: GrowingPrompt) -> None:
         self.call = call
@@ -38,13 +41,11 @@ class Answer:
         self._length = 0
         self._other_blocks: list[dict[str, Any]] = []
         """Those of server tools and fallbacks, which bear on the price."""
-        self._reply = None
+        self._prompt = prompt
         if row.is_api_error_message:
             status = row.api_error_status if type(row.api_error_status) is int else None
             call.record.failure = Failure(code_of(row.error) or "api_error", None, status)
-        elif self._usage:
-            call.prompt = prompt.measure(first_pass(read_usage(self._usage)))
-            self._reply = prompt.add_reply()
+        self._sent = prompt.send() if self._usage else None
 
     def goes_on_in(self, row: Row, message: Message) -> bool:
         first_row = self._first_row
@@ -61,8 +62,11 @@ class Answer:
         record.end_ns = max(time_ns, record.start_ns)
         if message.stop_reason:
             self._stop = message
-        if message.usage and self._usage and _output_of(message.usage) >= _output_of(self._usage):
-            self._usage = message.usage
+        usage = message.usage
+        if usage and self._usage and usage != self._usage:
+            _check_counts(usage)
+            if _output_of(usage) >= _output_of(self._usage):
+                self._usage = usage
         tool_calls = []
         for block in message.content if isinstance(message.content, list) else ():
             self._length += len(block.text) + len(block.input) + len(block.thinking)
@@ -98,9 +102,18 @@ class Answer:
             record.response.message = NO_FIELDS
             record.response.request_id = self._first_row.request_id
             record.request.model = record.request.model or first.model
-            if self._reply:
-                size_reply(self._reply, self._length, _output_of(self._usage))
+        if self._sent and (usage := record.response.usage):
+            new_messages, reply = self._sent
+            self.call.prompt = self._prompt.measure(new_messages, first_pass(usage))
+            size_reply(reply, self._length, usage.output_tokens or 0)
         record.response.retries = len(self.call.retries)
+
+
+def _check_counts(usage: Mapping[str, Any]) -> None:
+    """A count that is no number would otherwise pass for 0."""
+    for count in map(usage.get, _COUNTERS):
+        if count is not None and not (type(count) is int and 0 <= count < _MOST_TOKENS):
+            raise ValueError("a count of tokens that is no whole number")
 
 
 def _inputs_of(message: Message) -> list[object]:

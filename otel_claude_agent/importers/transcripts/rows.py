@@ -8,13 +8,21 @@ from __future__ import annotations
 import io
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from otel_claude_agent.core.fields import fields_of
-from otel_claude_agent.importers.json_values import MAX_DOCUMENT_BYTES, TooLargeError, decode_leniently
+from otel_claude_agent.importers.file_kinds import is_array
+from otel_claude_agent.importers.files import start_of
+from otel_claude_agent.importers.json_values import (
+    DAMAGE,
+    MAX_DOCUMENT_BYTES,
+    TooLargeError,
+    decode_leniently,
+)
 
 _ABSENT = Raw()
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -140,6 +148,7 @@ class _AnyRow(Struct):
 _decode_row = msgspec.json.Decoder(Row).decode
 _decode_log_row = msgspec.json.Decoder(LogRow).decode
 _decode_progress = msgspec.json.Decoder(_Progress | None).decode
+_decode_array = msgspec.json.Decoder(list[Raw]).decode
 _decode_any_row = msgspec.json.Decoder(_AnyRow).decode
 
 
@@ -178,6 +187,26 @@ def relayed_row(progress: Row) -> tuple[Row, bytes] | None:
 
 
 def lines_of(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """The JSON of each row. `claude -p --output-format json --verbose` prints its rows as one array."""
+    blocks = iter(blocks)
+    start = start_of(blocks)
+    blocks = chain((start,), blocks)
+    return _items_of(blocks) if is_array(start) else _lines_of(blocks)
+
+
+def _items_of(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    document = bytearray()
+    for block in blocks:
+        document += block
+        if len(document) > MAX_DOCUMENT_BYTES:
+            raise TooLargeError(f"it is a JSON document of more than {MAX_DOCUMENT_BYTES:,} bytes")
+    try:
+        yield from map(bytes, _decode_array(document.removeprefix(_BYTE_ORDER_MARK)))
+    except DAMAGE:
+        yield bytes(document)
+
+
+def _lines_of(blocks: Iterable[bytes]) -> Iterator[bytes]:
     unended: list[bytes] = []
     for block in blocks:
         lines = io.BytesIO(block).readlines()

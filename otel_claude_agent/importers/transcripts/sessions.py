@@ -120,7 +120,7 @@ class Sessions:
             placed = PlacedInvocation(
                 self._sources[session], invocation, agent_type, calls, trace_id, span_id, parent_id
             )
-            if parent_id is None:
+            if agent_id is None:
                 latest_prompts[session] = trace_id, span_id
             for number, call in enumerate(calls):
                 for place, tool in enumerate(call.tools, 1):

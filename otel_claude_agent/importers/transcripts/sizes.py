@@ -62,6 +62,8 @@ class SizedPrompt(Struct, eq=False, gc=False):
 
 class _Tool(Struct):
     name: str = ""
+    defer_loading: bool | None = None
+    """Such a tool is not in the prompt until the model looks it up."""
 
 
 class _Shape(Struct):
@@ -75,15 +77,16 @@ _decode_shape, _decode_tool = msgspec.json.Decoder(_Shape).decode, msgspec.json.
 
 def setup_of(shape: Raw) -> list[SizedBlock]:
     """The tools and the system prompt in an `api-request-shape` row."""
-    parts = _decode_shape(shape)
-    tools = [
-        SizedBlock("tool_definitions", _decode_tool(tool).name, _guess(len(tool))) for tool in parts.tools
-    ]
-    return [*tools, SizedBlock("system", None, _guess(len(parts.system)))]
+    parts, blocks = _decode_shape(shape), []
+    for definition in parts.tools:
+        tool = _decode_tool(definition)
+        if not tool.defer_loading:
+            blocks.append(SizedBlock("tool_definitions", tool.name, _guess(len(definition))))
+    return [*blocks, SizedBlock("system", None, _guess(len(parts.system)))]
 
 
 class GrowingPrompt:
-    """Follows one agent's prompt. Tell it of each message, and `measure` it at each call."""
+    """Follows one agent's prompt. Tell it of each message, and `send` and `measure` it for each call."""
 
     def __init__(self, *, has_its_start: bool) -> None:
         """Without `has_its_start`, the agent goes on from a history that is not in the file."""
@@ -112,20 +115,19 @@ class GrowingPrompt:
             tokens = sum(_MEDIA_TOKENS if each.type in _MEDIA else _guess(len(each.text)) for each in blocks)
         self._unmeasured.append(SizedBlock("tool_result", tool, tokens, arguments))
 
-    def add_reply(self) -> SizedBlock:
-        """A block for the answer that begins now, to be sized by `size_reply` once it has ended."""
+    def send(self) -> tuple[list[SizedBlock], SizedBlock]:
+        """A call begins. Returns its new messages for `measure`, and its reply for `size_reply`."""
         reply = SizedBlock("assistant", None, _FRAMING_TOKENS)
-        self._unmeasured.append(reply)
-        return reply
+        sent, self._unmeasured = self._unmeasured, [reply]
+        return sent, reply
 
     def compact(self) -> None:
         """The history was replaced by a summary, which follows."""
         self._latest = self._opening
         self._unmeasured = []
 
-    def measure(self, usage: Usage) -> SizedPrompt:
-        """The prompt of a call that had these counts."""
-        blocks, self._unmeasured = self._unmeasured, []
+    def measure(self, blocks: list[SizedBlock], usage: Usage) -> SizedPrompt:
+        """The prompt of the call that sent these new messages, and had these counts."""
         tokens, before = usage.input_tokens, self._latest
         if before is None or self._opening is None or tokens < self._opening.tokens:
             before = self._opening = self._open(tokens, blocks)

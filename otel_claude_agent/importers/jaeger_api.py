@@ -29,17 +29,17 @@ if TYPE_CHECKING:
 SEARCH_DEPTH = 250
 """Traces in one answer. With content, more would make answers of hundreds of megabytes."""
 MAX_SEARCH_DEPTH = 256_000
-"""The depth grows only for traces that start at one instant, as the results of a batch may."""
+"""The depth grows only for traces that start in one millisecond, as the results of a batch may."""
 _TIMEOUT_SECONDS = (5, 120)
 """To connect, and then to wait for each part of an answer."""
-_DAY_US = 86_400 * 10**6
-_LONGEST_SEARCH_US = 90 * _DAY_US
+_DAY_MS = 86_400_000
+_LONGEST_SEARCH_MS = 90 * _DAY_MS
 """OpenSearch is given the name of each day's index in a request line, which holds about 150 of them."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_BEFORE_CLAUDE_US = int(datetime(2023, 1, 1, tzinfo=UTC).timestamp()) * 10**6
+_BEFORE_CLAUDE_MS = int(datetime(2023, 1, 1, tzinfo=UTC).timestamp()) * 1000
 _PAGE_OF_THE_UI_OR_API = re.compile(r"/(search|trace/\w+|api(/.*)?)?/?$")
 _START_OF_AN_ANSWER = re.compile(rb'\W*(result"\s*:\s*\{\s*"resourceSpans|data)"\s*:\s*\[')
-_LEAST_USUAL_LIMIT = 20
+_LEAST_MSUAL_LIMIT = 20
 """Jaeger's UI asks for 20 traces and its API gives 100. A limit that a person types is round too."""
 
 
@@ -55,11 +55,11 @@ NO_QUERY = JaegerQuery()
 
 
 class _Search(NamedTuple):
-    """One request. Its times are in microseconds, which is all that Jaeger keeps."""
+    """One request. Its times are in milliseconds, since OpenSearch tells no finer ones apart."""
 
     service: str
-    start_us: int
-    end_us: int
+    start_ms: int
+    end_ms: int
     depth: int
 
 
@@ -78,7 +78,7 @@ def is_an_answer(start_of_file: bytes) -> bool:
 
 def looks_like_a_limit(trace_count: int) -> bool:
     """Whether an answer with that many traces may have been cut short."""
-    return trace_count >= _LEAST_USUAL_LIMIT and trace_count % 10 == 0
+    return trace_count >= _LEAST_MSUAL_LIMIT and trace_count % 10 == 0
 
 
 class Jaeger:
@@ -133,8 +133,8 @@ class Jaeger:
         parameters: dict[str, str] = {}
         for old_name, new_name, value in (
             ("service_name", "serviceName", search.service),
-            ("start_time_min", "startTimeMin", _rfc_3339(search.start_us)),
-            ("start_time_max", "startTimeMax", _rfc_3339(search.end_us)),
+            ("start_time_min", "startTimeMin", _rfc_3339(search.start_ms)),
+            ("start_time_max", "startTimeMax", _rfc_3339(search.end_ms)),
             ("search_depth", "searchDepth", str(search.depth)),
         ):
             parameters |= {f"query.{old_name}": value, f"query.{new_name}": value}
@@ -177,26 +177,26 @@ class Jaeger:
 
 
 def _first_searches(service: str, query: JaegerQuery) -> Iterator[_Search]:
-    latest_us = time.time_ns() // 1000 + _DAY_US  # The traced machine's clock may be ahead of ours.
-    start_us = max((query.since_ns or 0) // 1000, _BEFORE_CLAUDE_US)
-    end_us = latest_us if query.until_ns is None else min(query.until_ns // 1000, latest_us)
-    for part_us in range(start_us, end_us, _LONGEST_SEARCH_US):
-        yield _Search(service, part_us, min(part_us + _LONGEST_SEARCH_US, end_us), SEARCH_DEPTH)
+    latest_ms = time.time_ns() // 10**6 + _DAY_MS  # The traced machine's clock may be ahead of ours.
+    start_ms = max((query.since_ns or 0) // 10**6, _BEFORE_CLAUDE_MS)
+    end_ms = latest_ms if query.until_ns is None else min(query.until_ns // 10**6 + 1, latest_ms)
+    for part_ms in range(start_ms, end_ms, _LONGEST_SEARCH_MS):
+        yield _Search(service, part_ms, min(part_ms + _LONGEST_SEARCH_MS, end_ms), SEARCH_DEPTH)
 
 
 def _in_place_of_full(search: _Search, steps: list[Step]) -> list[_Search]:
     """The searches that cover the period of one that came back full."""
     latest_starts: dict[str, int] = {}
     for step in steps:
-        start_us = step.start_ns // 1000
-        if search.start_us < start_us < search.end_us:
-            latest_starts[step.trace_id] = max(start_us, latest_starts.get(step.trace_id, 0))
+        start_ms = step.start_ns // 10**6
+        if search.start_ms < start_ms < search.end_ms:
+            latest_starts[step.trace_id] = max(start_ms, latest_starts.get(step.trace_id, 0))
     if latest_starts:
         # Most storages give the newest traces. The later part then has 3/4 of these, and is not full.
-        middle_us = sorted(latest_starts.values())[len(latest_starts) // 4]
-        return [search._replace(end_us=middle_us), search._replace(start_us=middle_us)]
+        middle_ms = sorted(latest_starts.values())[len(latest_starts) // 4]
+        return [search._replace(end_ms=middle_ms), search._replace(start_ms=middle_ms)]
     if search.depth >= MAX_SEARCH_DEPTH:
-        raise InputError(f"Jaeger has more than {counted(search.depth, 'trace')} that start at one instant")
+        raise InputError(f"Jaeger has more than {counted(search.depth, 'trace')} of one millisecond")
     return [search._replace(depth=4 * search.depth)]
 
 
@@ -212,8 +212,8 @@ def _refusal(response: requests.Response) -> str:
         return status
 
 
-def _rfc_3339(time_us: int) -> str:
-    return (_EPOCH + timedelta(microseconds=time_us)).isoformat()
+def _rfc_3339(time_ms: int) -> str:
+    return (_EPOCH + timedelta(milliseconds=time_ms)).isoformat()
 
 
 def _named(services: Sequence[str]) -> str:

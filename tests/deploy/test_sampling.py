@@ -6,7 +6,8 @@ import re
 
 import pytest
 
-from tests.deploy.spans import make_span, send
+from otel_claude_agent.importers import jaeger_api
+from tests.deploy.spans import SERVICE, make_span, send
 from tests.support.servers import eventually, fetch, fetch_json
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -72,6 +73,14 @@ def test_a_tenth_of_the_other_traces_is_kept_whole(sampled):
 @pytest.mark.usefixtures("sampled")
 def test_every_collector_takes_a_share(fleet):
     assert min(decisions(fleet)) > 50
+
+
+def test_every_stored_trace_is_read_through_the_query_api(fleet, sampled, monkeypatch):
+    monkeypatch.setattr(jaeger_api, "SEARCH_DEPTH", 16)
+    steps = jaeger_api.Jaeger(f"http://{fleet.jaeger.query}").steps(jaeger_api.JaegerQuery([SERVICE]))
+    read = collections.Counter(step.trace_id for step in steps)
+    wanted = stored(fleet, [trace for traces in sampled.values() for trace in traces])
+    assert {trace: read[trace] for trace in wanted} == wanted
 
 
 def test_a_late_span_of_a_kept_trace_is_kept(fleet, sampled):

@@ -17,10 +17,10 @@ import msgspec
 
 from benchmarks.cache_miss import MARK, MODEL, TOOLS, prose, system, tariff_for
 from benchmarks.report import measure, megabytes, print_table, sizes_asked_for
-from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.spans import names
+from tests.support.conversations import Worker
 
 LINES, OPEN_CONVERSATIONS = 30, 50
 HEALTHY, TIMED, UNMARKED = range(3)
@@ -60,13 +60,13 @@ class Conversation:
 
 
 def attributes_of_calls(calls: int) -> Iterator[dict]:
-    history, tariff, generator = RequestHistory(), tariff_for(MODEL), random.Random(0)
+    worker, tariff, generator = Worker(), tariff_for(MODEL), random.Random(0)
     conversations = [Conversation(generator) for _ in range(OPEN_CONVERSATIONS)]
     for number in range(calls):
         conversation = conversations[slot := generator.randrange(OPEN_CONVERSATIONS)]
         body, usage = conversation.request(number)
         sent = SentRequest(body, {}, MODEL, "account", None, number * SECOND, number * SECOND + 1)
-        verdict = history.judge(sent, usage, tariff)
+        verdict = worker.judge(sent, usage)
         yield {
             names.OPERATION: names.CHAT,
             names.PROVIDER: "anthropic",

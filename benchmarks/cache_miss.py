@@ -7,10 +7,10 @@ import statistics
 import time
 import tracemalloc
 
-from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.pricing.prices import Prices
+from tests.support.conversations import Worker
 
 tariff_for = Prices().tariff_for
 
@@ -121,11 +121,11 @@ def edit_of_one_text(text):
 
 
 def measure(label, call, cause, turns=TURNS):
-    history, tariff, micros = RequestHistory(), tariff_for(MODEL), []
+    worker, micros = Worker(), []
     for turn in range(turns):
         sent, usage = call(turn)
         start = time.thread_time_ns()
-        verdict = history.judge(sent, usage, tariff)
+        verdict = worker.judge(sent, usage)
         micros.append((time.thread_time_ns() - start) / 1000)
         assert turn == 0 or verdict.cause == cause, (label, verdict)
     median, worst = statistics.median(micros[1:]), max(micros[1:])
@@ -148,10 +148,10 @@ def measure_pricing(calls=100_000):
 def measure_memory(calls=600):
     text = prose("memory", 500_000)
     tracemalloc.start()
-    history = RequestHistory()
+    worker = Worker()
     for turn in range(calls):
         sent = request([message(0, f"{turn} {text}", turn % 2 and MARK)], system=f"{turn} {text}")
-        history.judge(sent, Usage(3, 5, 0, 250_000) if turn % 2 else Usage(250_000, 5), None)
+        worker.judge(sent, Usage(3, 5, 0, 250_000) if turn % 2 else Usage(250_000, 5))
     print(f"peak over {calls} different 1 MB prompts: {tracemalloc.get_traced_memory()[1] / 2**20:.0f} MB")
     tracemalloc.stop()
 

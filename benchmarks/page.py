@@ -12,11 +12,11 @@ import msgspec
 from playwright.sync_api import Browser
 
 from benchmarks.report import megabytes, sizes_asked_for
-from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.spans import names
 from tests.support.browser import chromium
+from tests.support.conversations import Worker
 from tests.support.long_agent import otel_claude, prose, save_runs
 from tests.support.saved import SONNET, Saved, at
 
@@ -26,7 +26,7 @@ PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 def save_one_conversation(path: Path, calls: int) -> None:
     """Made-up spans with real descriptions of their prompts. Sending requests this long is too slow."""
-    saved, history, messages, cached = Saved(), RequestHistory(), [], 0
+    saved, worker, messages, cached = Saved(), Worker(), [], 0
     agent = saved.agent("long", 0, calls * 1000)
     messages.append({"role": "user", "content": prose(0, 2000)})
     for turn in range(calls):
@@ -34,7 +34,7 @@ def save_one_conversation(path: Path, calls: int) -> None:
         params = {"model": SONNET, "cache_control": {"type": "ephemeral"}, "messages": messages}
         body = msgspec.json.encode(params)
         request = SentRequest(body, params, SONNET, "scope", None, at(start), at(start + 100))
-        verdict = history.judge(request, Usage(0, 30, cached, total - cached), None)
+        verdict = worker.judge(request, Usage(0, 30, cached, total - cached))
         usage = {names.CACHE_READ_TOKENS: cached, names.CACHE_WRITE_TOKENS: total - cached}
         saved.chat(
             start, start + 700, agent, usage | {names.PROMPT: verdict.prompt}, tokens=(total, 30), cost=None

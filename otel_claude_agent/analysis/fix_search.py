@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from otel_claude_agent.analysis.rewrites import Rewrite, SimulatedCall, copy_drafts, find_rewrites
-from otel_claude_agent.cache.conversations import Openings, repeat_of
+from otel_claude_agent.cache.conversations import Openings, PromptCall, repeat_of
 from otel_claude_agent.cache.places import (
     FROM_END,
     LAST_REPLY,
@@ -137,13 +137,13 @@ class _Options:
 
     def _wanted_places(self, drafts: list[SimulatedCall]) -> Counter[BreakpointPosition]:
         """Where prompts part from earlier ones, by the tokens up to there that are not read now."""
-        wanted, openings = Counter[BreakpointPosition](), Openings({})
+        wanted, openings = Counter[BreakpointPosition](), Openings[PromptCall]()
         for draft, use in zip(drafts, _play(drafts, Plan()), strict=True):
             prompt, previous = draft.prompt, draft.previous.sent if draft.previous else None
             for earlier in {openings.add(draft.sent), previous}:
                 if earlier is None or (age := draft.sent.started_ns - earlier.started_ns) >= ONE_HOUR_NS:
                     continue
-                _, section, prefix = repeat_of(prompt, earlier)
+                section, prefix = repeat_of(prompt, earlier)
                 tokens = prompt.tokens_to(section, prefix) * draft.scale
                 if tokens < draft.minimum or (gain := round(tokens - use.read)) <= 0:
                     continue

@@ -9,7 +9,7 @@ from operator import attrgetter
 from otel_claude_agent.analysis.parts import CostAllocator
 from otel_claude_agent.cache.conversations import Conversations, PromptCall
 from otel_claude_agent.cache.encoding import BY_AGENT, Envelope, PromptDecoder, open_envelope
-from otel_claude_agent.cache.generations import Generations
+from otel_claude_agent.cache.generations import Memory
 from otel_claude_agent.cache.prompt import MESSAGES, Prefix
 from otel_claude_agent.cache.sizes import BlockSizes
 from otel_claude_agent.runs.calls import CallRow
@@ -21,7 +21,6 @@ STRETCHES = 4
 
 _SAMPLED_CALLS = 8000
 _FEWEST_SAMPLED_CALLS = 25
-_MILLISECOND = 1_000_000
 
 
 class Rebuilding:
@@ -32,10 +31,10 @@ class Rebuilding:
         self._calls, self._context = calls, context
         self._is_long = len(calls) + len(context) > 2 * BATCH_CALLS
         self._size = size = BATCH_CALLS if self._is_long else 2 * BATCH_CALLS
-        self._decoder = PromptDecoder(size)
-        self._ends, self._recent = Generations[PromptCall](size), Generations[PromptCall](size)
-        self._conversations = Conversations(self._ends, self._recent)
-        self._owners = Generations[CallRow](size)
+        self._decoded, self._linked = Memory(size), Memory(size)
+        self._decoder = PromptDecoder(self._decoded)
+        self._conversations = Conversations[PromptCall](self._linked)
+        self._owners: dict[Hashable, CallRow] = self._linked.new_dict()
         self._sizes: dict[int, BlockSizes] = defaultdict(BlockSizes)
         self._senders: dict[int, CallRow] = {}
         """By a cache plus the id of a history, the call of an earlier batch that sent it."""
@@ -104,8 +103,12 @@ class Rebuilding:
             self._fill_in(call, envelope)
 
     def _fill_in(self, call: CallRow, envelope: Envelope) -> None:
-        call.sent = _prompt_call(call, envelope, self._decoder)
+        call.sent = self._prompt_call(call, envelope)
         call.has_prompt, call.by_agent = call.sent is not None, bool(envelope.flags & BY_AGENT)
+
+    def _prompt_call(self, call: CallRow, envelope: Envelope) -> PromptCall | None:
+        self._decoded.spend(1)
+        return self._decoder.call_of(envelope, call.start_ns, call.usage, PromptCall)
 
     def _measure(self, calls: list[CallRow], split: CostAllocator | None) -> None:
         by_cache: dict[int, list[PromptCall]] = defaultdict(list)
@@ -114,8 +117,7 @@ class Rebuilding:
                 by_cache[call.sent.cache].append(call.sent)
         for cache, same_cache in by_cache.items():
             self._sizes[cache].note_reads(same_cache)
-        for remembered in (self._ends, self._recent, self._owners):
-            remembered.spend(self._size)
+        self._linked.spend(self._size)
         for call in calls:
             if (sent := call.sent) is not None:
                 before_last_reply = sent.prompt.messages.before_last_reply
@@ -161,7 +163,7 @@ class Rebuilding:
             turns[call] = envelope
             call = call.previous or self._senders.get(envelope.cache + envelope.messages.base)
         for call, envelope in reversed(turns.items()):
-            if (sent := _prompt_call(call, envelope, self._decoder)) and call not in self._context:
+            if (sent := self._prompt_call(call, envelope)) and call not in self._context:
                 self._link_and_size(call, sent)
 
 
@@ -180,27 +182,3 @@ class _Sample:
         has_room = self._taken[call.site, stretch] < self._quota * (4 if call.previous else 1)
         self._taken[call.site, stretch] += has_room
         return has_room
-
-
-def _prompt_call(call: CallRow, envelope: Envelope, decoder: PromptDecoder) -> PromptCall | None:
-    usage, prompt = call.usage, decoder.decode(envelope)
-    fresh, read, written = envelope.first_pass or (
-        usage.fresh_tokens,
-        usage.cache_read_tokens,
-        usage.cache_write_tokens,
-    )
-    if not (fresh + read + written and prompt.size_bytes):
-        return None
-    started_ns = call.start_ns + envelope.clock_offset_ms * _MILLISECOND
-    return PromptCall(
-        prompt,
-        envelope.cache,
-        started_ns,
-        started_ns + envelope.answered_ms * _MILLISECOND,
-        fresh + read + written,
-        read,
-        read + written,
-        usage.output_tokens or 0,
-        not prompt.is_edited and not (prompt.has_server_tools and envelope.first_pass is None),
-        bool(envelope.flags & BY_AGENT),
-    )

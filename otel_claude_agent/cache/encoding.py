@@ -6,7 +6,7 @@ the rest by the id of their prefix.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Hashable
 from hashlib import blake2s, shake_128
 from itertools import repeat
 from operator import and_
@@ -16,8 +16,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from otel_claude_agent.cache.generations import Generations
-from otel_claude_agent.cache.likeness import Variants
+from otel_claude_agent.cache.conversations import Call, PromptCall
+from otel_claude_agent.cache.generations import Generations, Memory
+from otel_claude_agent.cache.likeness import MOSTLY, Variants
 from otel_claude_agent.cache.prompt import (
     EMPTY,
     KINDS,
@@ -29,6 +30,8 @@ from otel_claude_agent.cache.prompt import (
     next_id,
 )
 from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, ONE_HOUR_NS
+from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.verdicts import BlockChange
 
 VERSION = 1
 BY_AGENT, SERVER_TOOLS, EDITED = 1, 2, 4
@@ -36,10 +39,11 @@ BY_AGENT, SERVER_TOOLS, EDITED = 1, 2, 4
 _KIND_CODES = {kind: code for code, kind in enumerate(KINDS)}
 _PREFIXES_KEPT = 50_000
 _CALLS_KEPT = 1000
-"""What so many calls have not used is described again, since a reader of a long run forgets it too."""
+"""What so many calls have not used is described again, since the judge forgets it too."""
 _REFERENCES_BETWEEN_COPIES = 8
 _LONGEST_NAME = 128
 _MINUTE_NS = 60 * 10**9
+_MILLISECOND = 1_000_000
 
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
 
@@ -65,6 +69,8 @@ class _Section(Struct, array_like=True, gc=False):
 
 
 class Envelope(Struct, array_like=True, gc=False):
+    """The value of the attribute `claude_agent.prompt`, parsed."""
+
     version: Annotated[int, Meta(ge=VERSION, le=VERSION)]
     cache: _Count
     """Equal for calls that share a cache: one account and one model."""
@@ -82,6 +88,10 @@ class Envelope(Struct, array_like=True, gc=False):
     """The fresh, read and written tokens of the prompt as sent, where the span's counts cover more passes."""
     clock_offset_ms: int = 0
 
+    @property
+    def new_blocks(self) -> int:
+        return len(self.tools.blocks) + len(self.system.blocks) + len(self.messages.blocks)
+
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Envelope).decode
@@ -95,20 +105,24 @@ class FingerprintKey:
         self._hash = blake2s(key=key, digest_size=6)
         # A random function of 16 bits: as good as a keyed hash for a piece of a sketch, and far quicker.
         self._table = shake_128(key).digest(2**16)
+        self.id = self.of_bytes(b"")
 
     def of_bytes(self, value: bytes) -> int:
         keyed = self._hash.copy()
         keyed.update(value)
         return int.from_bytes(keyed.digest())
 
+    def of_number(self, digest: int) -> int:
+        return self.of_bytes(digest.to_bytes(8))
+
     def of_block(self, block: Block, step: int) -> list[Any]:
         """The fields of a `_Block`, less those at the end that have their default."""
         fields: list[Any] = [_KIND_CODES[block.kind], step, block.size_bytes]
-        fields.append(self.of_bytes(block.fingerprint.to_bytes(8)))
+        fields.append(self.of_number(block.fingerprint))
         if block.name or block.sketch:
             fields.append(block.name and block.name[:_LONGEST_NAME])
         if block.kind == "tool_use":
-            fields.append(self.of_bytes(block.sketch[0].to_bytes(8)).to_bytes(6))
+            fields.append(self.of_number(block.sketch[0]).to_bytes(6))
         elif block.sketch:
             fields.append(bytes(map(self._table.__getitem__, map(and_, block.sketch, repeat(0xFFFF)))))
         return fields
@@ -125,7 +139,7 @@ class _Described:
 
 
 class PromptEncoder:
-    """Safe to use from any thread."""
+    """Writes prompts, each with only the blocks that are new. Safe to use from any thread."""
 
     def __init__(self) -> None:
         self._described: Generations[_Described] = Generations(_PREFIXES_KEPT)
@@ -140,8 +154,12 @@ class PromptEncoder:
         by_agent: bool = False,
         first_pass: tuple[int, int, int] | None = None,
         clock_offset_ms: int = 0,
-    ) -> str:
-        """`cache` is a hash, under the key, of the account and the model."""
+    ) -> tuple[str, list[Prefix]]:
+        """The text for the span, and the part of each section that an earlier call had sent.
+
+        `cache` is a hash, under the key, of the account and the model.
+        """
+        sent_before: list[Prefix] = []
         self._described.spend(_PREFIXES_KEPT // _CALLS_KEPT)
         fields = [
             VERSION,
@@ -149,22 +167,26 @@ class PromptEncoder:
             BY_AGENT * by_agent + SERVER_TOOLS * prompt.has_server_tools + EDITED * prompt.is_edited,
             max(answered_ms, 0),
             [(section, prefix.count, ns // _MINUTE_NS) for section, prefix, ns in prompt.breakpoints],
-            self._section(prompt.tools, key, cache, is_preamble=True),
-            self._section(prompt.system, key, cache, is_preamble=True),
-            self._section(prompt.messages, key, cache, is_preamble=False),
-            [(name, key.of_bytes(value.to_bytes(8)) >> 24) for name, value in prompt.settings.values.items()],
+            self._section(prompt.tools, key, cache, sent_before, is_preamble=True),
+            self._section(prompt.system, key, cache, sent_before, is_preamble=True),
+            self._section(prompt.messages, key, cache, sent_before, is_preamble=False),
+            [(name, key.of_number(value) >> 24) for name, value in prompt.settings.values.items()],
         ]
         if first_pass or clock_offset_ms:
             fields += first_pass, clock_offset_ms
-        return _encode(fields).decode()
+        return _encode(fields).decode(), sent_before
 
-    def _section(self, prefix: Prefix, key: FingerprintKey, cache: int, is_preamble: bool) -> list[Any]:
-        """The fields of a `_Section`."""
+    def _section(
+        self, prefix: Prefix, key: FingerprintKey, cache: int, sent_before: list[Prefix], is_preamble: bool
+    ) -> list[Any]:
+        """The fields of a `_Section`. It appends the part that is not new to `sent_before`."""
         if not prefix.count:
+            sent_before.append(prefix)
             return []
         described, base, known = self._described, prefix, None
         while base.count and (known := described.get(cache + base.id)) is None:
             base = base.before
+        sent_before.append(base)
         if known is not None and is_preamble:
             # Every call depends on these, so they are described again now and then, in case a span is lost.
             known.references += 1
@@ -196,17 +218,34 @@ def open_envelope(text: str) -> Envelope | None:
 
 
 class PromptDecoder:
-    """Rebuilds prompts. Those of one cache that have blocks in common share them.
+    """Rebuilds prompts from their envelopes. Those of one cache that have blocks in common share them."""
 
-    It forgets what none of the last `memory` to twice as many prompts has used.
-    """
+    def __init__(self, memory: Memory | None = None) -> None:
+        memory = memory or Memory()
+        self._prefixes: dict[Hashable, Prefix] = memory.new_dict()
+        self._stand_ins: dict[Hashable, Prefix] = memory.new_dict()
+        self._blocks: dict[Hashable, Block] = memory.new_dict()
+        self._settings: dict[Hashable, CacheParameters] = memory.new_dict()
+        self._variants = Variants(memory)
 
-    def __init__(self, memory: int) -> None:
-        self._prefixes: Generations[Prefix] = Generations(memory)
-        self._stand_ins: Generations[Prefix] = Generations(memory)
-        self._blocks: Generations[Block] = Generations(memory)
-        self._variants: dict[int, Variants] = defaultdict(lambda: Variants(memory))
-        self._settings: dict[tuple[tuple[str, int], ...], CacheParameters] = {}
+    def call_of(self, envelope: Envelope, start_ns: int, usage: Usage, kind: type[Call]) -> Call | None:
+        """The call that a span with this envelope stands for. None if its prompt or its count is empty."""
+        started_ns = start_ns + envelope.clock_offset_ms * _MILLISECOND
+        answered_ns = started_ns + envelope.answered_ms * _MILLISECOND
+        first = None
+        if envelope.first_pass:
+            fresh, read, written = envelope.first_pass
+            first = Usage(fresh, None, read, written)
+        prompt, by_agent = self.decode(envelope), bool(envelope.flags & BY_AGENT)
+        return kind.of(prompt, envelope.cache, started_ns, answered_ns, usage, by_agent=by_agent, first=first)
+
+    def note_change(self, call: PromptCall, change: BlockChange) -> None:
+        """Tell a block what its describer found by comparing its text with that of an earlier block."""
+        block = call.prompt.sections[change.section].first(change.count).block
+        block.change = change
+        earlier = self._blocks.get(call.cache + change.earlier)
+        if earlier and change.share_kept >= MOSTLY and not block.original and earlier.family != block.family:
+            block.original = earlier.original or earlier
 
     def knows_all_of(self, envelope: Envelope) -> bool:
         """Whether the spans so far have described all the blocks that it refers to."""
@@ -218,8 +257,6 @@ class PromptDecoder:
     def decode(self, envelope: Envelope) -> Prompt:
         """Blocks that no span has described become one block that stands in for them."""
         cache = envelope.cache
-        for kept in (self._prefixes, self._stand_ins, self._blocks):
-            kept.spend(1)
         sections = (
             self._section(envelope.tools, cache, "tool_definitions"),
             self._section(envelope.system, cache, "system"),
@@ -264,7 +301,7 @@ class PromptDecoder:
             name = saved.name and intern(saved.name)
             block = Block(KINDS[saved.kind], name, saved.size_bytes, saved.fingerprint, saved.sketch)
             if saved.sketch:
-                self._variants[cache].add(block)
+                self._variants.add(block, cache)
         self._blocks[key] = block
         return block
 

@@ -6,13 +6,16 @@ from collections.abc import Hashable, Sequence
 from operator import eq
 from zlib import crc32
 
-from otel_claude_agent.cache.generations import Generations
+from otel_claude_agent.cache.generations import Memory
 from otel_claude_agent.cache.prompt import Block
 
 SKETCHED_BYTES = 1000
 """A shorter text has no sketch."""
 MOSTLY = 0.7
+"""A text that keeps this share of another is that text with a change. Prompts from one template keep less."""
 
+_HALF = 0.5
+"""Texts that have less in common than this count as having nothing."""
 _MOST_PIECES = 24
 _LINE_BYTES = 60
 _TEXT_PIECES = 16
@@ -64,23 +67,35 @@ def shared_bytes(old: Block, new: Block) -> int:
     return min((pieces + 1) * step, min(old.size_bytes, new.size_bytes) - _LINE_BYTES) if pieces > 1 else 0
 
 
+def share_in_common(old: Block, new: Block) -> float:
+    """The share of `new` that is in `old` too, as far as that is known without their text."""
+    if old.fingerprint == new.fingerprint:
+        return 1.0
+    share = shared_bytes(old, new) / new.size_bytes if len(old.sketch) > 1 and len(new.sketch) > 1 else 0.0
+    if share < MOSTLY and old.family == new.family:
+        # A describer has compared the texts, which shows more than their sketches do.
+        told = [each.change.share_kept for each in (new, old) if each.change]
+        share = max([share, *told])
+    return share if share >= _HALF else 0.0
+
+
 class Variants:
-    """Finds the long blocks that differ in a small part, among the last `memory` to twice as many."""
+    """Finds the long blocks that differ in a small part."""
 
-    def __init__(self, memory: int) -> None:
-        self._originals: Generations[Block] = Generations(memory)
+    def __init__(self, memory: Memory) -> None:
+        self._originals: dict[Hashable, Block] = memory.new_dict()
 
-    def add(self, block: Block) -> None:
-        """Sets `original` and `shared_bytes`, if it is a variant of an earlier block."""
-        keys = sketch_keys(block)
+    def add(self, block: Block, cache: int) -> None:
+        """Sets `original` and `shared_bytes`, if it is a variant of an earlier block in the same cache."""
+        keys = [hash((cache, key)) for key in sketch_keys(block)]
         for key in keys:
             first = self._originals.get(key)
-            if first is not None and (shared := shared_bytes(first, block)) * 2 >= block.size_bytes:
+            shared = shared_bytes(first, block) if first else 0
+            if first and shared >= _HALF * block.size_bytes:
                 block.original, block.shared_bytes = first, shared
                 first.shared_bytes = first.shared_bytes or shared
                 self._originals[key] = first
                 return
-        self._originals.spend(bool(keys))
         for key in keys:
             self._originals[key] = block
 
@@ -116,7 +131,7 @@ def share_kept(old: Block, new: Block) -> float:
         share = shared_bytes(old, new) / old.size_bytes
         # A system prompt is worth a closer look: its sketch is lost when both of its ends change length.
         if share >= MOSTLY or old.kind != "system":
-            return share if share >= 0.5 else 0.0
+            return share if share >= _HALF else 0.0
     step = max(_SMALLEST_TEXT_PIECE, -(-len(before) // _TEXT_PIECES))
     growth = len(after) - len(before)
     gone = 0

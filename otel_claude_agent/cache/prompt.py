@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from otel_claude_agent.core.verdicts import BlockChange
+
 TOOLS, SYSTEM, MESSAGES = range(3)
 SECTION_NAMES = ("tools", "system", "messages")
 
@@ -50,6 +52,8 @@ _ID_FACTOR, _ID_MODULUS = 1_099_511_628_211, 2**53 - 111
 
 
 class Block(Struct, eq=False, gc=False):
+    """A tool's definition, a block of the system prompt, or a block of a message."""
+
     kind: str
     name: str | None
     """The tool that it defines, calls or answers."""
@@ -62,11 +66,14 @@ class Block(Struct, eq=False, gc=False):
     text: bytes = b""
     """Its text, or its JSON where it has none. Empty for a block that was read from a span."""
     call_id: str | None = None
+    """The id of the tool call that it is, or that it answers."""
     tokens: float = UNSIZED
     original: Block | None = None
     """An earlier block from which it differs in a small part."""
     shared_bytes: int = 0
     """How much it has in common with its variants. 0 if it has none."""
+    change: BlockChange | None = None
+    """How it differs from the block whose place it took. Only the judge is told."""
 
     @property
     def family(self) -> int:
@@ -212,6 +219,8 @@ class CacheParameters:
 
 
 class Prompt(Struct, eq=False):
+    """All of a request that the cache depends on, but for the model and the account."""
+
     tools: Prefix
     system: Prefix
     messages: Prefix
@@ -236,7 +245,7 @@ class Prompt(Struct, eq=False):
         return self.tools.tokens + self.system.tokens + self.messages.tokens
 
     def bytes_to(self, section: int, prefix: Prefix) -> int:
-        """The weight of the whole prompt up to the end of a prefix of one section."""
+        """The size of the whole prompt up to the end of a prefix of one section."""
         if section == MESSAGES:
             return self.tools.size_bytes + self.system.size_bytes + prefix.size_bytes
         return prefix.size_bytes + (self.tools.size_bytes if section else 0)
@@ -245,6 +254,15 @@ class Prompt(Struct, eq=False):
         if section == MESSAGES:
             return self.tools.tokens + self.system.tokens + prefix.tokens
         return prefix.tokens + (self.tools.tokens if section else 0)
+
+    def prefix_of(self, tokens: float) -> tuple[int, Prefix]:
+        """The section, and the shortest prefix of it, with which the prompt has at least this many tokens."""
+        for section in (TOOLS, SYSTEM):
+            row = self.sections[section]
+            if tokens <= row.tokens:
+                return section, row.within(tokens)
+            tokens -= row.tokens
+        return MESSAGES, self.messages.within(tokens)
 
     def text_key(self, section: int) -> int:
         """Add a prefix's id to this, for a key that is equal where all the blocks up to there are."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from otel_claude_agent.cache.generations import Generations
 from otel_claude_agent.cache.likeness import SKETCHED_BYTES, sketch_of
@@ -23,6 +24,7 @@ from otel_claude_agent.cache.prompt import (
     Prompt,
 )
 from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, ONE_HOUR_NS
+from otel_claude_agent.core.fields import blocks_of
 
 MAX_BODY_BYTES = 16 * 2**20
 MAX_BLOCKS = 20_000
@@ -256,6 +258,14 @@ def _closest(
     return best, most
 
 
+def with_message(messages: Prefix, message: dict[str, Any]) -> Prefix:
+    """The messages with one more, or as they are if that would pass the limit of blocks."""
+    try:
+        return _add_message(_Row(messages), message, messages.message + 1).prefix
+    except ValueError:
+        return messages
+
+
 def _add_message(row: _Row, message: Any, number: int) -> _Row:
     if not isinstance(message, dict):
         raise ValueError("A message is an object.")
@@ -266,9 +276,7 @@ def _add_message(row: _Row, message: Any, number: int) -> _Row:
 
 
 def _parts(content: Any) -> list[dict[str, Any]]:
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    return [part for part in blocks_of(content) if isinstance(part, dict)]
 
 
 def _add_block(row: _Row, section: int, role: str, part: dict[str, Any], step: int) -> _Row:
@@ -309,12 +317,7 @@ def _read_block(
         block.call_id, block.sketch = str(part.get("id")), (_digest(_encode(part.get("input"))),)
         return block
     if block_type == "tool_result":
-        name = _tool_called(before, str(part.get("tool_use_id")))
-        if len(pieces) == 1 and pieces[0].keys() == {"type", "text"} and type(pieces[0]["text"]) is str:
-            del fields["content"]
-            return _new_block("tool_result", name, pieces[0]["text"].encode(), _encode(fields))
-        fields["content"] = [_significant(piece) for piece in pieces]
-        return _new_block("tool_result", name, _encode(fields), media=pieces)
+        return _read_tool_result(fields, pieces, before)
     if type(text := fields.get("text")) is str:
         details = {key: value for key, value in fields.items() if key not in ("type", "text")}
         return _new_block(_text_kind(role), None, text.encode(), _encode(details) if details else b"")
@@ -325,6 +328,19 @@ def _read_block(
     else:
         kind = "server_tool" if "_tool_" in block_type else "assistant"
     return _new_block(kind, name if kind == "server_tool" else None, _encode(fields), media=[part])
+
+
+def _read_tool_result(fields: dict[str, Any], pieces: list[dict[str, Any]], before: Prefix) -> Block:
+    call_id = str(fields.get("tool_use_id"))
+    name = _tool_called(before, call_id)
+    if len(pieces) == 1 and pieces[0].keys() == {"type", "text"} and type(pieces[0]["text"]) is str:
+        del fields["content"]
+        block = _new_block("tool_result", name, pieces[0]["text"].encode(), _encode(fields))
+    else:
+        fields["content"] = [_significant(piece) for piece in pieces]
+        block = _new_block("tool_result", name, _encode(fields), media=pieces)
+    block.call_id = call_id
+    return block
 
 
 def _new_block(
@@ -392,7 +408,14 @@ def _continue_thread(prompt: Prompt, thread: Prompt) -> None:
             setattr(prompt, name, thread.sections[section])
             breakpoints += [breakpoint for breakpoint in thread.breakpoints if breakpoint.section == section]
     breakpoints.sort(key=lambda breakpoint: breakpoint.section)
-    prompt.messages = held.extend_like(own.after())
+    messages = held
+    for prefix in own.after():
+        block = prefix.block
+        if block.kind == "tool_result" and block.call_id and not block.name:
+            # The call that it answers is in the part that the server holds.
+            block = replace(block, name=_tool_called(messages, block.call_id))
+        messages = messages.extend(block, 0 if prefix.index else 1)
+    prompt.messages = messages
     prompt.breakpoints = breakpoints + [
         breakpoint._replace(prefix=prompt.messages.first(held.count + breakpoint.prefix.count))
         for breakpoint in prompt.breakpoints

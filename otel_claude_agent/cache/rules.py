@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from otel_claude_agent.core.records import Verdict
 from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.verdicts import Cause, Outcome
 from otel_claude_agent.pricing.releases import release_of
 
 FIVE_MINUTES_NS = 300 * 10**9
@@ -18,6 +19,12 @@ LONG_TOKENS = 1024
 HIGHEST_MINIMUM_TOKENS = 4096
 NOISE_TOKENS = 16
 """A read that falls short by no more than this is the framing of a turn, not a miss."""
+WORTH_A_FIX = 0.03
+"""The least share of some calls' cost that their fixes have to save. Less is within the error of sizes."""
+WRITES_THAT_MAKE_A_HABIT = 4
+"""Fewer writes that nothing reads may be conversations that have only begun."""
+COMPACTED_SHARE = 0.5
+"""A turn whose prompt has shrunk below this share of the one before was compacted, which is no fault."""
 
 _MINIMUMS = {
     ("opus", (4, 5)): 4096,
@@ -41,27 +48,39 @@ def cacheable_tokens(model: str) -> int:
     return _MINIMUMS.get(release, LONG_TOKENS) if release else HIGHEST_MINIMUM_TOKENS
 
 
-HIT = Verdict("hit")
-WRITE = Verdict("write")
-UNCACHED = Verdict("uncached")
+HIT = Verdict(Outcome.HIT)
+WRITE = Verdict(Outcome.WRITE)
+UNCACHED = Verdict(Outcome.UNCACHED)
 
 FIXES: dict[str, str] = {
-    "model_changed": "Keep a conversation on one model: each model has its own cache.",
-    "tools_changed": "Send the same tools in the same order on every call.",
-    "system_changed": "Keep the system prompt fixed, and move what varies to after the last breakpoint.",
-    "messages_changed": "Only append to the history, and move what varies to after the last breakpoint.",
-    "parameters_changed": "Keep tool_choice, thinking, effort, speed and betas the same from call to call.",
-    "expired": 'Call again before the entry expires, or mark it with "ttl": "1h".',
-    "lookback_exceeded": "Add a breakpoint within 20 blocks of the previous call's last one.",
-    "concurrent_write": "Wait for the first response to begin before sending calls that share its prefix.",
-    "too_short": "Mark a longer prefix: this one is below the model's minimum.",
-    "no_breakpoint": "Put cache_control on the last block that stays the same from call to call.",
-    "account_changed": "Keep a conversation on one account and workspace: each has its own cache.",
-    "context_edited": "Set clear_at_least, so that the server clears old context seldom and in large steps.",
-    "never_read": "Remove the marker: what it writes is not read again.",
-    "lifetime_too_long": 'Drop "ttl": "1h": the calls come often enough for the 5-minute lifetime.',
-    "unknown": "Nothing visible explains it: the entry may have been evicted, or the prompt changed unseen.",
+    Cause.MODEL_CHANGED: "Keep a conversation on one model: each model has its own cache.",
+    Cause.TOOLS_CHANGED: "Send the same tools in the same order on every call.",
+    Cause.SYSTEM_CHANGED: "Keep the system prompt fixed, and move what varies to after the last breakpoint.",
+    Cause.MESSAGES_CHANGED: "Only append to the history, and move what varies to after the last breakpoint.",
+    Cause.PARAMETERS_CHANGED: (
+        "Keep tool_choice, thinking, effort, speed and betas the same from call to call."
+    ),
+    Cause.EXPIRED: 'Call again before the entry expires, or mark it with "ttl": "1h".',
+    Cause.LOOKBACK_EXCEEDED: "Add a breakpoint within 20 blocks of the previous call's last one.",
+    Cause.CONCURRENT_WRITE: (
+        "Wait for the first response to begin before sending calls that share its prefix."
+    ),
+    Cause.TOO_SHORT: "Mark a longer prefix: this one is below the model's minimum.",
+    Cause.NO_BREAKPOINT: "Put cache_control on the last block that stays the same from call to call.",
+    Cause.ACCOUNT_CHANGED: "Keep a conversation on one account and workspace: each has its own cache.",
+    Cause.CONTEXT_EDITED: (
+        "Set clear_at_least, so that the server clears old context seldom and in large steps."
+    ),
+    Cause.NEVER_READ: "Remove the breakpoint: what it writes is not read again.",
+    Cause.LIFETIME_TOO_LONG: 'Drop "ttl": "1h": the calls come often enough for the 5-minute lifetime.',
+    Cause.UNKNOWN: (
+        "Nothing visible explains it: the entry may have been evicted, or the prompt changed unseen."
+    ),
 }
+
+
+def is_compacted(size: float, earlier_size: float) -> bool:
+    return size < earlier_size * COMPACTED_SHARE
 
 
 def outcome_of(usage: Usage) -> Verdict:

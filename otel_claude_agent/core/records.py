@@ -18,6 +18,7 @@ from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import NO_FIELDS, code_of, fields_of, text_of
 from otel_claude_agent.core.steps import Step, StepEvent
 from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.verdicts import Cause, Outcome
 
 ANTHROPIC, BEDROCK, VERTEX, FOUNDRY = "anthropic", "aws.bedrock", "gcp.vertex_ai", "azure.ai.inference"
 """The providers, as the GenAI conventions name them."""
@@ -63,8 +64,6 @@ class SentRequest(Struct):
     started_ns: int
     answered_ns: int
     """When the response began."""
-    response_id: str | None = None
-    """The id of the message that answered it, by which the next turn of a thread refers to it."""
     credential: str = ""
     """The key or token that it was sent with, from which processes derive one key for fingerprints."""
     clock_offset_ns: int = 0
@@ -78,10 +77,11 @@ class SentRequest(Struct):
 
 
 class Verdict(Struct, frozen=True, gc=False):
-    outcome: str
-    """`hit`, `write`, `miss` or `uncached`."""
-    cause: str | None = None
-    """A key of `FIXES`, only when something is wrong."""
+    """What the cache judge found of one call."""
+
+    outcome: Outcome
+    cause: Cause | None = None
+    """Only when something is wrong."""
     location: str | None = None
     """The first block or parameter that differs, such as `messages[4].content[1]`. Never prompt text."""
     offset: int | None = None
@@ -94,7 +94,7 @@ class Verdict(Struct, frozen=True, gc=False):
 
     def __repr__(self) -> str:
         """Without the texts."""
-        return f"Verdict({self.outcome!r}, {self.cause!r}, {self.location!r}, {self.offset}, {self.lost_usd})"
+        return f"Verdict({self.outcome}, {self.cause}, {self.location!r}, {self.offset}, {self.lost_usd})"
 
 
 @dataclass(slots=True)

@@ -39,14 +39,7 @@ class Tariff:
             return self._cost_of_iterations(usage)
         if (rates := self.rates(usage)) is None:
             return None
-        fresh, output, read, write, write_1h = rates
-        return usage.web_searches * self._card.web_search + (
-            usage.fresh_tokens * fresh
-            + (usage.output_tokens or 0) * output
-            + usage.cache_read_tokens * read
-            + usage.cache_write_tokens * write
-            + usage.cache_write_1h_tokens * (write_1h - write)
-        )
+        return rates.cost(usage) + usage.web_searches * self._card.web_search
 
     def rates(self, usage: Usage) -> TokenRates | None:
         """Dollars a token for this call, with every factor applied. None if they are not known."""
@@ -91,12 +84,10 @@ class Tariff:
         """Dollars paid above the price of a hit, for the first `tokens` of the input that was not read."""
         if (rates := self.rates(usage)) is None:
             return None
-        fresh, _, read, write, write_1h = rates
         # A prompt is billed in this order: read, written for an hour, written for 5 minutes, fresh.
         for_an_hour = min(tokens, usage.cache_write_1h_tokens)
         written = min(tokens, usage.cache_write_tokens)
-        paid = for_an_hour * write_1h + (written - for_an_hour) * write + (tokens - written) * fresh
-        return paid - tokens * read
+        return rates.input_cost(tokens - written, 0, written, for_an_hour) - tokens * rates.cache_read
 
     def _cost_of_iterations(self, usage: Usage) -> float | None:
         total = usage.web_searches * self._card.web_search

@@ -219,7 +219,7 @@ def _describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:
     if response.reported_cost_usd is not None:
         attributes[names.REPORTED_COST] = response.reported_cost_usd
     if verdict := response.cache:
-        attributes[names.CACHE_OUTCOME] = verdict.outcome
+        attributes[names.CACHE_OUTCOME] = verdict.outcome.value
         if verdict.prompt is not None:
             attributes[names.PROMPT] = verdict.prompt
         if verdict.cause:
@@ -230,7 +230,7 @@ def cache_fault_of(verdict: Verdict) -> dict[str, Any]:
     if not verdict.cause:
         return {}
     details = {
-        names.CACHE_CAUSE: verdict.cause,
+        names.CACHE_CAUSE: verdict.cause.value,
         names.CACHE_LOCATION: verdict.location,
         names.CACHE_OFFSET: verdict.offset,
         names.CACHE_LOST: verdict.lost_usd and _rounded(verdict.lost_usd),

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from opentelemetry.context import Context
 from opentelemetry.trace import NoOpTracer, Tracer
 
-from otel_claude_agent.cache.history import RequestHistory
-from otel_claude_agent.cache.rules import outcome_of
+from otel_claude_agent.cache.assessor import assess
+from otel_claude_agent.cache.describer import Described, PromptDescriber, describe_unseen
+from otel_claude_agent.cache.judge import CacheJudge
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.records import (
@@ -30,7 +31,6 @@ from otel_claude_agent.core.records import (
     ToolRequest,
 )
 from otel_claude_agent.core.steps import StepEvent
-from otel_claude_agent.pricing.prices import Tariff
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.writer import details_of, put_above, start_span
 from otel_claude_agent.tracing import owner
@@ -38,7 +38,7 @@ from otel_claude_agent.tracing.labels import call_site, from_baggage
 from otel_claude_agent.tracing.origin import Origin, SpanAncestry
 
 if TYPE_CHECKING:
-    from otel_claude_agent.cache.counters import CacheCounters
+    from otel_claude_agent.cache.counters import UnseenHistory
 
 R = TypeVar("R", bound=Record)
 
@@ -192,8 +192,8 @@ class ModelCall(Operation[CallRecord]):
         self.tracer = tracer
         self._prices = owner.current().options.prices
         self.asks_for_tools = False
-        self.counters: CacheCounters | None = None
-        """Judges the cache for a conversation whose requests cannot be seen."""
+        self.counters: UnseenHistory | None = None
+        """The conversation that it continues, should its request not be seen."""
         self._begin()
 
     @property
@@ -222,7 +222,7 @@ class ModelCall(Operation[CallRecord]):
         end_ns = end_ns or time_ns()
         self.record.response, self.record.failure = response, failure
         try:
-            self._judge_cache(self._prices.price(self.record))
+            assess(self.record, self._describe(), self._prices, owner.current().memory(CacheJudge))
         except Exception:
             record_fault()
         if response.cache and response.cache.cause:
@@ -240,18 +240,16 @@ class ModelCall(Operation[CallRecord]):
         if isinstance(loop, HandWrittenLoop) and not may_be_tried_again:
             loop.end()
 
-    def _judge_cache(self, tariff: Tariff | None) -> None:
-        record, response = self.record, self.record.response
-        if (usage := response.usage) is None or record.request.source == "reconciled":
-            return
-        if record.sent:
-            record.sent.response_id = response.id
-            response.cache = owner.current().memory(RequestHistory).judge(record.sent, usage, tariff)
-        elif self.counters:
-            model = response.model or record.request.model or ""
-            response.cache = self.counters.judge(model, usage, tariff, record.start_ns)
-        else:
-            response.cache = outcome_of(usage)
+    def _describe(self) -> Described:
+        """What the cache judge needs to know of its prompt. Call it once."""
+        record = self.record
+        if record.sent is None:
+            return describe_unseen(record, self.counters.id if self.counters else None)
+        try:
+            return owner.current().memory(PromptDescriber).describe(record.sent, record.response)
+        except Exception:
+            record_fault()  # The call still gets its price.
+            return Described()
 
 
 class ToolCall(Operation[ToolRecord]):

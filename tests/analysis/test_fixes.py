@@ -18,7 +18,7 @@ from otel_claude_agent.testing import Reply
 from tests.support import wasteful_apps as apps
 from tests.support.agents import delegate, options, run_client, script_by_prompt
 from tests.support.books import Books
-from tests.support.conversations import MARK, MODEL, prose, text
+from tests.support.conversations import KEY, MARK, MODEL, prose, text
 from tests.support.wasteful_apps import APPS, POLICY, document, marked, user
 from tests.support.world import World, bill_of
 
@@ -129,7 +129,7 @@ def test_a_conversation_that_moves_between_credentials():
     books = Books()
 
     def request(history):
-        books.account = "second" if len(history) > 3 else "first"
+        books.account = KEY + ("second" if len(history) > 3 else "first")
         return {"system": prose("brief", 9000), "messages": marked(history)}
 
     apps.chat(books, "Ada", 4, request)

@@ -239,10 +239,10 @@ def test_an_evicted_entry_is_unknown(bench):
 @pytest.mark.parametrize(
     "marking", [{"system": [text(prose(1, 500), MARK)]}, {"system": prose(1, 500), **MARK}]
 )
-def test_too_short_loses_money_only_once_it_repeats(bench, marking):
+def test_too_short_loses_nothing_since_nothing_could_have_been_read(bench, marking):
     first, second = (bench.send(turns("Hi"), **marking) for _ in range(2))
     assert named(first) == named(second) == ("uncached", "too_short", None)
-    assert (first.lost_usd, second.lost_usd) == (0, pytest.approx(500 * FRESH_OVER_READ, rel=0.02))
+    assert (first.lost_usd, second.lost_usd) == (0, 0)
 
 
 def test_a_breakpoint_that_appears_in_an_unmarked_conversation_is_seen(bench):
@@ -378,3 +378,11 @@ def test_betas_that_a_cloud_takes_in_the_body(bench):
     bench.cache = type(bench.cache)(1024)
     verdict = bench.send(turns("Hi"), system=SYSTEM, anthropic_beta=["some-beta"])
     assert named(verdict) == ("miss", "parameters_changed", "betas")
+
+
+def test_a_long_block_that_is_nearly_the_same_for_each_user(bench):
+    for user in range(3):
+        profile = text(f"User {user}. {prose('profile', 400)}", MARK)
+        verdict = bench.send(turns(prose(user, 50), mark=MARK), system=[*SYSTEM, profile])
+    assert named(verdict) == ("miss", "system_changed", "system[1]")
+    assert verdict.lost_usd == pytest.approx(400 * WRITE_OVER_READ, rel=0.02)

@@ -1,7 +1,9 @@
 import pytest
 
-from otel_claude_agent.cache.counters import CacheCounters
+from otel_claude_agent.cache.counters import UnseenHistory
+from otel_claude_agent.cache.judge import CacheJudge
 from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.verdicts import PromptDescription
 from otel_claude_agent.pricing.prices import Prices
 from tests.support.conversations import MODEL, named
 
@@ -12,15 +14,19 @@ ALL_AGAIN = Usage(3, 50, 0, 10_200)
 
 
 @pytest.fixture
-def counters():
-    return CacheCounters()
+def history():
+    return UnseenHistory()
 
 
 @pytest.fixture
-def judge(counters):
-    return lambda usage, seconds=0, model=MODEL: counters.judge(
-        model, usage, tariff_for(model), seconds * 10**9
-    )
+def judge(history):
+    cache_judge = CacheJudge()
+
+    def judge(usage, seconds=0, model=MODEL, api=None):
+        description = PromptDescription(model, seconds * 10**9, history_id=history.id, api=api)
+        return cache_judge.judge(description, usage, tariff_for(model))
+
+    return judge
 
 
 def test_a_growing_conversation(judge):
@@ -54,9 +60,9 @@ def test_model_changed(judge):
     assert named(judge(Usage(3, 50, 0, 9000), model="claude-opus-5")) == ("miss", "model_changed", "model")
 
 
-def test_a_reset_forgets(counters, judge):
+def test_a_reset_forgets(history, judge):
     judge(FIRST)
-    counters.reset()
+    history.reset()
     assert named(judge(ALL_AGAIN)) == ("write", None, None)
 
 

@@ -1,4 +1,4 @@
-"""The history stays bounded, and takes any input from any thread."""
+"""The describer and the judge stay bounded, and take any input from any thread."""
 
 import json
 import sys
@@ -9,15 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from otel_claude_agent.cache import diagnosis
+from otel_claude_agent.cache import findings
 from otel_claude_agent.cache.generations import Generations
-from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.cache.likeness import common_prefix
 from otel_claude_agent.cache.reading import MAX_BLOCKS, MAX_BODY_BYTES
 from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.core.usage import Usage
-from tests.support.conversations import HANDBOOK, MARK, MODEL, named, story, text, turns
+from tests.support.conversations import HANDBOOK, MARK, MODEL, Worker, named, story, text, turns
 
 SYSTEM = [text(HANDBOOK, MARK)]
 
@@ -84,23 +83,23 @@ tokens = st.sampled_from([0, 1, 5000])
 
 @given(st.lists(st.tuples(bodies, tokens, tokens, tokens), min_size=2, max_size=6))
 def test_any_body_gets_a_verdict(sent):
-    history = RequestHistory()
+    worker = Worker()
     for body, fresh, read, written in sent:
         request = SentRequest(body, {}, MODEL, "scope", None, 0, 1)
-        assert history.judge(request, Usage(fresh, 1, read, written), None).cause in (None, *FIXES)
+        assert worker.judge(request, Usage(fresh, 1, read, written)).cause in (None, *FIXES)
 
 
-def test_it_can_be_entered_in_the_middle_of_a_diagnosis(bench, monkeypatch):
+def test_it_can_be_entered_in_the_middle_of_a_verdict(bench, monkeypatch):
     bench.send(turns("Hi"), system=[text(f"1 {HANDBOOK}", MARK)])
     waiting = [bench.start(turns("Hi"), system=[text(f"2 {HANDBOOK}", MARK)])]
-    share_kept, inner = diagnosis.share_kept, []
+    share_in_common, inner = findings.share_in_common, []
 
     def finalize_first(*blocks):
         if waiting:
             inner.append(bench.finish(waiting.pop()))
-        return share_kept(*blocks)
+        return share_in_common(*blocks)
 
-    monkeypatch.setattr(diagnosis, "share_kept", finalize_first)
+    monkeypatch.setattr(findings, "share_in_common", finalize_first)
     outer = bench.send(turns("Hi"), system=[text(f"3 {HANDBOOK}", MARK)])
     assert [inner[0].cause, outer.cause] == ["system_changed"] * 2
 

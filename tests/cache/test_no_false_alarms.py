@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.usage import Iteration, Usage
-from tests.support.conversations import HANDBOOK, MARK, Bench, named, prose, story, text, tool, turns
+from tests.support.conversations import HANDBOOK, MARK, Bench, Worker, named, prose, story, text, tool, turns
 
 SYSTEM = [text(HANDBOOK, MARK)]
 TOOLS = [tool(name, 2000) for name in "abc"]
@@ -54,7 +53,7 @@ def test_many_users_of_one_system_prompt(bench, tokens, mark):
 
 def test_a_block_for_each_user_after_the_shared_system_prompt(bench):
     for user in range(4):
-        profile = text(f"User {user}. {prose('profile', 400)}", MARK)
+        profile = text(f"User {user}. {prose(('profile', user), 400)}", MARK)
         assert bench.send(turns(prose(user, 50), mark=MARK), system=[*SYSTEM, profile]).cause is None
 
 
@@ -169,21 +168,24 @@ WORDINGS = {
     "canned replies": lambda user, turn, size: prose("reply" if turn % 2 else (user, turn), size),
     "same follow-ups": lambda user, turn, size: prose(turn or (user, turn), size),
     "same greeting": lambda user, turn, size: prose((user, turn) if turn > 1 else turn, size),
-    "one template": lambda user, turn, size: f"User {user:02}, turn {turn}: {prose('filler', size)}",
+    # A longer template is worth a block and a breakpoint of its own.
+    "one template": lambda user, turn, size: (
+        f"User {user:02}, turn {turn}: {prose('filler', min(size, 200))}"
+    ),
 }
 
 
 def alarms(seed, users, wording, size, apps, workers):
     """Users take turns at random. Each call goes to any worker, and calls end in any order."""
     chance, bench = random.Random(seed), Bench()
-    histories = [RequestHistory() for _ in range(workers)]
+    processes = [Worker() for _ in range(workers)]
     lengths = dict.fromkeys(range(users), 1)
     markings = [chance.choice(["moving", "automatic", "last two", "system only"]) for _ in range(apps)]
     unfinished, verdicts = {}, []
     for _ in range(60):
         user = chance.randrange(users)
         if user in unfinished:
-            bench.history = chance.choice(histories)
+            bench.worker = chance.choice(processes)
             verdicts.append(bench.finish(unfinished.pop(user)))
             continue
         marking = markings[user % apps]

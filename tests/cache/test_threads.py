@@ -9,9 +9,8 @@ def turn(bench):
     def turn(response_id, usage, after=None, **fields):
         thread = {"type": "continue", "previous_message_id": after} if after else {"type": "create"}
         request, _ = bench.start(turns("Go on"), thread=thread, **fields)
-        request.response_id = response_id
         bench.seconds += 1
-        return bench.finish((request, usage))
+        return bench.finish((request, usage), id=response_id)
 
     return turn
 

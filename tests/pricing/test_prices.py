@@ -237,7 +237,7 @@ def test_every_release_that_the_sdk_names_is_priced(model):
 
 def test_importing_loads_neither_the_price_table_nor_opentelemetry(shell):
     program = (
-        "import sys, otel_claude_agent.cache.history, otel_claude_agent.cache.counters;"
+        "import sys, otel_claude_agent.cache.assessor;"
         "print([name for name in ('genai_prices', 'opentelemetry') if name in sys.modules])"
     )
     assert shell.run(sys.executable, "-c", program).stdout == "[]\n"

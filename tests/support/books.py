@@ -4,26 +4,25 @@ import json
 from unittest import mock
 
 from otel_claude_agent.analysis.bill import Bill
-from otel_claude_agent.cache.history import RequestHistory
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.runs.billed_call import BilledCall
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import prompt_cache
 from otel_claude_agent.wire.messages import read_usage
-from tests.support.conversations import MODEL, tariff_for
+from tests.support.conversations import KEY, MODEL, Worker, tariff_for
 
 
 class Books:
     def __init__(self, count_tokens=prompt_cache.count_tokens):
-        self.history = RequestHistory()
+        self.worker = Worker()
         self.cache = prompt_cache.PromptCache(1024, count_tokens)
         self.seconds = 1000.0
-        self.account = "a-dummy-key-as-long-as-a-real-one"
+        self.account = KEY
         self.calls = []
         self.verdicts = []
 
     def restart(self):
-        self.history = RequestHistory()
+        self.worker = Worker()
 
     def wait(self, seconds):
         self.seconds += seconds
@@ -40,7 +39,7 @@ class Books:
         usage.output_tokens = sum(map(self.cache.count_tokens, reply))
         return self.enter(body, usage, site=site)
 
-    def enter(self, body, usage, betas=None, site="app.py:1"):
+    def enter(self, body, usage, betas=None, site="app.py:1", **answer):
         started, model = int(self.seconds * 1e9), body["model"]
         self.seconds += 1
         sent = SentRequest(
@@ -48,12 +47,12 @@ class Books:
         )
         sent.credential = self.account
         tariff = tariff_for(model)
-        verdict = self.history.judge(sent, usage, tariff)
+        verdict = self.worker.judge(sent, usage, **answer)
         attributes = {
             names.REQUEST_MODEL: model,
             names.COST: tariff and tariff.cost(usage),
             names.PROMPT: verdict.prompt,
-            names.CACHE_CAUSE: verdict.cause,
+            names.CACHE_CAUSE: verdict.cause and verdict.cause.value,
             names.CACHE_LOST: verdict.lost_usd,
         }
         self.calls.append(

@@ -1,18 +1,22 @@
-"""Requests for the diagnosis, billed by the scripted API's model of the cache on a clock that tests move."""
+"""Requests for the cache judge, billed by the scripted API's cache on a clock that tests move."""
 
 import json
 import random
 from functools import lru_cache
 from unittest import mock
 
-from otel_claude_agent.cache.history import RequestHistory
-from otel_claude_agent.core.records import SentRequest
+from otel_claude_agent.cache.assessor import assess
+from otel_claude_agent.cache.describer import PromptDescriber
+from otel_claude_agent.cache.judge import CacheJudge
+from otel_claude_agent.core.records import CallRecord, ModelRequest, ModelResponse, SentRequest
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.testing import prompt_cache
 from otel_claude_agent.wire.messages import read_usage
 
-tariff_for = Prices().tariff_for
+PRICES = Prices()
+tariff_for = PRICES.tariff_for
 
+KEY = "a-dummy-key-as-long-as-a-real-one"
 MODEL = "claude-sonnet-4-6"
 MARK = {"cache_control": {"type": "ephemeral"}}
 MARK_1H = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
@@ -51,9 +55,22 @@ def story(seed, count, tokens=100):
     return [prose((seed, index), tokens) for index in range(count)]
 
 
+class Worker:
+    """A process that describes its own calls. Several may share a judge, as they do under `run`."""
+
+    def __init__(self, judge=None):
+        self.describer, self.cache_judge = PromptDescriber(), judge or CacheJudge()
+
+    def judge(self, request, usage, **answer):
+        response = ModelResponse(usage=usage, **answer)
+        call = CallRecord(ModelRequest(request.model, request.params), response, request)
+        assess(call, self.describer.describe(request, response), PRICES, self.cache_judge)
+        return response.cache
+
+
 class Bench:
     def __init__(self):
-        self.history = RequestHistory()
+        self.worker = Worker()
         self.cache = prompt_cache.PromptCache(1024)
         self.seconds = 1000.0
 
@@ -64,11 +81,10 @@ class Bench:
         with mock.patch.object(prompt_cache.time, "monotonic", return_value=self.seconds):
             usage = read_usage(self.cache.bill(params, f"{scope} {betas}", takes))
         started, answered = int(self.seconds * 1e9), int((self.seconds + takes) * 1e9)
-        return SentRequest(body, params, model, scope, betas, started, answered), usage
+        return SentRequest(body, params, model, scope, betas, started, answered, credential=KEY), usage
 
-    def finish(self, call):
-        request, usage = call
-        return self.history.judge(request, usage, tariff_for(request.model))
+    def finish(self, call, **answer):
+        return self.worker.judge(*call, **answer)
 
     def send(self, messages, **fields):
         call = self.start(messages, **fields)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from otel_claude_agent.cache.rules import cacheable_tokens
 from otel_claude_agent.cache.simulator import CacheSimulator
-from otel_claude_agent.runs.calls import scale_of
 from otel_claude_agent.wire.messages import read_usage
 from tests.support.books import Books
 
@@ -53,11 +52,11 @@ def predictions():
     """For each marked call of a recording that starts cold: its name, and the real and simulated counts."""
     for (_, path), calls in recordings().items():
         bill, simulator = books_of(calls).bill(), CacheSimulator()
-        marked = [call for call in bill.calls if call.sent and call.sent.prompt.markers]
+        marked = [call for call in bill.calls if call.sent and call.sent.prompt.breakpoints]
         if marked and not marked[0].sent.read:
             for call in marked:
                 sent = call.sent
-                scale = scale_of(sent)
+                scale = sent.scale
                 minimum = cacheable_tokens(call.model) / scale
                 use = simulator.send(sent.prompt, sent.cache, sent.started_ns, sent.answered_ns, minimum)
                 yield f"{path} #{call.step}", (sent.read, sent.cached), (use.read * scale, use.cached * scale)

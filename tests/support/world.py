@@ -1,19 +1,24 @@
 """Where a test's app runs: the real SDKs against the scripted API, whose cache is the judge."""
 
+import os
 from contextlib import ExitStack
+from unittest import mock
 
 from otel_claude_agent.analysis.bill import Bill
+from otel_claude_agent.cache.fingerprint_secret import KEY_VARIABLE
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply, ScriptedAPI, capture_spans
 from otel_claude_agent.wire.messages import read_usage
-from tests.support.conversations import MODEL, tariff_for
+from tests.support.conversations import KEY, MODEL, tariff_for
 from tests.support.wasteful_apps import count_word_pieces
 
 
 class World(ExitStack):
     def __init__(self):
         super().__init__()
+        # The dummy API key is too short to key fingerprints by, and a restart draws a new random secret.
+        self.enter_context(mock.patch.dict(os.environ, {KEY_VARIABLE: KEY}))
         self.api = self.enter_context(ScriptedAPI())
         self.api.cache.count_tokens = count_word_pieces
         self.client = self.enter_context(self.api.client())

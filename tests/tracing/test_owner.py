@@ -8,7 +8,7 @@ import anthropic
 import pytest
 
 import otel_claude_agent as oca
-from otel_claude_agent.cache.history import RequestHistory
+from otel_claude_agent.cache.describer import PromptDescriber
 from otel_claude_agent.testing import CapturedSpans, Reply, capture_spans, tool_use
 from otel_claude_agent.tracing import owner
 from tests.support.sdk_calls import QUESTION, json_in
@@ -55,7 +55,7 @@ def test_uninstrument_forgets_the_prices_and_the_prompts(ask, tmp_path):
     tracing = oca.instrument(prices=prices)
     with oca.TraceContext() as before:
         ask()
-    history = weakref.ref(tracing.memory(RequestHistory))
+    history = weakref.ref(tracing.memory(PromptDescriber))
     oca.uninstrument()
     with oca.TraceContext() as after:
         ask()

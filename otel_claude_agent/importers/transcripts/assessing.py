@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
 
-from otel_claude_agent.cache.counters import CacheCounters
-from otel_claude_agent.cache.history import RequestHistory
+from otel_claude_agent.cache.assessor import assess
+from otel_claude_agent.cache.describer import PromptDescriber, describe_unseen
+from otel_claude_agent.cache.judge import CacheJudge
 from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.verdicts import Cause
 from otel_claude_agent.importers.json_values import DAMAGE, decode_leniently
 from otel_claude_agent.importers.transcripts.calls import Call
 from otel_claude_agent.importers.transcripts.rows import lines_of
@@ -26,17 +27,17 @@ class TranscriptAssessor:
 
     def __init__(self, prices: Prices) -> None:
         self._prices = prices
-        self._history = RequestHistory()
+        self._describer = PromptDescriber()
+        self._judge = CacheJudge()
 
     def assess_by_counters(self, calls: Iterable[Call]) -> None:
-        histories: dict[str, CacheCounters] = defaultdict(CacheCounters)
+        """The calls are those of one file, in which alone their histories are told apart."""
+        judge = CacheJudge()
         for call in calls:
-            record, response = call.record, call.record.response
-            tariff = self._prices.price(record)
-            if response.usage:
-                call.rates = tariff.rates(response.usage) if tariff else None
-                counters = histories[call.history]
-                response.cache = counters.judge(response.model or "", response.usage, tariff, record.start_ns)
+            record, usage = call.record, call.record.response.usage
+            tariff = assess(record, describe_unseen(record, call.history), self._prices, judge)
+            if usage and tariff:
+                call.rates = tariff.rates(usage)
 
     def assess_by_requests(self, calls: Iterable[Call], blocks: Iterable[bytes]) -> None:
         """Reads the calls' file again, and rebuilds the requests that the CLI saved in it."""
@@ -54,15 +55,14 @@ class TranscriptAssessor:
         response = call.record.response
         if response.usage and (parts := request.in_parts(answered_ns, _CACHE_SCOPE)):
             sent, messages = parts
-            response.cache = self._history.judge(
-                sent, response.usage, self._prices.price(call.record), messages
-            )
+            described = self._describer.describe(sent, response, messages)
+            assess(call.record, described, self._prices, self._judge)
 
 
 def has_unexplained_miss(calls: Iterable[Call]) -> bool:
     """Whether the counters show a loss for which a saved request may name the cause."""
     for call in calls:
         verdict = call.record.response.cache
-        if call.has_request and verdict and verdict.cause in ("unknown", "no_breakpoint"):
+        if call.has_request and verdict and verdict.cause in (Cause.UNKNOWN, Cause.NO_BREAKPOINT):
             return True
     return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from pathlib import Path
 
-from otel_claude_agent.cache.counters import CacheCounters
+from otel_claude_agent.cache.counters import UnseenHistory
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import SentRequest
@@ -22,8 +22,8 @@ class AgentRequests:
 
     def __init__(self, launch: Launch, locate: Callable[[], Path | None]) -> None:
         self.launch = launch
-        self.counters = CacheCounters()
-        """They judge a call whose request is not found."""
+        self.counters = UnseenHistory()
+        """By this the judge relates the calls whose requests are not found."""
         self._are_saved = launch.projects is not None
         self._cache_scope = (*map(str, launch.endpoint), launch.credential)
         self._locate = locate

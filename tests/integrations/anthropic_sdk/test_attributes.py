@@ -97,7 +97,9 @@ def test_everything_about_a_call(api, spans, stream):
         "claude_agent.cost.usd": pytest.approx(dollars),
         "claude_agent.over_1_cent": True,
         "claude_agent.usage.passes": 4,
-        "claude_agent.cache.outcome": "hit",
+        "claude_agent.cache.outcome": "miss",
+        "claude_agent.cache.cause": "tools_changed",
+        "claude_agent.cache.lost_usd": pytest.approx(9 * (6.00 - 0.30) / 1e6),
         "gen_ai.usage.cache_creation.input_tokens": 1253,
         "gen_ai.usage.cost": pytest.approx(dollars),
     }

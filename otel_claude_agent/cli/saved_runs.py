@@ -16,6 +16,8 @@ import click
 from otel_claude_agent.core.errors import InputError
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from otel_claude_agent.analysis.billed_run import BilledRun
     from otel_claude_agent.runs.run import Run
     from otel_claude_agent.runs.selection import Selection
@@ -47,6 +49,23 @@ _OPTIONS = (
         help="Price every call again, with your own rates for the models in this file.",
     ),
 )
+
+
+def _keys_of(_: click.Context, __: click.Parameter, options: tuple[str, ...]) -> list[tuple[str, ...]]:
+    tables = [tuple(dict.fromkeys(key.strip() for key in option.split(","))) for option in options]
+    if any("" in keys for keys in tables):
+        raise click.BadParameter("give one key or several, as in customer or customer,day")
+    return list(dict.fromkeys(tables))
+
+
+by_option = click.option(
+    "--by",
+    multiple=True,
+    metavar="KEY,KEY",
+    callback=_keys_of,
+    help="Add a table by labels, attributes, day, hour, model or site. May be repeated.",
+)
+"""The command gets the keys of each table."""
 
 
 class Opener:
@@ -134,22 +153,22 @@ def output_width() -> int:
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    with _writing():
+    with writing_output():
         sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
 def print_json(document: Mapping[str, object]) -> None:
     from otel_claude_agent.render.json_text import json_pieces
 
-    with _writing():
+    with writing_output():
         sys.stdout.writelines(json_pieces(document))
         sys.stdout.write("\n")
 
 
-def print_rich(parts: Iterable[Any]) -> None:
+def print_rich(parts: Iterable[RenderableType]) -> None:
     from rich.console import Console
 
-    with _writing():
+    with writing_output():
         is_bounded = sys.stdout.isatty() or "COLUMNS" in os.environ
         console = Console(width=None if is_bounded else _UNLIMITED_WIDTH, highlight=False)
         for part in parts:
@@ -157,7 +176,8 @@ def print_rich(parts: Iterable[Any]) -> None:
 
 
 @contextmanager
-def _writing() -> Iterator[None]:
+def writing_output() -> Iterator[None]:
+    """Turns a failure to write to standard output into a clear error."""
     if sys.stdout is None:
         raise InputError("cannot write to standard output: it is closed")
     if isinstance(sys.stdout, io.TextIOWrapper):

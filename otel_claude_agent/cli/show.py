@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     metavar="N",
     help="Show one step whole: its prompt, and what had changed.",
 )
-@click.option("--errors", is_flag=True, help="Only the steps that failed.")
+@click.option("--errors", is_flag=True, help="Only the steps that failed or were retried.")
 @click.option("--misses", is_flag=True, help="Only the calls that missed the cache.")
 @click.option("--all", "every_span", is_flag=True, help="Every span, with nothing folded or left out.")
 @click.option(
@@ -87,7 +87,7 @@ def show(
             )
         print_lines([summary_line(summary, colour)])
     if not nodes:
-        warn("no step " + " or ".join(["failed"] * errors + ["missed the cache"] * misses))
+        warn("no step " + " or ".join(["failed or was retried"] * errors + ["missed the cache"] * misses))
     if absent := replay.not_captured(nodes, shown):
         warn(f"no {' or '.join(absent)} to show: they are saved only with --capture-content")
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from otel_claude_agent.core.steps import Step
 
-_encode = json.JSONEncoder(default=lambda row: row.as_json()).encode
+_encode = json.JSONEncoder().encode
 
 
-def json_pieces(value: Any, indent: str = "") -> Iterator[str]:
-    """An item of a list may be an object with an `as_json` method."""
+def json_pieces(value: object, indent: str = "") -> Iterator[str]:
+    """JSON with each item of a list on a line of its own. An item may have an `as_json` method."""
     inner = f"\n{indent}  "
     if isinstance(value, dict) and value:
         for position, (key, item) in enumerate(value.items()):
@@ -22,7 +22,8 @@ def json_pieces(value: Any, indent: str = "") -> Iterator[str]:
         yield f"\n{indent}}}"
     elif isinstance(value, list) and value:
         for position, item in enumerate(value):
-            yield f"{',' if position else '['}{inner}{_encode(item)}"
+            plain = item.as_json() if hasattr(item, "as_json") else item
+            yield f"{',' if position else '['}{inner}{_encode(plain)}"
         yield f"\n{indent}]"
     else:
         yield _encode(value)
@@ -32,6 +33,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def dump_step(step: Step) -> str:
+    """A span as OpenTelemetry's console exporter writes it."""
     status = {"status_code": step.status}
     if step.status_message:
         status["description"] = step.status_message

@@ -25,7 +25,7 @@ from otel_claude_agent.core.wording import (
     visible,
 )
 from otel_claude_agent.importers.json_values import parsed_messages
-from otel_claude_agent.render.replay import events_of_node
+from otel_claude_agent.render.replay import events_of_node, note_remarks
 from otel_claude_agent.render.tables import prompt_change
 from otel_claude_agent.render.text import (
     BOLD,
@@ -35,7 +35,6 @@ from otel_claude_agent.render.text import (
     YELLOW,
     arguments,
     lines_below,
-    note_heading,
     outcome,
     paint,
 )
@@ -75,21 +74,20 @@ class StepView:
 
     def _figures(self) -> Iterator[tuple[str, int]]:
         node, (_, notes, end) = self._node, events_of_node(self._node, Shown(args=False))
-        yield (
-            joined(
-                (local_time(node.start_ns), duration(node.duration_ms), node.site and visible(node.site, 300))
-            ),
-            _PLAIN,
-        )
+        first_chunk_ms = node.call and node.call.first_chunk_ms
+        times = duration(node.duration_ms), first_chunk_ms and f"first chunk after {duration(first_chunk_ms)}"
+        yield joined((local_time(node.start_ns), *times, node.site and visible(node.site, 300))), _PLAIN
         if node.spend and (node.spend.priced_calls or node.spend.is_incomplete):
             calls = node.operation == names.INVOKE_AGENT and counted(node.spend.calls, "model call")
             yield joined((calls, _tokens(node.spend), total_cost(node.spend.as_json()))), _PLAIN
         if end and (ending := outcome(end)):
             yield ending, RED if node.error else _PLAIN
         yield from lines_below(end or {})
-        yield from ((f"{note_heading(note)} {arguments(note['details'])}", YELLOW) for _, note in notes)
+        yield from ((remark, YELLOW) for remark in note_remarks(node, notes))
         if labels := labels_of(self._attributes):
             yield f"labels: {arguments(labels)}", _PLAIN
+        if node.call and node.call.request_id:
+            yield f"request {visible(node.call.request_id, 200)}", DIM
         if node.conversation:
             yield f"conversation {visible(node.conversation, 200)}", DIM
         yield f"trace {visible(node.trace_id)} · span {visible(node.span_id)}", DIM

@@ -5,9 +5,12 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
+from otel_claude_agent.core.wording import counted, duration, joined, visible
 from otel_claude_agent.importers.json_values import parsed_messages
 from otel_claude_agent.render.json_text import dump_step
+from otel_claude_agent.render.text import arguments, note_heading
 from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
+from otel_claude_agent.runs.retries import Retry
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import CONTENT, MESSAGES, RESULTS, TRANSCRIPT_SCOPE
@@ -50,6 +53,25 @@ def events_of_node(node: Node, shown: Shown) -> tuple[Event | None, list[tuple[i
             end["partialCalls"] = node.spend.partial_calls
     notes = [(each.time_ns, note) for each in step.events if (note := note_event(step, each))]
     return start_event(step, shown), notes, end
+
+
+def note_remarks(node: Node, notes: list[tuple[int, Event]]) -> Iterator[str]:
+    """What happened during a step, in words."""
+    retries = [retry for retry in node.call.retries if retry.error or retry.status_code] if node.call else []
+    yield from map(_retry_remark, retries)
+    explained = {retry.time_ns for retry in retries}
+    for time_ns, note in notes:
+        if not (note["name"] == "retry" and time_ns in explained):
+            yield f"{note_heading(note)} {arguments(note['details'])}"
+    untold = sum(retry.time_ns is None for retry in node.call.retries) if node.call else 0
+    if untold:
+        yield f"! {counted(untold, 'retry', 'retries')}, for a reason that was not recorded"
+
+
+def _retry_remark(retry: Retry) -> str:
+    status = str(retry.status_code) != retry.type and retry.status_code
+    waited = retry.wait_ms is not None and f"waited {duration(retry.wait_ms)}"
+    return f"! Retry: {joined((visible(retry.type), status, visible(retry.error_code or ''), waited))}"
 
 
 def events_of(nodes: list[Node], shown: Shown) -> list[Event]:

@@ -1,14 +1,14 @@
-"""A report in words and rows, the same for the terminal and the page. Every cell is safe to print."""
+"""A run's bill, tools and cache in words and rows, the same for the terminal and the page."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
 
 from otel_claude_agent.analysis.bill import Bill, PromptChange
-from otel_claude_agent.analysis.comparison import MEASURES, Change, Comparison, cells_of, whole
+from otel_claude_agent.analysis.cache_use import Miss
+from otel_claude_agent.analysis.groups import Breakdown
+from otel_claude_agent.analysis.latency import ToolUse
 from otel_claude_agent.analysis.lifetimes import ONE_HOUR, LifetimeCosts
 from otel_claude_agent.analysis.parts import CostlyBlock, Part
-from otel_claude_agent.analysis.report import Group, Miss, Report, ToolUse
+from otel_claude_agent.analysis.report import Report
 from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.wording import (
     NOTHING,
@@ -26,30 +26,46 @@ from otel_claude_agent.core.wording import (
     total_cost,
     visible,
 )
+from otel_claude_agent.render.table import Table, shares_of, shown_groups
 from otel_claude_agent.runs.calls import NO_AGENT
 from otel_claude_agent.runs.summary import Spend
 
 _DEFINITIONS, _OUTPUTS = "tool_definitions", ("output", "thinking")
 _LOOPS = 5
 _LARGE_BLOCK_TOKENS, _COSTLY_SHARE = 2000, 0.01
-_MOVED_PARTS = 15
-
-
-class Table(NamedTuple):
-    """The first column is text, and the others are figures."""
-
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    shares: Sequence[float] = ()
-    """How large each row is, from 0 to 1, for a bar."""
 
 
 def group_tables(report: Report, top: int) -> list[Table]:
+    """Those that were asked for, and then the cost by model, agent and conversation."""
     usual = {"Model": report.models, "Agent": report.agents, "Conversation": report.conversations}
-    if not any(group.name != NO_AGENT for group in report.agents):
+    if all(group.name == NO_AGENT for group in report.agents.groups):
         del usual["Agent"]
-    groups = [*((f"By {visible(key)}", ranked) for key, ranked in report.by.items()), *usual.items()]
-    return [_groups(heading, ranked, top) for heading, ranked in groups if ranked]
+    headed = [*((f"By {visible(each.name)}", each) for each in report.by), *usual.items()]
+    return [cost_table(heading, breakdown, top) for heading, breakdown in headed if breakdown.groups]
+
+
+def cost_table(heading: str, breakdown: Breakdown, top: int | None) -> Table:
+    """The rows past the `top` are added up: at the end, or in a table by time at the start."""
+    shown = shown_groups(breakdown, top)
+    rows = [_group_row(group.name, group.spend) for group in shown]
+    shares = shares_of([group.spend.cost_usd for group in shown])
+    left_out = len(breakdown.groups) - len(shown)
+    if left_out and breakdown.is_by_time:
+        earlier = Spend.total(group.spend for group in breakdown.groups[:left_out])
+        rows.insert(0, _group_row(f"{left_out:,} earlier", earlier))
+        shares.insert(0, 0)
+    elif left_out:
+        more = Spend.total(group.spend for group in breakdown.groups[len(shown) :])
+        rows.append(_group_row(f"{left_out:,} more", more))
+    return Table((heading, "Calls", "In", "Cached", "Out", "Cost"), rows, shares)
+
+
+def unlabelled_notes(breakdown: Breakdown) -> list[str]:
+    return [
+        f"{percent(share)} of the cost has no value for {visible(key)}, so the other rows may be too low. "
+        "Labels do not follow a call into another thread by themselves."
+        for key, share in breakdown.unlabelled().items()
+    ]
 
 
 def fix_table(report: Report) -> Table:
@@ -100,7 +116,7 @@ def part_table(report: Report, top: int) -> Table:
         )
         for name, part in (named if spend.cost_usd > 0 else ())
     ]
-    shares = _shares([part.cost_usd for part in parts[:top]])
+    shares = shares_of([part.cost_usd for part in parts[:top]])
     return Table(("What filled the bill", "Tokens", "Calls", "Cost", "Share"), rows, shares)
 
 
@@ -165,7 +181,7 @@ def tool_table(tools: list[ToolUse], top: int) -> Table:
     if rest := tools[top:]:
         calls, errors = sum(tool.calls for tool in rest), sum(tool.errors for tool in rest)
         rows.append((f"{len(rest):,} more", f"{calls:,}", f"{errors:,}", "", "", "", ""))
-    shares = _shares([tool.calls for tool in tools[:top]])
+    shares = shares_of([tool.calls for tool in tools[:top]])
     return Table(("Tool", "Calls", "Errors", "p50", "p95", "p99", "Max"), rows, shares)
 
 
@@ -179,66 +195,31 @@ def miss_table(misses: list[Miss], top: int, *, with_advice: bool = True) -> Tab
         )
     if rest := misses[top:]:
         rows.append(_miss_row(f"{len(rest):,} more", Spend.total(miss.spend for miss in rest), ""))
-    shares = _shares([miss.spend.lost_usd for miss in misses[:top]])
+    shares = shares_of([miss.spend.lost_usd for miss in misses[:top]])
     return Table(("Cache miss", "First step", "Calls", "Lost"), rows, shares)
 
 
-def comparison_tables(comparison: Comparison) -> list[Table]:
-    rows = {
-        key: [label, *cells_of(comparison.changes[key], written)]
-        for key, (label, written) in MEASURES.items()
-    }
-    for column, run in enumerate((comparison.base, comparison.new), 1):
-        for key, row in rows.items():
-            row[column] = at_least(row[column], run.gap_in(key) and row[column] != NOTHING)
-    rows["cacheHitRate"][3] = rows["cacheHitRate"][3].replace("%", " pts")
-    tools = [(visible(name), *cells_of(change, whole)) for name, change in comparison.ranked_tools()]
-    figures = ("Base", "New", "Change", "%")
-    tables = (
-        Table(("", *figures), list(rows.values())),
-        Table(("What moved the cost", *figures), _moved_parts(comparison)),
-        Table(("Calls per tool", *figures), tools),
-    )
-    return [table for table in tables if table.rows]
-
-
-def _moved_parts(comparison: Comparison) -> list[tuple[str, ...]]:
-    """The definitions of all tools share one row."""
-
-    def total(changes: list[Change]) -> Change:
-        base, new = sum(each.base or 0 for each in changes), sum(each.new or 0 for each in changes)
-        return Change(base, new, changes[0].is_complete)
-
-    by_name: dict[str, list[Change]] = defaultdict(list)
-    for (kind, name), change in comparison.ranked_parts():
-        by_name[part_name(kind, None if kind == _DEFINITIONS else name)].append(change)
-    moved = [(name, change) for name, changes in by_name.items() if (change := total(changes)).absolute]
-    moved.sort(key=lambda row: -abs(row[1].absolute or 0))
-    if rest := [change for _, change in moved[_MOVED_PARTS:]]:
-        moved[_MOVED_PARTS:] = [(f"{len(rest):,} more", total(rest))]
-    return [(name, *cells_of(change, dollars)) for name, change in moved]
-
-
 def cache_sentences(report: Report) -> list[str]:
-    cache, summary = report.cache, report.summary
-    if cache["hitRate"] is None:
+    cache, spend = report.cache, report.run.summary.spend
+    if spend.cache_hit_rate is None:
         return []
-    read, written = summary["cacheReadTokens"], summary["cacheWriteTokens"]
-    sentences = [f"Hit rate {percent(cache['hitRate'])} of input tokens: {read:,} read, {written:,} written."]
-    if cache["savedUsd"] and not cache["writePremiumUsd"]:
-        sentences.append(f"Reads saved {dollars(cache['savedUsd'])}.")
-    elif cache["writePremiumUsd"]:
-        net = cache["netSavedUsd"]
+    counts = f"{spend.cache_read_tokens:,} read, {spend.cache_write_tokens:,} written"
+    sentences = [f"Hit rate {percent(spend.cache_hit_rate)} of input tokens: {counts}."]
+    if cache.write_premium_usd:
+        net = cache.net_saved_usd
         sentences.append(
             f"{'Saved' if net >= 0 else 'Caching cost'} {dollars(abs(net))} net: reads saved "
-            f"{dollars(cache['savedUsd'])}, writes cost {dollars(cache['writePremiumUsd'])} extra."
+            f"{dollars(cache.saved_usd)}, writes cost {dollars(cache.write_premium_usd)} extra."
         )
-    if unknown := cache["callsWithUnknownSavings"]:
-        sentences.append(f"The savings of {counted(unknown, 'call')} at unknown rates are left out.")
-    if outcomes := cache["outcomes"]:
+    elif cache.saved_usd:
+        sentences.append(f"Reads saved {dollars(cache.saved_usd)}.")
+    if cache.unknown_calls:
         sentences.append(
-            f"Outcomes: {joined(f'{visible(name)} {count:,}' for name, count in outcomes.items())}."
+            f"The savings of {counted(cache.unknown_calls, 'call')} at unknown rates are left out."
         )
+    if cache.outcomes:
+        outcomes = joined(f"{visible(name)} {count:,}" for name, count in cache.outcomes.items())
+        sentences.append(f"Outcomes: {outcomes}.")
     else:
         sentences.append("These spans carry no cache diagnosis, so misses are not listed.")
     if report.bill.lifetimes:
@@ -262,7 +243,7 @@ def caveats(report: Report) -> list[str]:
         f"This run is incomplete: its totals leave out {visible(gap.what, 1000)}."
         for gap in report.run.summary.gaps
     ]
-    if unpriced := [visible(model.name) for model in report.models if model.spend.unpriced_calls]:
+    if unpriced := [visible(model.name) for model in report.models.groups if model.spend.unpriced_calls]:
         found.append(
             f"No price is known for calls to {listed(unpriced)}. "
             "Costs marked + leave them out; --prices adds rates."
@@ -283,18 +264,10 @@ def _why_partial(report: Report) -> str:
     return f": a stream was left early, or {unsaved}" if False in of_transcripts else f": {unsaved}"
 
 
-def _groups(heading: str, groups: list[Group], top: int) -> Table:
-    shown = groups[:top]
-    shares = _shares([group.spend.cost_usd for group in shown])
-    if rest := groups[top:]:
-        shown.append(Group(f"{len(rest):,} more", Spend.total(group.spend for group in rest)))
-    return Table((heading, "Calls", "In", "Cached", "Out", "Cost"), [*map(_group_row, shown)], shares)
-
-
-def _group_row(group: Group) -> tuple[str, ...]:
-    totals = group.spend.as_json()
+def _group_row(name: str, spend: Spend) -> tuple[str, ...]:
+    totals = spend.as_json()
     return (
-        visible(group.name),
+        visible(name),
         f"{totals['modelCalls']:,}",
         f"{totals['tokensIn']:,}",
         NOTHING if totals["cacheHitRate"] is None else percent(totals["cacheHitRate"]),
@@ -306,8 +279,3 @@ def _group_row(group: Group) -> tuple[str, ...]:
 def _miss_row(label: str, spend: Spend, step: object) -> tuple[str, ...]:
     lost = {"costUsd": spend.lost_usd if spend.priced_calls else None, "unpricedCalls": spend.unpriced_calls}
     return label, str(step), f"{spend.calls:,}", total_cost(lost, brief=True) or NOTHING
-
-
-def _shares(sizes: Sequence[float]) -> list[float]:
-    largest = max(sizes, default=0)
-    return [max(size, 0) / largest if largest > 0 else 0 for size in sizes]

@@ -7,54 +7,132 @@ from rich import table as rich_table
 from rich.console import RenderableType
 from rich.text import Text
 
+from otel_claude_agent.analysis.comparison import Comparison
+from otel_claude_agent.analysis.groups import Breakdown
 from otel_claude_agent.analysis.report import Report
-from otel_claude_agent.core.wording import counted, joined
-from otel_claude_agent.render.tables import (
-    Table,
-    cache_sentences,
-    caveats,
-    findings,
-    fix_table,
-    fixes_outcome,
-    group_tables,
-    miss_table,
-    part_table,
-    tool_table,
-)
+from otel_claude_agent.core.wording import counted, joined, visible
+from otel_claude_agent.render import changes, on_call, tables
+from otel_claude_agent.render.table import Table
 from otel_claude_agent.render.text import summary_parts
+from otel_claude_agent.runs.calls import MAIN_AGENT, NO_AGENT
+from otel_claude_agent.runs.conversations import has_given_name
 
 _WIDEST_LABEL = 80
+# How many rows a table has unless --top says otherwise. They keep a report to one or two screens.
+_ROWS_ASKED_FOR, _PARTS, _ROWS, _SLOWEST = 15, 8, 5, 3
+
+Parts = Iterator[RenderableType]
 
 
-def report_parts(report: Report, top: int) -> Iterator[RenderableType]:
-    yield from overview_parts(report, top)
-    for table in (*group_tables(report, top), tool_table(report.tools, top)):
-        if table.rows:
-            yield from ("", drawn(table))
-    if sentences := cache_sentences(report):
-        yield from ("", Text("Prompt cache", "bold"))
-        yield from map(Text, sentences)
-    if report.misses:
-        # A miss's own advice was not tried against the run, so it is only for runs that can have no fixes.
-        yield from ("", drawn(miss_table(report.misses, top, with_advice=not report.has_prompts)))
+def report_parts(report: Report, top: int | None) -> Parts:
+    """What needs attention comes first, and then the tables that were asked for."""
+    yield from _totals(report)
+    yield from _attention(report)
+    for breakdown in report.by:
+        yield from _asked_for(breakdown, top)
+    yield from _bill(report, top or _PARTS)
+    yield from _costs(report, top or _ROWS)
+    yield from _cache(report, top or _ROWS)
+    yield from _time(report, top)
+    yield from _table(on_call.error_table(report.errors, top or _ROWS))
+    yield from _table(on_call.limit_table(on_call.limits_worth_showing(report), top or _ROWS))
 
 
-def overview_parts(report: Report, top: int) -> Iterator[RenderableType]:
-    """The totals, the fixes, and what filled the bill."""
+def overview_parts(report: Report, top: int) -> Parts:
+    """The totals, what needs attention, the fixes, and what filled the bill."""
+    yield from _totals(report)
+    yield from _attention(report)
+    yield from _bill(report, top)
+
+
+def comparison_parts(comparison: Comparison) -> Parts:
+    sentences = changes.explanation(comparison)
+    yield from (Text(sentence, "bold") for sentence in sentences)
+    for position, table in enumerate(changes.comparison_tables(comparison)):
+        if position or sentences:
+            yield ""
+        yield drawn(table)
+
+
+def _totals(report: Report) -> Parts:
     parts, runs = summary_parts(report.summary), len(report.run.run_ids)
     sizes = runs > 1 and counted(runs, "run"), counted(len(report.run.traces), "trace")
     yield Text(joined((*sizes, *parts[:3])), "bold")
     yield Text(joined(parts[3:]), "bold")
-    yield from (Text(caveat, "yellow") for caveat in caveats(report))
+    yield from (Text(caveat, "yellow") for caveat in tables.caveats(report))
+
+
+def _attention(report: Report) -> Parts:
+    bullets = rich_table.Table.grid(padding=(0, 1))
+    bullets.add_column(style="bold red")
+    bullets.add_column(overflow="fold")
+    for alert in on_call.alerts(report):
+        bullets.add_row(
+            "!", Text.assemble(alert.text, (f" See step {alert.step}." if alert.step else "", "dim"))
+        )
+    if bullets.rows:
+        yield from ("", Text("Needs attention", "bold"), bullets)
+
+
+def _asked_for(breakdown: Breakdown, top: int | None) -> Parts:
+    """A table by time has all its rows, since any of them may be the one that is looked for."""
+    top = top or (None if breakdown.is_by_time else _ROWS_ASKED_FOR)
+    yield from _table(tables.cost_table(f"By {visible(breakdown.name)}", breakdown, top))
+    yield from (Text(note, "yellow") for note in tables.unlabelled_notes(breakdown))
+    yield from _table(on_call.latency_table(breakdown, top))
+    yield from _table(on_call.load_table(breakdown, top))
+
+
+def _bill(report: Report, top: int) -> Parts:
     if report.fixes:
-        yield from ("", drawn(fix_table(report)), Text(fixes_outcome(report), "bold green"))
+        yield from _table(tables.fix_table(report))
+        yield Text(tables.fixes_outcome(report), "bold green")
     elif report.has_prompts:
-        yield from ("", Text(fixes_outcome(report)))
-    if (table := part_table(report, top)).rows:
+        yield from ("", Text(tables.fixes_outcome(report)))
+    yield from _table(tables.part_table(report, top))
+    yield from _section("Worth a look", tables.findings(report))
+
+
+def _costs(report: Report, top: int) -> Parts:
+    """A table with one row would only repeat the totals, and one of made-up names says nothing."""
+    calls, asked_for = report.run.calls, {breakdown.name for breakdown in report.by}
+    if "model" not in asked_for:
+        yield from _table(tables.cost_table("Model", report.models, top))
+    agents = {call.agent for call in calls} - {NO_AGENT, MAIN_AGENT}
+    if agents and "agent" not in asked_for and len(report.agents.groups) > 1:
+        yield from _table(tables.cost_table("Agent", report.agents, top))
+    conversations = set(filter(has_given_name, {call.conversation for call in calls}))
+    if len(conversations) > 1 and "conversation" not in asked_for:
+        yield from _table(tables.cost_table("Conversation", report.conversations, top))
+
+
+def _cache(report: Report, top: int) -> Parts:
+    yield from _section("Prompt cache", tables.cache_sentences(report))
+    # A miss's own advice was not tried against the run, so it is only for runs that can have no fixes.
+    yield from _table(tables.miss_table(report.misses, top, with_advice=not report.has_prompts))
+
+
+def _time(report: Report, top: int | None) -> Parts:
+    if all(breakdown.name != "model" for breakdown in report.by):
+        yield from _table(on_call.latency_table(report.models, top or _ROWS))
+    yield from _table(tables.tool_table(report.tools, top or _ROWS))
+    sentences = on_call.time_sentences(report.time)
+    if sentences:
+        yield ""
+        yield from map(Text, sentences)
+    if report.time.traces > _SLOWEST:
+        yield from _table(on_call.slowest_table(report.time, top or _SLOWEST))
+
+
+def _table(table: Table) -> Parts:
+    if table.rows:
         yield from ("", drawn(table))
-    if found := findings(report):
-        yield from ("", Text("Worth a look", "bold"))
-        yield from map(Text, found)
+
+
+def _section(heading: str, sentences: list[str]) -> Parts:
+    if sentences:
+        yield from ("", Text(heading, "bold"))
+        yield from map(Text, sentences)
 
 
 def drawn(table: Table) -> RenderableType:

@@ -19,6 +19,7 @@ from otel_claude_agent.core.wording import (
     duration,
     joined,
     literal,
+    money,
     percent,
     preview,
     total_cost,
@@ -164,19 +165,25 @@ def summary_parts(summary: Mapping[str, Any]) -> list[str]:
     partial, faults = summary["partialCalls"], summary["cacheFaults"]
     output = at_least(f"{summary['tokensOut']:,}", partial)
     parts = (
-        counted(summary["modelCalls"], "model call") + _failures(summary["modelErrors"]),
+        counted(summary["modelCalls"], "model call") + _failures(summary["modelErrors"], summary["retries"]),
         counted(summary["toolCalls"], "tool call") + _failures(summary["toolErrors"]),
         duration(summary["totalDurationMs"]),
         f"tokens {summary['tokensIn']:,} in / {output} out",
         (summary["cacheReadTokens"] or summary["cacheWriteTokens"] or faults)
         and f"{percent(summary['cacheHitRate'] or 0)} cached",
         total_cost(summary),
+        _auto_cache_saving(summary["autoCacheSavedUsd"]),
+        summary["refusedCalls"] and f"{summary['refusedCalls']:,} refused by a budget",
         partial and f"output unknown for {counted(partial, 'call')}",
         summary["simulatedCalls"] and f"usage simulated for {counted(summary['simulatedCalls'], 'call')}",
         summary["estimatedCalls"] and f"cost estimated for {counted(summary['estimatedCalls'], 'call')}",
         *(f"leaves out {visible(gap['what'], 1000)}" for gap in summary["gaps"]),
     )
     return [part for part in parts if part]
+
+
+def _auto_cache_saving(usd: float | None) -> str | None:
+    return None if usd is None else f"--auto-cache {'added' if usd < 0 else 'saved'} {money(abs(usd))}"
 
 
 def _detail(event: Event) -> str:
@@ -265,5 +272,8 @@ def arguments(given: Any) -> str:
     return visible(pairs, _ALL_ARGUMENTS)
 
 
-def _failures(count: int) -> str:
-    return f" ({count:,} failed)" if count else ""
+def _failures(failed: int, retries: int = 0) -> str:
+    counts = [f"{failed:,} failed"] if failed else []
+    if retries:
+        counts.append(counted(retries, "retry", "retries"))
+    return f" ({', '.join(counts)})" if counts else ""

@@ -21,7 +21,7 @@ from otel_claude_agent.core.wording import (
     visible,
 )
 from otel_claude_agent.render.folding import Folder, Row, fold, jumps
-from otel_claude_agent.render.replay import events_of_node
+from otel_claude_agent.render.replay import events_of_node, note_remarks
 from otel_claude_agent.render.text import (
     BOLD,
     CYAN,
@@ -32,7 +32,6 @@ from otel_claude_agent.render.text import (
     YELLOW,
     arguments,
     lines_below,
-    note_heading,
     outcome,
     paint,
 )
@@ -55,13 +54,22 @@ Wanted = Callable[[Node], object]
 
 
 def chosen_steps(*, errors: bool, misses: bool) -> Wanted | None:
+    """The test for the steps of `--errors` and `--misses`. None if every step is wanted."""
     if not errors and not misses:
         return None
-    return lambda node: (errors and node.error and node.operation) or (misses and node.cache_fault)
+    return lambda node: (errors and _had_an_error(node)) or (misses and node.cache_fault)
+
+
+def _had_an_error(node: Node) -> bool:
+    """Whether it failed, or an attempt of it did."""
+    return bool((node.error and node.operation) or (node.call and node.call.retries))
 
 
 class Tree:
-    """`wanted` chooses steps, which come with what is above them. `every_span` folds and hides nothing."""
+    """The lines of `show`.
+
+    `wanted` chooses steps, which come with what is above them. `every_span` folds and hides nothing.
+    """
 
     def __init__(
         self,
@@ -147,8 +155,7 @@ class Tree:
         if gained := self._jumps.get(node.number):
             yield f"! the prompt grew by {gained:,} tokens", YELLOW
         yield from lines_below(start or {})
-        for _, note in notes:
-            yield f"{note_heading(note)} {arguments(note['details'])}", YELLOW
+        yield from ((remark, YELLOW) for remark in note_remarks(node, notes))
         if end is None:
             if node.error:
                 yield f"failed: {visible(node.error)}", RED

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.wording import counted, visible
 from otel_claude_agent.pricing.prices import Prices
-from otel_claude_agent.runs.calls import NO_AGENT
+from otel_claude_agent.runs.calls import MAIN_AGENT, NO_AGENT, SUBAGENT
 from otel_claude_agent.runs.grouping import BUILT_IN, tag_value
 from otel_claude_agent.runs.nodes import NodeMaker
 from otel_claude_agent.runs.repeats import mark_repeats
@@ -101,7 +101,7 @@ def _number_steps(run: Run) -> None:
 def _name_of_agent(agent: Node | None) -> str:
     if agent is None:
         return NO_AGENT
-    return agent.name or ("(subagent)" if agent.depth else "(main agent)")
+    return agent.name or (SUBAGENT if agent.depth else MAIN_AGENT)
 
 
 def _claim_early_retries(chat: Node, agent: Node) -> None:

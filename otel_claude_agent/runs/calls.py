@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.pricing.rates import TokenRates
-from otel_claude_agent.runs.retries import Retry, retries_of
+from otel_claude_agent.runs.retries import RateLimit, Retry, rate_limit_of, retries_of
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import (
     RECONCILED,
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from otel_claude_agent.importers.transcripts.sizes import SizedPrompt
     from otel_claude_agent.pricing.prices import Tariff
 
-NO_AGENT = "(no agent)"
+NO_AGENT, MAIN_AGENT, SUBAGENT = "(no agent)", "(main agent)", "(subagent)"
 _NO_RATES = TokenRates(0.0, 0.0, 0.0, 0.0, 0.0)
 
 Tags = dict[str, str]
@@ -47,14 +47,6 @@ class CacheFault(NamedTuple):
     offset: int | None
 
 
-class RateLimit(NamedTuple):
-    """The fullest bucket in a response's headers: `requests`, `input_tokens` or `output_tokens`."""
-
-    name: str
-    limit: int
-    remaining: int
-
-
 class CallRow(Struct, eq=False, kw_only=True):
     """One model call."""
 
@@ -65,6 +57,7 @@ class CallRow(Struct, eq=False, kw_only=True):
     request_id: str | None = None
     site: str | None = None
     """The line of the app that made it, as `path:line`."""
+    provider: str | None = None
     server: str | None = None
     messages: int | None = None
     """How many messages the request had."""
@@ -103,6 +96,8 @@ class CallRow(Struct, eq=False, kw_only=True):
     cache_outcome: str | None = None
     cache_fault: CacheFault | None = None
     lost_usd: float = 0.0
+    auto_cache_saved_usd: float | None = None
+    """What the breakpoints of `--auto-cache` saved. Negative for a write."""
     encoded_prompt: str | None = None
     sized_prompt: SizedPrompt | None = None
     """What the rows of a transcript tell of its prompt. Only a call from a transcript has it."""
@@ -156,6 +151,7 @@ class CallRow(Struct, eq=False, kw_only=True):
             start_ns=start_ns,
             request_id=span.request_id,
             site=site or span.site(),
+            provider=_shared(span.provider),
             server=intern(f"{span.server_address}:{span.server_port}"),
             messages=span.messages,
             first_chunk_ms=None if span.first_chunk_seconds is None else span.first_chunk_seconds * 1000,
@@ -163,7 +159,7 @@ class CallRow(Struct, eq=False, kw_only=True):
             error=span.error,
             status_code=span.status_code,
             error_code=span.error_code,
-            rate_limit=span.rate_limit() if span.limit_name else None,
+            rate_limit=rate_limit_of(attributes) if names.RATE_LIMIT_NAME in attributes else None,
             usage=usage,
             tokens_in=span.tokens_in,
             usage_source=span.usage_source or None,
@@ -176,6 +172,7 @@ class CallRow(Struct, eq=False, kw_only=True):
             cache_outcome=_shared(span.cache_outcome),
             cache_fault=span.cache_fault() if span.cache_cause else None,
             lost_usd=span.lost_usd,
+            auto_cache_saved_usd=span.auto_cache_saved_usd,
             encoded_prompt=span.encoded_prompt,
             step=step,
         )
@@ -193,6 +190,16 @@ class CallRow(Struct, eq=False, kw_only=True):
     def is_billed(self) -> bool:
         """Whether it has a place on the bill. A call that the API refused has none."""
         return self.has_usage or self.is_priced
+
+    @property
+    def is_over_budget(self) -> bool:
+        """Whether a budget refused it, so that it was never sent."""
+        return self.error == "budget_exceeded"
+
+    @property
+    def was_turned_down(self) -> bool:
+        """Whether the API or a budget refused it before the model had begun."""
+        return self.error is not None and not self.has_usage and bool(self.status_code or self.is_over_budget)
 
     @property
     def is_remainder(self) -> bool:
@@ -245,6 +252,7 @@ class _ChatAttributes(Struct, gc=False):
     request_id: str | None = field(name=names.REQUEST_ID, default=None)
     code_file: str | None = field(name=names.CODE_FILE, default=None)
     code_line: Count | None = field(name=names.CODE_LINE, default=None)
+    provider: str | None = field(name=names.PROVIDER, default=None)
     server_address: str | None = field(name=names.SERVER_ADDRESS, default=None)
     server_port: int | str | None = field(name=names.SERVER_PORT, default=None)
     messages: Count | None = field(name=names.MESSAGE_COUNT, default=None)
@@ -253,10 +261,7 @@ class _ChatAttributes(Struct, gc=False):
     finish_reasons: tuple[str, ...] = field(name=names.FINISH_REASONS, default=())
     error: str | None = field(name=names.ERROR_TYPE, default=None)
     status_code: Count | None = field(name=names.STATUS_CODE, default=None)
-    error_code: str | None = field(name="anthropic.error.code", default=None)
-    limit_name: str | None = field(name="claude_agent.rate_limit.name", default=None)
-    limit: Count | None = field(name="claude_agent.rate_limit.limit", default=None)
-    limit_remaining: Count | None = field(name="claude_agent.rate_limit.remaining", default=None)
+    error_code: str | None = field(name=names.ERROR_CODE, default=None)
     tokens_in: Count = field(name=names.INPUT_TOKENS, default=0)
     usage_source: str | None = field(name=names.USAGE_SOURCE, default=None)
     cost_usd: Amount | None = field(name=names.COST, default=None)
@@ -267,6 +272,7 @@ class _ChatAttributes(Struct, gc=False):
     cache_location: str | None = field(name=names.CACHE_LOCATION, default=None)
     cache_offset: Count | None = field(name=names.CACHE_OFFSET, default=None)
     lost_usd: Amount = field(name=names.CACHE_LOST, default=0.0)
+    auto_cache_saved_usd: Amount | None = field(name=names.AUTO_CACHE_SAVED, default=None)
     encoded_prompt: str | None = field(name=names.PROMPT, default=None)
 
     def site(self) -> str | None:
@@ -276,11 +282,6 @@ class _ChatAttributes(Struct, gc=False):
 
     def cache_fault(self) -> CacheFault:
         return CacheFault(intern(str(self.cache_cause)), _shared(self.cache_location), self.cache_offset)
-
-    def rate_limit(self) -> RateLimit | None:
-        if not self.limit or self.limit_remaining is None:
-            return None
-        return RateLimit(intern(str(self.limit_name)), self.limit, self.limit_remaining)
 
 
 def _shared(text: str | None) -> str | None:

@@ -29,6 +29,11 @@ def name_conversations(traces: list[Trace]) -> None:
         _name_other_steps(trace.nodes)
 
 
+def has_given_name(conversation: str | None) -> bool:
+    """Whether the program named it. Otherwise it is named after the id of its first call."""
+    return conversation is not None and not conversation.startswith(("trace:", "span:"))
+
+
 def requests_before(calls: Iterable[Node]) -> dict[Node, Node]:
     """The call that each continues; or else the latest of its conversation, or of its line of the app."""
     chats = {chat.call: chat for chat in sorted(calls, key=attrgetter("start_ns")) if chat.call}

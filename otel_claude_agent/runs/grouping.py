@@ -40,6 +40,7 @@ BUILT_IN: dict[str, Callable[[CallRow], str | None]] = {
     "trace": attrgetter("trace_id"),
     "request_id": attrgetter("request_id"),
     "error": attrgetter("error"),
+    "stop_reason": attrgetter("stop_reason"),
 }
 
 
@@ -88,6 +89,13 @@ def labels_in(tags: Tags | None) -> dict[str, str]:
     }
 
 
+def telling_keys(calls: Iterable[CallRow]) -> list[str]:
+    """The keys that may tell who or what is behind some calls: their labels, the route, and the line."""
+    distinct_tags = {id(call.tags): call.tags for call in calls}.values()
+    labels = {key for tags in distinct_tags for key in labels_in(tags)}
+    return [*sorted(labels - {ROUTE, "site"}), ROUTE, "site"]
+
+
 def tag_value(tags: Tags | None, key: str) -> str | None:
     """A label comes first, then an attribute of the span or of the nearest above, then of the resource."""
     if tags:
@@ -111,3 +119,8 @@ def grouped(calls: Iterable[CallRow], keys: Sequence[str]) -> dict[Values, list[
     for call in calls:
         groups[tuple([value_of(call, key) for key in keys])].append(call)
     return groups
+
+
+def times_in(values: Values, keys: Sequence[str]) -> list[str]:
+    """The values that are a day or an hour. Rows are sorted by them."""
+    return [value for value, key in zip(values, keys, strict=True) if key in TIME_KEYS]

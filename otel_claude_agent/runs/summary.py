@@ -22,6 +22,7 @@ class SpendJson(TypedDict):
     modelCalls: int
     modelErrors: int
     retries: int
+    refusedCalls: int
     tokensIn: int
     tokensOut: int
     cacheReadTokens: int
@@ -35,6 +36,7 @@ class SpendJson(TypedDict):
     estimatedCalls: int
     cacheFaults: int
     cacheLostUsd: float
+    autoCacheSavedUsd: float | None
 
 
 class GapJson(TypedDict):
@@ -59,6 +61,8 @@ class Spend(Struct, gc=False):
     calls: int = 0
     errors: int = 0
     retries: int = 0
+    refused_calls: int = 0
+    """Those of the errors that a budget refused."""
     tokens_in: int = 0
     tokens_out: int = 0
     cache_read_tokens: int = 0
@@ -70,6 +74,8 @@ class Spend(Struct, gc=False):
     partial_calls: int = 0
     cache_faults: int = 0
     lost_usd: float = 0.0
+    auto_cache_saved_usd: float | None = None
+    """None if `--auto-cache` touched no call."""
     simulated_calls: int = 0
     """Their usage was worked out in a replay."""
     estimated_calls: int = 0
@@ -115,11 +121,14 @@ class Spend(Struct, gc=False):
             self.unpriced_calls += 1
         if call.error:
             self.errors += 1
+            self.refused_calls += call.is_over_budget
         if call.retries:
             self.retries += len(call.retries)
         if call.cache_fault:
             self.cache_faults += 1
             self.lost_usd += call.lost_usd
+        if call.auto_cache_saved_usd is not None:
+            self.auto_cache_saved_usd = (self.auto_cache_saved_usd or 0.0) + call.auto_cache_saved_usd
         if call.is_partial:
             self.partial_calls += 1
         if call.is_simulated:
@@ -131,6 +140,7 @@ class Spend(Struct, gc=False):
         self.calls += other.calls
         self.errors += other.errors
         self.retries += other.retries
+        self.refused_calls += other.refused_calls
         self.tokens_in += other.tokens_in
         self.tokens_out += other.tokens_out
         self.cache_read_tokens += other.cache_read_tokens
@@ -142,6 +152,8 @@ class Spend(Struct, gc=False):
         self.partial_calls += other.partial_calls
         self.cache_faults += other.cache_faults
         self.lost_usd += other.lost_usd
+        if other.auto_cache_saved_usd is not None:
+            self.auto_cache_saved_usd = (self.auto_cache_saved_usd or 0.0) + other.auto_cache_saved_usd
         self.simulated_calls += other.simulated_calls
         self.estimated_calls += other.estimated_calls
         self.gaps += other.gaps
@@ -152,6 +164,7 @@ class Spend(Struct, gc=False):
             "modelCalls": self.calls,
             "modelErrors": self.errors,
             "retries": self.retries,
+            "refusedCalls": self.refused_calls,
             "tokensIn": self.tokens_in,
             "tokensOut": self.tokens_out,
             "cacheReadTokens": self.cache_read_tokens,
@@ -165,6 +178,8 @@ class Spend(Struct, gc=False):
             "estimatedCalls": self.estimated_calls,
             "cacheFaults": self.cache_faults,
             "cacheLostUsd": round(self.lost_usd, DOLLAR_DIGITS),
+            "autoCacheSavedUsd": self.auto_cache_saved_usd
+            and round(self.auto_cache_saved_usd, DOLLAR_DIGITS),
         }
 
 

@@ -41,6 +41,7 @@ def call_node(placed: PlacedInvocation, number: int) -> Node:
         start_ns=record.start_ns,
         end_ns=record.end_ns or record.start_ns,
         request_id=response.request_id,
+        provider=record.request.endpoint.provider,
         stop_reason=response.stop_reason,
         usage=usage,
         tokens_in=usage.input_tokens,

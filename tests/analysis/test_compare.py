@@ -83,7 +83,7 @@ def test_streams_that_were_left_early_do_not_pass_for_a_saving(counts, cli, run,
     assert cli("compare", *files, "--fail-over=duration=10%").status == 0
     assert json.loads(cli("compare", *files, "--json").out)["changes"]["costUsd"]["percent"] is None
     assert "at least $0.00" in cli("show", file).out
-    assert re.search(r"^trace:\w+ .* (\$0.0010\+|\?)$", cli("report", file).out, re.M)
+    assert re.search(r"^\w{32} .* (\$0.0010\+|\?)$", cli("report", file, "--by=trace").out, re.M)
 
 
 def test_a_refused_call_leaves_nothing_out(cli, run, file):

@@ -118,5 +118,6 @@ def test_rows_past_the_top_are_added_up(cli, file):
 
 def test_tables_show_markup_as_text(cli, file):
     printed = cli("report", agent_run("[red]\x1b[2J:smile:").write(file)).out
-    assert printed.count(r"[red]\x1b[2J:smile:") == 4
+    # In two alerts, and in the tables of tools, of agents, and of cost and latency by model.
+    assert printed.count(r"[red]\x1b[2J:smile:") == 6
     assert max(map(len, printed.splitlines())) <= 80

@@ -187,7 +187,7 @@ def test_the_tree_has_the_subagent_under_its_tool(sessions, cli):
     assert re.search(
         r"├ execute_tool Agent .*\n *\d+ │ └ invoke_agent general-purpose .*\n *\d+ │   ├ chat", shown
     )
-    assert "! Retry attempt=1" in shown
+    assert "! Retry: overloaded_error · 529" in shown
     assert "! Compaction" in shown
 
 

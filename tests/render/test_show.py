@@ -13,7 +13,7 @@ def test_the_tree(cli, file):
     lines = cli("show", agent_run().write(file)).out.splitlines()
     assert re.fullmatch(r"Trace [0-9a-f]{32} · 2027-01-0. .*", lines[0])
     assert lines[1:-1] == TREE.splitlines()
-    assert lines[-1].startswith("Trace summary: 3 model calls · 3 tool calls (1 failed) · 4.0s")
+    assert lines[-1].startswith("Trace summary: 3 model calls (1 retry) · 3 tool calls (1 failed) · 4.0s")
 
 
 TREE = """\
@@ -124,9 +124,9 @@ def test_spans_with_no_claude_call_below_them_are_left_out(cli, file):
     assert len(re.findall(spans, cli("show", "--all", file).out)) == 5
 
 
-def test_only_the_errors_and_what_is_above_them(cli, file):
+def test_only_the_errors_the_retries_and_what_is_above_them(cli, file):
     shown = cli("show", "--errors", agent_run().write(file)).out
-    assert re.findall(r"^(\d) ", shown, re.M) == ["1", "3", "4", "7"]
+    assert re.findall(r"^(\d) ", shown, re.M) == ["1", "2", "3", "4", "7"]
 
 
 def test_many_traces_of_one_kind_are_folded_with_their_totals(cli, file):

@@ -104,7 +104,7 @@ def test_only_the_misses(saved, cli):
     assert re.findall(r"^ *(\d+) ", cli("show", "--misses", saved["plain"]).out, re.M) == ["1", "402"]
     events = json.loads(cli("show", "--misses", "--trace-format=json", saved["plain"]).out)["trace"]["events"]
     assert [event["type"] for event in events] == ["llm_request", "llm_response"]
-    assert cli("show", "--errors", saved["plain"]).err == "otel-claude: no step failed\n"
+    assert cli("show", "--errors", saved["plain"]).err == "otel-claude: no step failed or was retried\n"
 
 
 def test_a_step_says_what_the_prompt_held_and_what_had_changed(saved, cli):

@@ -51,7 +51,7 @@ def test_a_key_is_a_label_or_an_attribute_of_the_span_one_above_or_the_resource(
         "region": {"north": 7},
         "site": {"(none)": 6, "app.py:31": 1},
     }
-    assert found["by"]["customer"][0].keys() == found["models"][0].keys()
+    assert found["by"]["customer"][0].keys() > found["models"][0].keys()
 
 
 def test_a_key_that_no_call_has_is_named(cli, days):

@@ -38,7 +38,7 @@ def page(
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
     about = (
-        counted(len(report.conversations), "conversation"),
+        counted(len(report.conversations.groups), "conversation"),
         counted(len(traces), "trace"),
         f"from {local_time(traces[0].start_ns)}",
         include_content and "with content",

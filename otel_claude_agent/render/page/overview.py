@@ -27,8 +27,8 @@ from otel_claude_agent.core.wording import (
 )
 from otel_claude_agent.render.page.palette import Palette
 from otel_claude_agent.render.page.steps import Steps
+from otel_claude_agent.render.table import Table
 from otel_claude_agent.render.tables import (
-    Table,
     cache_sentences,
     fixes_outcome,
     group_tables,
@@ -87,7 +87,7 @@ class Overview:
         self.rankings = self._rankings()
 
     def _tiles(self) -> list[tuple[str, str, str]]:
-        summary, saved = self._report.summary, self._report.cache["netSavedUsd"]
+        summary, saved = self._report.summary, self._report.cache.net_saved_usd
         unpriced, partial, hit_rate = (
             summary["unpricedCalls"],
             summary["partialCalls"],
@@ -193,7 +193,7 @@ class Overview:
         tables = {table.headings[0]: table for table in group_tables(report, top)}
         rankings = {}
         if conversations := tables.pop("Conversation", None):
-            shown = report.conversations[:top]
+            shown = report.conversations.groups[:top]
             links = [_list_of(None, conversation=group.name) for group in shown]
             firsts = filter(None, (report.run.step(group.first_step) for group in shown))
             remarks = [joined((f"from step {node.number}", visible(node.site or ""))) for node in firsts]

@@ -96,7 +96,7 @@ def test_a_prompts_blocks_are_those_of_the_bill(visit, files, billed, run, turn)
         place, name, tokens, billed_as, status = row
         assert (place, billed_as, status or "same") == (block.location, block.billed_as, block.status)
         assert int(tokens.replace(",", "")) == pytest.approx(block.tokens, abs=1)
-        assert name.endswith(f"breakpoint {block.marker}") == bool(block.marker)
+        assert name.endswith(f"breakpoint {block.breakpoint}") == bool(block.breakpoint)
 
 
 def test_content_is_there_only_when_asked_for_and_then_once(files):

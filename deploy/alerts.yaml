@@ -49,3 +49,41 @@ groups:
           summary: >-
             {{ $labels.job }} lost ${{ $value | printf "%.2f" }} to {{ $labels.claude_agent_cache_cause }}
             in the last hour
+
+      # One response in twenty said that less than a tenth of a limit was left.
+      - alert: ClaudeRateLimitNear
+        expr: |
+          histogram_quantile(0.95, sum by (le, job, gen_ai_request_model, claude_agent_rate_limit_name) (
+            increase(claude_agent_rate_limit_used_bucket[15m] anchored)
+          )) > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.job }} is near the limit on {{ $labels.claude_agent_rate_limit_name }}
+            of {{ $labels.gen_ai_request_model }}
+
+      - alert: ClaudeRetriesHigh
+        expr: |
+          (sum by (job, error_type) (increase(claude_agent_retries_total[15m] anchored)) >= 10)
+          / on (job) group_left
+          sum by (job) (increase(gen_ai_client_inference_duration_seconds_count[15m] anchored))
+          > 0.1
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.job }} made {{ $value | printf "%.2f" }} retries a call for {{ $labels.error_type }}
+            in the last 15 minutes
+
+      # It comes as a 429, but no retry helps.
+      - alert: ClaudeSpendCapReached
+        expr: |
+          sum by (job) (increase(gen_ai_client_inference_duration_seconds_count{
+            anthropic_error_code="enforced_spend_limit_reached"
+          }[15m] anchored)) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The API refuses the calls of {{ $labels.job }}, as the monthly spend limit is reached"

@@ -6,16 +6,17 @@ unseen gets a span when its result is sent, and the next model call joins the sa
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from time import time_ns
 from typing import Any, cast
 
 from opentelemetry import trace
 
-from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.clock import time_ns
+from otel_claude_agent.core.fields import blocks_of, fields_of, list_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import ToolRequest
@@ -91,7 +92,7 @@ def settle(messages: Any, origin: Origin) -> Origin:
     if not awaited:
         return origin
     new = list_of(messages)[-len(since_the_model_spoke(messages)) - _MADE_UP_MESSAGES :]
-    for result in _tool_results_in(new):
+    for result in itertools.chain(_tool_results_in(new), _answers_in_text(new, awaited)):
         tool = awaited.take(text_of(result.get("tool_use_id")) or "")
         if tool is None:
             continue
@@ -99,6 +100,26 @@ def settle(messages: Any, origin: Origin) -> Origin:
         if not tool.has_span:
             _infer_span(tool, result, origin)
     return origin
+
+
+def _answers_in_text(messages: Sequence[Any], awaited: _Awaited) -> Iterator[Mapping[str, Any]]:
+    """Results made of plain text, for the tools that this task's last call asked for and that still wait.
+
+    Some frameworks, such as smolagents, retell a tool call with its id, and give its outcome as the user.
+    """
+    waiting = [call_id for call_id in _latest.get()[1] if call_id in awaited]
+    if not waiting:
+        return
+    retold = [text for message in messages for text in _texts_of(message)]
+    outcome = "\n".join(text for message in since_the_model_spoke(messages) for text in _texts_of(message))
+    for call_id in waiting:
+        if any(call_id in text for text in retold):
+            yield {"tool_use_id": call_id, "content": outcome}
+
+
+def _texts_of(message: Any) -> list[str]:
+    blocks = map(fields_of, blocks_of(fields_of(message).get("content")))
+    return [text for block in blocks if (text := text_of(block.get("text")))]
 
 
 def _tool_results_in(messages: Sequence[Any]) -> Iterator[Mapping[str, Any]]:

@@ -68,3 +68,47 @@ tests:
         exp_alerts:
           - exp_labels: {job: api, claude_agent_cache_cause: system_changed, severity: warning}
             exp_annotations: {summary: api lost $7.50 to system_changed in the last hour}
+
+  - name: a limit is near when many responses say so, and not for one peak
+    interval: 1m
+    input_series:
+      - {series: 'claude_agent_rate_limit_used_bucket{job="busy", gen_ai_request_model="opus", claude_agent_rate_limit_name="requests", le="0.9"}', values: "0+90x30"}
+      - {series: 'claude_agent_rate_limit_used_bucket{job="busy", gen_ai_request_model="opus", claude_agent_rate_limit_name="requests", le="1.0"}', values: "0+100x30"}
+      - {series: 'claude_agent_rate_limit_used_bucket{job="busy", gen_ai_request_model="opus", claude_agent_rate_limit_name="requests", le="+Inf"}', values: "0+100x30"}
+      - {series: 'claude_agent_rate_limit_used_bucket{job="calm", gen_ai_request_model="opus", claude_agent_rate_limit_name="requests", le="0.9"}', values: "0+99x30"}
+      - {series: 'claude_agent_rate_limit_used_bucket{job="calm", gen_ai_request_model="opus", claude_agent_rate_limit_name="requests", le="1.0"}', values: "0+100x30"}
+      - {series: 'claude_agent_rate_limit_used_bucket{job="calm", gen_ai_request_model="opus", claude_agent_rate_limit_name="requests", le="+Inf"}', values: "0+100x30"}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: ClaudeRateLimitNear
+        exp_alerts:
+          - exp_labels: {job: busy, gen_ai_request_model: opus, claude_agent_rate_limit_name: requests, severity: warning}
+            exp_annotations: {summary: busy is near the limit on requests of opus}
+
+  - name: retries fire when they are many, and a large share of the calls
+    interval: 1m
+    input_series:
+      - {series: 'claude_agent_retries_total{job="api", error_type="overloaded_error"}', values: "0+5x30"}
+      - {series: 'gen_ai_client_inference_duration_seconds_count{job="api"}', values: "0+20x30"}
+      - {series: 'claude_agent_retries_total{job="large", error_type="overloaded_error"}', values: "0+5x30"}
+      - {series: 'gen_ai_client_inference_duration_seconds_count{job="large"}', values: "0+100x30"}
+      - {series: 'claude_agent_retries_total{job="cron", error_type="overloaded_error"}', values: "_x10 0 2"}
+      - {series: 'gen_ai_client_inference_duration_seconds_count{job="cron"}', values: "_x10 0 1"}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: ClaudeRetriesHigh
+        exp_alerts:
+          - exp_labels: {job: api, error_type: overloaded_error, severity: warning}
+            exp_annotations: {summary: api made 0.25 retries a call for overloaded_error in the last 15 minutes}
+
+  - name: a spend cap is told from a rate limit
+    interval: 1m
+    input_series:
+      - {series: 'gen_ai_client_inference_duration_seconds_count{job="capped", anthropic_error_code="enforced_spend_limit_reached"}', values: "0 1"}
+      - {series: 'gen_ai_client_inference_duration_seconds_count{job="limited", error_type="rate_limit_error"}', values: "0 1"}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: ClaudeSpendCapReached
+        exp_alerts:
+          - exp_labels: {job: capped, severity: critical}
+            exp_annotations: {summary: "The API refuses the calls of capped, as the monthly spend limit is reached"}

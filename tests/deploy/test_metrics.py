@@ -23,6 +23,7 @@ PRICES = {
     "cache_read_input_tokens": 0.3,
     "output_tokens": 15,
 }
+NO_REQUESTS_LEFT = {"anthropic-ratelimit-requests-limit": "50", "anthropic-ratelimit-requests-remaining": "0"}
 
 
 def panel_values(fleet, title, service):
@@ -40,9 +41,10 @@ def test_processes_that_report_once_give_exact_totals_and_fill_every_panel(fleet
     service = f"census-{protocol[:4]}"
     url = f"http://{fleet.grpc if protocol == 'grpc' else fleet.http}"
     settings = {"OTEL_SERVICE_NAME": service, "OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
-    # In each process, the second run hits the cache, the third misses it and has a failing tool,
-    # and the fourth is refused.
+    # In each process, the first run is retried, the second hits the cache, the third misses it and has a
+    # failing tool, and the fourth is refused.
     for days in (["Mon", "Mon", "Tue", "Wed"], ["Thu", "Thu", "Fri", "Sat"]):
+        api.script(Rejection(429, "rate_limit_error", headers={"retry-after-ms": "1", **NO_REQUESTS_LEFT}))
         for city in ("Oslo", "Oslo", "Atlantis"):
             api.script(Reply(tool_use("population", {"city": city})), "Done.")
         api.script(Rejection())
@@ -63,7 +65,7 @@ def test_processes_that_report_once_give_exact_totals_and_fill_every_panel(fleet
         assert value(title) == pytest.approx(spend)
     hit_rate = billed["cache_read_input_tokens"] / (sum(billed.values()) - billed["output_tokens"])
     assert value("Input read from the cache") == pytest.approx(hit_rate)
-    assert value("Failed model calls") == value("Failed tool calls") == 2
+    assert value("Failed model calls") == value("Failed tool calls") == value("Retries") == 2
     for title in PANELS:
         for values in panel_values(fleet, title, service):
             assert 0 < sum(values) < math.inf, title

@@ -125,3 +125,24 @@ def test_log_events_hold_content_only_where_asked(api, monkeypatch, mode):
     for private in ("Hello", "my diary"):
         assert (private in str([record.attributes for record in records])) is ("EVENT" in mode)
         assert (private in str([span.to_json() for span in spans.all])) is ("SPAN" in mode)
+
+
+def test_retries_their_wait_and_the_share_of_a_limit_in_use(api):
+    def limit(remaining):
+        prefix = "anthropic-ratelimit-requests"
+        return {f"{prefix}-limit": "50", f"{prefix}-remaining": str(remaining), "retry-after-ms": "20"}
+
+    reader = InMemoryMetricReader()
+    oca.instrument(meter_provider=MeterProvider([reader]))
+    ramp = Rejection(429, "rate_limit_error", headers=limit(0), error_code="ramp_limit_exceeded")
+    api.script(ramp, ramp, Reply("Hello", headers=limit(40)))
+    api.client().messages.create(**QUESTION)
+
+    points = points_of(reader)
+    [retries], [wait] = points["claude_agent.retries"], points["claude_agent.retry.wait"]
+    assert (retries.value, wait.value) == (2, pytest.approx(0.04))
+    assert retries.attributes["error.type"] == "rate_limit_error"
+    assert retries.attributes["anthropic.error.code"] == "ramp_limit_exceeded"
+    [used] = points["claude_agent.rate_limit.used"]
+    assert (used.count, used.min, used.max) == (3, pytest.approx(0.2), 1)
+    assert used.attributes["claude_agent.rate_limit.name"] == "requests"

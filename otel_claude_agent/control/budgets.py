@@ -13,7 +13,7 @@ import psutil
 
 from otel_claude_agent.control.ledger import Ledger, LedgerError
 from otel_claude_agent.control.policies import Decision, Policy
-from otel_claude_agent.control.requests import AgentTurn, OutgoingRequest
+from otel_claude_agent.control.requests import OutgoingRequest, OutgoingTurn
 from otel_claude_agent.core.errors import BudgetExceededError
 from otel_claude_agent.core.guard import record_fault, warn_once
 from otel_claude_agent.core.records import CallRecord, Endpoint
@@ -69,12 +69,12 @@ class Budget(Policy):
             on_end=lambda call: self._charge(account, _cost_of(call, tariff, estimate), in_flight)
         )
 
-    def before_turn(self, turn: AgentTurn) -> Decision:
+    def before_turn(self, turn: OutgoingTurn) -> Decision:
         self.during_turn(turn)
         account = self._account_of(turn.trace_id)
         return Decision(on_end=lambda call: self._charge(account, _cost_of_agent_call(call), {}))
 
-    def during_turn(self, turn: AgentTurn) -> None:
+    def during_turn(self, turn: OutgoingTurn) -> None:
         with self._failing_closed():
             self._check(self._account_of(turn.trace_id))
             if turn.model:

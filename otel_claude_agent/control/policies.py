@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from opentelemetry.util.types import AttributeValue
 
-    from otel_claude_agent.control.requests import AgentTurn, OutgoingRequest
+    from otel_claude_agent.control.requests import OutgoingRequest, OutgoingTurn
     from otel_claude_agent.core.records import CallRecord
     from otel_claude_agent.wire.breakpoints import NewBreakpoint
 
@@ -55,11 +55,11 @@ class Policy:
         """A model call is about to be signed and sent. The client's own retries are part of that call."""
         return None
 
-    def before_turn(self, turn: AgentTurn) -> Decision | None:
+    def before_turn(self, turn: OutgoingTurn) -> Decision | None:
         """A prompt is about to go to an agent's CLI, whose requests can be neither seen nor changed."""
         return None
 
-    def during_turn(self, turn: AgentTurn) -> None:
+    def during_turn(self, turn: OutgoingTurn) -> None:
         """The agent has made a step. Refusing now interrupts its turn."""
 
 

@@ -38,8 +38,8 @@ class OutgoingRequest:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class AgentTurn:
-    """One prompt to the Claude CLI, and the work that follows from it."""
+class OutgoingTurn:
+    """What a policy is shown of one prompt to the Claude CLI, and of the work that follows from it."""
 
     model: str | None
     """The main agent's, unless the CLI has not named it yet and the program left the choice to it."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from otel_claude_agent.control import policies
 from otel_claude_agent.control.policies import Decision, Policy
-from otel_claude_agent.control.requests import AgentTurn, OutgoingRequest
+from otel_claude_agent.control.requests import OutgoingRequest, OutgoingTurn
 from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.records import CallRecord, Consumer, Record
@@ -28,10 +28,10 @@ class Review(Consumer):
             return []
         return [breakpoint for decision in self._decisions for breakpoint in decision.breakpoints]
 
-    def before_turn(self, turn: AgentTurn) -> None:
+    def before_turn(self, turn: OutgoingTurn) -> None:
         self._ask(lambda policy: policy.before_turn(turn))
 
-    def during_turn(self, turn: AgentTurn) -> None:
+    def during_turn(self, turn: OutgoingTurn) -> None:
         self._ask(lambda policy: policy.during_turn(turn))
 
     def change_was_rejected(self) -> None:

@@ -59,6 +59,8 @@ async def _around_handler(handle: AsyncCall, _: Any, args: Any, kwargs: Any) -> 
 
 
 class _Responder(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """Stands in for the responder of mcp 1.x, to see the tool's result as it is sent."""
+
     def __init__(self, responder: Any, served: ServedCall) -> None:
         super().__init__(responder)
         self._self_served = served

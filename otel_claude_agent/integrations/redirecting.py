@@ -17,6 +17,8 @@ NOT_REDIRECTED = "its calls may not reach the replay"
 
 
 class _Naming(TypedDict, total=False):
+    """The fields of a body that tell whether its model is Claude."""
+
     model: Any
     anthropic_version: Any
 

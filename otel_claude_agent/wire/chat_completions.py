@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.fields import blocks_of, fields_of, list_of, text_of
 from otel_claude_agent.wire import events
 from otel_claude_agent.wire.events import Json, present
 from otel_claude_agent.wire.framing import parse_json
@@ -59,7 +59,10 @@ def message_of(body: Mapping[str, Any]) -> Json:
 
 
 class ChatStream:
-    """The usage comes after the finish reason, and only if the request or the gateway asks for it."""
+    """Translates a stream of chat completion chunks into the Messages API's events.
+
+    The usage comes after the finish reason, and only if the request or the gateway asks for it.
+    """
 
     def __init__(self) -> None:
         self._indexes: dict[Hashable, int] = {}
@@ -158,8 +161,7 @@ def _count(*candidates: Any) -> int:
 
 def _blocks(message: Mapping[str, Any]) -> list[Json]:
     content = message.get("content")
-    parts = [{"type": "text", "text": content}] if content and isinstance(content, str) else list_of(content)
-    blocks = [_part(fields_of(part)) for part in parts]
+    blocks = [_part(fields_of(part)) for part in blocks_of(content or ())]
     breakpoint = message.get("cache_control")
     if message.get("role") == "tool":
         for block in blocks:

@@ -38,6 +38,8 @@ def same_model(one: str, other: str) -> bool:
 
 
 class CliTotals:
+    """What one CLI says that it was billed, less what its calls' spans account for."""
+
     def __init__(self, *, starts_at_zero: bool) -> None:
         self._running: Mapping[str, Any] | None = {} if starts_at_zero else None
         """As the last result gave them."""

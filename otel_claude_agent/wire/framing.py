@@ -29,6 +29,8 @@ def parse_json(content: bytes | bytearray | str) -> Any:
 
 
 class ServerSentEvents:
+    """Cuts a stream of server-sent events into the data of its lines."""
+
     def __init__(self) -> None:
         self._unread = bytearray()
 
@@ -44,7 +46,10 @@ class ServerSentEvents:
 
 
 class AwsFrames:
-    """The client library checks the checksums. After a frame that makes no sense, this reads no more."""
+    """Cuts AWS's binary event stream into its frames.
+
+    The client library checks the checksums. After a frame that makes no sense, this reads no more.
+    """
 
     def __init__(self) -> None:
         self._unread = bytearray()

@@ -29,6 +29,8 @@ _OPAQUE_ON_BEDROCK = (":application-inference-profile/", ":provisioned-model/")
 
 
 class Route(NamedTuple):
+    """What the path of a request says: its format, and on a cloud its model."""
+
     format: str
     base_path: str
     """What comes before the API's own path."""

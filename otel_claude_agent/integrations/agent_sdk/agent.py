@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from otel_claude_agent.core.fields import fields_of, list_of, text_of
+from otel_claude_agent.core.fields import blocks_of, fields_of, list_of, text_of
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.calls import AgentCalls, request_id_of
@@ -21,6 +21,8 @@ _MORE_TO_COME = (None, "tool_use", "max_tokens", "pause_turn")
 
 
 class Agent:
+    """The main agent of a turn, or a subagent. It sorts its messages into model calls and tool calls."""
+
     def __init__(
         self, run: AgentRun, state: TurnState, requests: AgentRequests, prompt: Any, system: str | None = None
     ) -> None:
@@ -33,7 +35,7 @@ class Agent:
         """The subagents that saved tool results name, each with the id of its tool call."""
         self._state = state
         run.on_abandon = state.on_abandon
-        self.calls.new_input = [{"type": "text", "text": prompt}] if text_of(prompt) else [*list_of(prompt)]
+        self.calls.new_input = list(blocks_of(prompt)) if prompt else []
 
     @property
     def has_answered(self) -> bool:

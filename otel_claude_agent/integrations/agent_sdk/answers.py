@@ -27,6 +27,8 @@ def key_of_block(entry: Mapping[str, Any]) -> BlockKey | None:
 
 @dataclass(slots=True, eq=False)
 class Answer:
+    """One response of the model, whose blocks arrive one by one."""
+
     first_block: BlockKey | None = None
     request: str | None = None
     """The id that its rows give to the request."""
@@ -37,6 +39,8 @@ class Answer:
 
 
 class Answers:
+    """The answers of one agent, found by a frame or a transcript row that holds one of their blocks."""
+
     def __init__(self) -> None:
         self._by_id: dict[str, list[Answer]] = {}
         self._by_block: dict[BlockKey | None, Answer] = {}
@@ -70,7 +74,8 @@ class Answers:
 
     def _keep(self, answer: Answer | None, message_id: str, block: BlockKey | None) -> Answer:
         if answer is None:
-            self._by_id.setdefault(message_id, []).append(answer := Answer())
+            answer = Answer()
+            self._by_id.setdefault(message_id, []).append(answer)
         if block:
             self._by_block[block] = answer
             answer.first_block = answer.first_block or block

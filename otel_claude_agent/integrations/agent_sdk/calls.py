@@ -28,6 +28,8 @@ _MOST_CHARACTERS_IN_A_TOKEN = 16
 
 
 class AgentCalls:
+    """The model calls of one agent, from the notice of a request until their spans end."""
+
     def __init__(self, run: AgentRun, state: TurnState, requests: AgentRequests, system: str | None) -> None:
         self.model: str | None = None
         self.requests = requests
@@ -46,6 +48,11 @@ class AgentCalls:
         self._answers = Answers()
         self._retries = 0
         self._moments = deque([run.start_ns], _REMEMBERED_MOMENTS)
+
+    @property
+    def await_usage(self) -> bool:
+        """Whether a call lacks its final usage and has no stream that will bring it."""
+        return any(not (call.is_final or call.is_streaming) for call in self.open.values())
 
     def note_moment(self, at: int) -> None:
         """Something ended, after which a call may have begun unannounced."""

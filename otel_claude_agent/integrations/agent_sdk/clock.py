@@ -1,13 +1,15 @@
 """When things happened. A frame can be read long after it was written, so the CLI's own stamp wins."""
 
 from collections.abc import Mapping
-from time import time_ns
 from typing import Any
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.wire.transcripts import LATE_NS, stamp_of
 
 
-class Clock:
+class FrameClock:
+    """Gives each frame of one connection the time at which the CLI wrote it."""
+
     def __init__(self, *, shared_with_cli: bool) -> None:
         self._shared = shared_with_cli
         self._latest = 0

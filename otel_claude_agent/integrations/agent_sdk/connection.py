@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from time import monotonic
 from typing import Any
 
 import anyio
 
 from otel_claude_agent.control import policies
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
@@ -35,7 +35,7 @@ _PARTIAL_MESSAGES_FLAG = "--include-partial-messages"
 
 
 class _QueueTap:
-    """The SDK's reader puts each frame here as it arrives, however slowly the program takes them out."""
+    """Stands in for the SDK's queue, so that a frame is heard as it arrives, however late it is read."""
 
     def __init__(self, session: CliSession, steering: Steering, queue: Any) -> None:
         self._session = session
@@ -117,6 +117,8 @@ class _Diversion:
 
 
 class _Remainder:
+    """The frames that the program would have got without the flag for partial messages."""
+
     # Not a generator: the event loop would have one more of them to finalise.
     def __init__(self, diversion: _Diversion) -> None:
         self._diversion = diversion
@@ -178,19 +180,19 @@ def _as_the_model_asked(request: Mapping[str, Any], params: Mapping[str, Any], c
 
 async def _find_call(session: CliSession, asked: ToolRequest, agent_id: str | None) -> ToolCall | None:
     """A nested subagent sends no frames. When several could be the caller, only their transcripts tell."""
-    deadline = monotonic() + BRIEF_WAIT_NS / 1e9
+    deadline_ns = time_ns() + BRIEF_WAIT_NS
     while (call := session.running_tool(asked, agent_id)) is None and session.has_subagents:
-        if monotonic() > deadline or not session.transcripts.expected:
+        if time_ns() > deadline_ns or not session.transcripts.expected:
             return session.running_tool(asked, agent_id, guess=True)
         await anyio.sleep(POLL_SECONDS)
     return call
 
 
 async def _await_permission(call: ToolCall, handle: AsyncCall, frame: Any) -> Any:
-    began = monotonic()
+    began_ns = time_ns()
     guarded(call.add_event)(names.PERMISSION_REQUESTED_EVENT, {})
     try:
         return await handle(frame)
     finally:
-        waited = {names.PERMISSION_WAIT_MS: round((monotonic() - began) * 1000)}
+        waited = {names.PERMISSION_WAIT_MS: round((time_ns() - began_ns) / 1e6)}
         guarded(call.add_event)(names.PERMISSION_ANSWERED_EVENT, waited)

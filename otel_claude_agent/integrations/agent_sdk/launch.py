@@ -28,7 +28,7 @@ _MAX_SETTINGS_BYTES = 2**20
 
 
 class Launch(NamedTuple):
-    """The defaults are for a custom transport, whose CLI may be anywhere."""
+    """How one CLI was started. The defaults are for a custom transport, whose CLI may be anywhere."""
 
     endpoint: Endpoint = Endpoint()
     is_local: bool = False

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from time import time_ns
 from typing import Any
 
 from otel_claude_agent.control.review import origin_of_call
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
 from otel_claude_agent.integrations.agent_sdk.agent import Agent
-from otel_claude_agent.integrations.agent_sdk.clock import Clock
+from otel_claude_agent.integrations.agent_sdk.clock import FrameClock
 from otel_claude_agent.integrations.agent_sdk.launch import Launch
 from otel_claude_agent.integrations.agent_sdk.requests import AgentRequests
 from otel_claude_agent.integrations.agent_sdk.steering import Steering
@@ -36,7 +36,7 @@ class CliSession:
         self._steering = steering
         self.transcripts = Transcripts(launch.projects)
         self._launch = launch
-        self._clock = Clock(shared_with_cli=launch.is_local)
+        self._clock = FrameClock(shared_with_cli=launch.is_local)
         self._totals = CliTotals(starts_at_zero=launch.is_fresh)
         self._requests = AgentRequests(launch, self.transcripts.main_path)
         self._turns = Turns(self._new_turn)
@@ -82,8 +82,8 @@ class CliSession:
         frame = fields_of(frame)
         kind, parent = frame.get("type"), text_of(frame.get("parent_tool_use_id"))
         if kind == "stream_event":
-            if not parent and (turn := self._turns.at_work):
-                self._on_stream_event(turn, fields_of(frame.get("event")))
+            if not parent and self._turns.at_work:
+                self._on_stream_event(self._turns.at_work, fields_of(frame.get("event")))
             return
         at = self._clock.time_of(frame)
         if parent:
@@ -171,7 +171,8 @@ class CliSession:
         elif kind == "message_start":
             calls.on_stream_start(event, self._clock.unstamped())
         elif kind == "message_stop":
-            calls.on_stream_stop(at := self._clock.unstamped())
+            at = self._clock.unstamped()
+            calls.on_stream_stop(at)
             self._catch_up(at)
 
     def _on_system_frame(self, frame: Mapping[str, Any], at: int) -> None:
@@ -181,18 +182,12 @@ class CliSession:
         elif subtype.startswith("task_") and self._turns.open:
             self._turns.on_task_frame(frame, at)
             self._held_since_ns = time_ns() if subtype == "task_notification" else None
-        elif subtype == "api_retry" and (turn := self._working_turn(at)):
-            turn.main.calls.on_retry(frame, at)
-        elif status == "requesting" and (turn := self._working_turn(at)):
-            turn.main.calls.on_requesting(at)
-        elif status == "compacting" and (turn := self._working_turn(at)):
-            turn.unseen_calls.on_compacting(turn.main.calls.take_announced(), at)
-        elif "compact_result" in frame and (turn := self._turns.at_work):
-            turn.unseen_calls.on_compacted(at)
-            turn.main.calls.note_moment(at)
-        elif subtype == "compact_boundary" and (turn := self._working_turn(at)):
-            turn.unseen_calls.on_compacted(at)
-            turn.main.on_entry(frame, at)
+        elif subtype in ("api_retry", "compact_boundary") or status in ("requesting", "compacting"):
+            turn = self._working_turn(at)
+            if turn:
+                turn.on_sign_of_work(frame, at)
+        elif "compact_result" in frame and self._turns.at_work:
+            self._turns.at_work.on_compacted(at)
 
     def _on_init(self, frame: Mapping[str, Any]) -> None:
         session_id = text_of(frame.get("session_id"))
@@ -238,19 +233,19 @@ class CliSession:
         return [agent for turn in self._turns.open for agent in turn.agents() if agent.has_tool_ahead_of_call]
 
     def _lacks_usage(self, now: int, held_since_ns: int) -> bool:
+        """Whether a transcript may yet bring missing usage, and it is not too late to wait for it."""
         if now < held_since_ns + BRIEF_WAIT_NS and self._agents_ahead():
             return True
-        patience = FULL_WAIT_NS if self._result else BRIEF_WAIT_NS
-        ended = (each for turn in self._turns.open for each in turn.subagents.open if each.end_ns)
-        if any(now < (each.end_ns or 0) + patience and not each.is_accounted_for for each in ended):
+        patience_ns = FULL_WAIT_NS if self._result else BRIEF_WAIT_NS
+        if any(turn.subagents.await_usage(now - patience_ns) for turn in self._turns.open):
             return True
-        if self._result is None or (turn := self._turns.at_work) is None:
+        turn = self._turns.at_work
+        if self._result is None or turn is None:
             return False
         if not self.has_subagents:
             turn.fill_only_gap(text_of(self._result.get("stop_reason")))
-        lacking = any(not (call.is_final or call.is_streaming) for call in turn.main.calls.open.values())
-        lacking = lacking or bool(turn.main.calls.awaiting_request)
-        return lacking and now < held_since_ns + patience
+        calls = turn.main.calls
+        return (calls.await_usage or bool(calls.awaiting_request)) and now < held_since_ns + patience_ns
 
     def _conclude(self, result: Mapping[str, Any], now: int) -> None:
         if turn := self._turns.at_work:

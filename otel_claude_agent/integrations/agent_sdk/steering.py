@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
 
-from otel_claude_agent.control.requests import AgentTurn
+from otel_claude_agent.control.requests import OutgoingTurn
 from otel_claude_agent.control.review import review_of
 from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import fields_of
@@ -48,7 +48,7 @@ class Steering:
             return
         above = span_context_in(prompt.origin.context)
         trace_id = f"{above.trace_id:032x}" if above.is_valid else None
-        review.before_turn(AgentTurn(self._launch.model, self._launch.endpoint, trace_id))
+        review.before_turn(OutgoingTurn(self._launch.model, self._launch.endpoint, trace_id))
 
     def after_step(self, turn: Turn, *, is_at_work: bool) -> None:
         """Interrupt the turn and stop its subagents, if a policy refuses to let it go on."""
@@ -90,9 +90,9 @@ class Steering:
         if spawn is not None and request is not None:
             spawn(_unless_ended(request, *arguments))
 
-    def _describe(self, turn: Turn) -> AgentTurn:
+    def _describe(self, turn: Turn) -> OutgoingTurn:
         model = turn.state.model or self._launch.model
-        return AgentTurn(model, self._launch.endpoint, turn.run.ancestry.trace_id)
+        return OutgoingTurn(model, self._launch.endpoint, turn.run.ancestry.trace_id)
 
 
 def error_frame(refusal: RequestRefusedError) -> dict[str, Any]:

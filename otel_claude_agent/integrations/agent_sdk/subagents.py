@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from time import time_ns
 from typing import Any
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.agent_sdk import notices
@@ -25,6 +25,8 @@ from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS, MILLISECO
 
 @dataclass(slots=True, eq=False)
 class Subagent:
+    """One subagent, from the first sign of it until its span ends."""
+
     task_id: str | None
     call_id: str | None
     start_ns: int
@@ -51,6 +53,8 @@ class Subagent:
 
 
 class Subagents:
+    """The subagents of one turn. It reads their transcripts, and opens and ends their spans."""
+
     def __init__(self, main: Agent, state: TurnState, transcripts: Transcripts) -> None:
         self.open: list[Subagent] = []
         self.last_ns = 0
@@ -64,6 +68,11 @@ class Subagents:
     def running(self) -> bool:
         return any(subagent.end_ns is None for subagent in self.open)
 
+    def await_usage(self, ended_since_ns: int) -> bool:
+        """Whether one that ended after that time still lacks some of its usage."""
+        ended = (subagent for subagent in self.open if (subagent.end_ns or 0) > ended_since_ns)
+        return any(not subagent.is_accounted_for for subagent in ended)
+
     def find(self, task_id: str | None, call_id: str | None = None) -> Subagent | None:
         for subagent in reversed(self.open):
             if (task_id and subagent.task_id == task_id) or (call_id and subagent.call_id == call_id):
@@ -74,7 +83,8 @@ class Subagents:
         subagent = self.find(None, call_id)
         if subagent is None:
             name, prompt = text_of(frame.get("subagent_type")), text_of(frame.get("prompt"))
-            self.open.append(subagent := Subagent(task_id, call_id, at, name, prompt))
+            subagent = Subagent(task_id, call_id, at, name, prompt)
+            self.open.append(subagent)
             self._known.add(call_id)
         subagent.task_id = subagent.task_id or task_id
         subagent.is_task = subagent.is_task or frame.get("subtype") == "task_started"
@@ -101,16 +111,8 @@ class Subagents:
             is_reported = self._main.calls.latest is None and not self._main.has_tool_ahead_of_call
             if is_reported or subagent.call_id not in self._main.tools.unfinished:
                 self.adopt(subagent)
-            if (agent := subagent.agent) is None:
-                continue
-            if subagent.transcript is None and subagent.task_id:
-                subagent.transcript = self._transcripts.of_subagent(subagent.task_id)
-            if subagent.transcript:
-                # A subagent that is resumed or forked has earlier calls in its file.
-                agent.read(subagent.transcript, agent.run.start_ns - MILLISECOND, until_ns)
-            agent.report_progress()
-            self._discover(agent)
-            self._end_with_its_tool(subagent)
+            if subagent.agent:
+                self._read_transcript(subagent, subagent.agent, until_ns)
         for subagent in self.open[::-1]:
             if subagent.end_ns and subagent.is_accounted_for and not self._children_of(subagent):
                 self._finish(subagent, subagent.end_ns)
@@ -144,6 +146,16 @@ class Subagents:
         requests = AgentRequests(self._main.calls.requests.launch, lambda: self._path_of(subagent))
         subagent.tool, subagent.agent = tool, Agent(run, self._state, requests, prompt)
         return subagent.agent
+
+    def _read_transcript(self, subagent: Subagent, agent: Agent, until_ns: int) -> None:
+        if subagent.transcript is None and subagent.task_id:
+            subagent.transcript = self._transcripts.of_subagent(subagent.task_id)
+        if subagent.transcript:
+            # A subagent that is resumed or forked has earlier calls in its file.
+            agent.read(subagent.transcript, agent.run.start_ns - MILLISECOND, until_ns)
+        agent.report_progress()
+        self._discover(agent)
+        self._end_with_its_tool(subagent)
 
     def _path_of(self, subagent: Subagent) -> Path | None:
         transcript = subagent.transcript or self._transcripts.of_subagent(subagent.task_id or "")

@@ -43,6 +43,8 @@ class AgentToolCall(ToolCall):
 
 @dataclass(slots=True)
 class AskedTool:
+    """A tool call that an agent has asked for, with its span once it has one."""
+
     request: ToolRequest
     queue: ToolQueue
     asked_ns: int
@@ -57,6 +59,8 @@ class AskedTool:
 
 
 class ToolQueue:
+    """The unfinished tool calls of one agent, which are taken to start in the order of the CLI."""
+
     def __init__(self, run: AgentRun, known: dict[str, AskedTool]) -> None:
         """`known` has the tool calls of all the turn's agents, by id."""
         self.unfinished: dict[str, AskedTool] = {}

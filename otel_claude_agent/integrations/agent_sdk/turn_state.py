@@ -12,6 +12,8 @@ from otel_claude_agent.wire.cli_totals import CliTotals
 
 @dataclass(slots=True)
 class TurnState:
+    """What the main agent of a turn shares with its subagents."""
+
     endpoint: Endpoint
     totals: CliTotals
     on_abandon: Callable[[Failure | None], object]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from time import time_ns
 from typing import Any
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.records import Failure, ToolRequest
 from otel_claude_agent.integrations.agent_sdk import notices
@@ -27,6 +27,8 @@ _TASK_ENDINGS = ("completed", "failed", "stopped", "killed")
 
 @dataclass(slots=True, eq=False)
 class UserPrompt:
+    """A prompt that the program has written to the CLI."""
+
     origin: Origin | None
     """None if it is not to be traced."""
     asked_ns: int
@@ -36,6 +38,8 @@ class UserPrompt:
 
 
 class Turn:
+    """One prompt and all the work that follows from it. Its span is the main agent's."""
+
     def __init__(
         self,
         prompt: UserPrompt,
@@ -77,7 +81,8 @@ class Turn:
         return [call for agent in self.agents() for call in agent.calls.open.values() if not call.is_final]
 
     def catch_up(self, until_ns: int) -> None:
-        if any(not (call.is_final or call.is_streaming) for call in self.main.calls.open.values()):
+        """Read what the transcripts have gained, and end the spans that are complete."""
+        if self.main.calls.await_usage:
             self.read_main_transcript(until_ns)
         self.main.report_progress()
         if self.subagents.open or self.main.launched:
@@ -86,6 +91,23 @@ class Turn:
     def read_main_transcript(self, until_ns: int) -> None:
         if transcript := self._transcripts.main():
             self.main.read(transcript, self.run.start_ns - MILLISECOND, until_ns)
+
+    def on_sign_of_work(self, frame: Mapping[str, Any], at: int) -> None:
+        """A system frame that says that the main agent retries, makes a request or compacts."""
+        calls, subtype, status = self.main.calls, frame.get("subtype"), frame.get("status")
+        if subtype == "api_retry":
+            calls.on_retry(frame, at)
+        elif status == "requesting":
+            calls.on_requesting(at)
+        elif status == "compacting":
+            self.unseen_calls.on_compacting(calls.take_announced(), at)
+        else:
+            self.unseen_calls.on_compacted(at)
+            self.main.on_entry(frame, at)
+
+    def on_compacted(self, at: int) -> None:
+        self.unseen_calls.on_compacted(at)
+        self.main.calls.note_moment(at)
 
     def on_result(self, result: Mapping[str, Any], at: int) -> None:
         self._failure = notices.of_result(result, self.main.noticed_failure) or self._failure

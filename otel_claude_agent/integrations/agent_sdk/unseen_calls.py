@@ -15,12 +15,16 @@ _SOURCE = "reconciled"
 
 @dataclass(slots=True)
 class _Compaction:
+    """When the CLI summarised the conversation, with a call that it shows no frames of."""
+
     start_ns: int
     span: ModelCall | None
     end_ns: int | None = None
 
 
 class UnseenCalls:
+    """The calls of one turn that only the CLI's totals tell of."""
+
     def __init__(self, run: AgentRun, endpoint: Endpoint) -> None:
         self._run = run
         self._endpoint = endpoint

@@ -25,6 +25,8 @@ _SESSIONS = re.compile(r"/v1/sessions(?:/(?P<session>[^/?]+)(?:/threads/(?P<thre
 
 
 class _Memory:
+    """What is remembered between the pages and streams of batches and sessions."""
+
     def __init__(self) -> None:
         self.counted: Recent[int, bool] = Recent(REMEMBERED_CALLS)
         self.models: Recent[str, str] = Recent(10_000)
@@ -65,6 +67,8 @@ async def _tap_async(items: AsyncIterator[Any], read: Callable[[Any], object]) -
 
 
 class _Recorder:
+    """Makes a span of each batch result or session event that tells of a model call."""
+
     def __init__(self, profile: ClientProfile, origin: Origin, route: Mapping[str, str | None]) -> None:
         self._profile = profile
         self._origin = origin

@@ -1,4 +1,4 @@
-"""Follow the part of a result that the program reads later. It keeps botocore's own objects."""
+"""Follow the part of a result that the program reads later. The program keeps botocore's own objects."""
 
 from __future__ import annotations
 
@@ -42,6 +42,8 @@ def _give_up(result: Any, body: Body) -> None:
 
 
 class _Closable(Proxy):  # type: ignore[misc]
+    """Stands in for an HTTP library's response, and ends the call when that is closed or read to its end."""
+
     def __init__(self, raw: Any, body: Body, length: int | None = None) -> None:
         super().__init__(raw)
         self._self_body = body
@@ -89,12 +91,16 @@ class _File(_Closable):
 
 
 class _AiohttpResponse(_Closable):
+    """aiohttp's response, under aiobotocore."""
+
     @property
     def content(self) -> Any:
         return _AiohttpContent(self.__wrapped__.content, self)
 
 
 class _AiohttpContent(Proxy):  # type: ignore[misc]
+    """The reader of an aiohttp response's body."""
+
     def __init__(self, content: Any, response: _AiohttpResponse) -> None:
         super().__init__(content)
         self._self_response = response

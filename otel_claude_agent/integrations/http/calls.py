@@ -71,7 +71,7 @@ class HttpExchange(RoutedExchange):
 
 
 class HttpxExchange(HttpExchange):
-    """The same through httpx or httpx2, where a copy of the request can go out in its place."""
+    """A request through httpx or httpx2, in whose place a changed copy can be sent."""
 
     __slots__ = ("_replaced",)
 

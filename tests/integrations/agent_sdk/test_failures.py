@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from pathlib import Path
 
 import anyio
 import pytest
@@ -88,6 +89,19 @@ def test_failed_unknown_and_denied_tools(api, compare, tmp_path):
     assert answered.attributes[names.PERMISSION_WAIT_MS] >= 100
 
 
+async def until_saved(message_id):
+    """A tool starts while its call still streams. Only a subagent's transcript shows when that has ended."""
+
+    def is_saved():
+        files = Path.home().glob(".claude/projects/**/*.jsonl")
+        rows = (row for file in files for row in file.read_text().splitlines())
+        return any(message_id in row and '"stop_reason":"tool_use"' in row for row in rows)
+
+    with anyio.fail_after(60):
+        while not is_saved():
+            await anyio.sleep(0.02)
+
+
 def interrupt_then_ask_again(api, reply, *, at_event="message_stop"):
     """It interrupts after that stream event, and once the tool runs if the reply asks for the nap."""
 
@@ -108,7 +122,7 @@ def interrupt_then_ask_again(api, reply, *, at_event="message_stop"):
                     break
             if reply.content[0].get("name") == NAP:
                 await is_running.wait()
-                await anyio.sleep(0.5)  # Nothing shows when a subagent's stream has ended.
+                await until_saved(api.billed[-1]["id"])
             await client.interrupt()
             seen += [message async for message in client.receive_response()] + await ask(client, "again")
         return [message for message in seen if not isinstance(message, StreamEvent)]
@@ -162,7 +176,9 @@ def test_retries(api, compare):
     assert errors(spans) == []
     assert [span.attributes.get(names.RESEND_COUNT) for span in spans.chats] == [1, 1, None]
     retries = [event for span in spans.all for event in span.events if event.name == names.RETRY_EVENT]
-    assert [event.attributes[names.STATUS_CODE] for event in retries] == [429, 529]
+    causes = [(event.attributes[names.STATUS_CODE], event.attributes[names.ERROR_TYPE]) for event in retries]
+    assert causes == [(429, "rate_limit_error"), (529, "overloaded_error")]
+    assert all(event.attributes[names.RETRY_DELAY_MS] > 0 for event in retries)
 
 
 @pytest.mark.parametrize("events", [1, 3])
@@ -232,17 +248,20 @@ def test_killed_cli(api, compare):
     async def main():
         @tool("nap", "Kills the CLI", {"seconds": float})
         async def kill(arguments):
-            await anyio.sleep(0.3)
+            await has_answered.wait()
             os.kill(client._transport._process.pid, signal.SIGKILL)
             await anyio.sleep_forever()
 
         api.script(Reply(use_nap()))
-        seen = []
-        async with ClaudeSDKClient(options(kill)) as client:
+        seen, has_answered = [], anyio.Event()
+        async with ClaudeSDKClient(options(kill, include_partial_messages=True)) as client:
             await client.query("MAIN")
             try:
                 async for message in client.receive_messages():
-                    seen.append(message)
+                    if not isinstance(message, StreamEvent):
+                        seen.append(message)
+                    elif message.event["type"] == "message_stop":
+                        has_answered.set()
             except Exception as error:
                 seen.append(error)
         return seen
@@ -261,9 +280,8 @@ def test_breaking_out_early(api, compare, caplog):
                 break
         assert otel_context.get_current() == before
         # The loop finalises the generator in a task of its own.
-        await asyncio.sleep(0.05)
-        while len(asyncio.all_tasks()) > 1:
-            await asyncio.sleep(0.02)
+        while others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others)
         return [message]
 
     spans = compare(lambda: asyncio.run(main()))

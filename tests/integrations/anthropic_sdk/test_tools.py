@@ -256,3 +256,23 @@ def test_an_async_runner_that_is_left_until_the_loop_ends(api, spans, caplog, st
     assert [error_of(span) for span in spans.all] == [None, None]
     # The SDK's own generators race each other there. Ours must not join in.
     assert "otel_claude_agent" not in caplog.text
+
+
+@pytest.mark.parametrize("names_the_call", [True, False])
+def test_a_tool_call_that_is_retold_and_answered_in_plain_text(api, content_spans, names_the_call):
+    tools = [{"name": "add", "input_schema": {"type": "object"}}]
+    api.script(Reply(tool_use("add", {"a": 1}, id="toolu_7")), "Done")
+    api.client().messages.create(**QUESTION, tools=tools)
+    retold = "Calling add as toolu_7." if names_the_call else "Another conversation."
+    messages = [
+        *QUESTION["messages"],
+        {"role": "assistant", "content": retold},
+        {"role": "user", "content": [{"type": "text", "text": "It gave 2."}]},
+    ]
+    api.client().messages.create(**{**QUESTION, "messages": messages}, tools=tools)
+
+    if not names_the_call:
+        assert ids(content_spans) == []
+        return
+    assert plain(content_spans.tree()) == f"invoke_agent\n  {CHAT}\n  execute_tool add\n  {CHAT}"
+    assert "It gave 2." in only(content_spans.tools).attributes["gen_ai.tool.call.result"]

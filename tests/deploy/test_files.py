@@ -47,7 +47,7 @@ def test_the_unchanged_config_is_valid_and_what_it_includes_is_mounted(program, 
 
 
 def test_prometheus_accepts_its_config_and_rules():
-    assert "7 rules found" in run("promtool", "check", "config", "prometheus.yaml")
+    assert "10 rules found" in run("promtool", "check", "config", "prometheus.yaml")
 
 
 def test_alerts_fire_when_they_should():

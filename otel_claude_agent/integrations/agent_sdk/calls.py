@@ -22,6 +22,7 @@ from otel_claude_agent.wire.messages import read_message
 from otel_claude_agent.wire.streamed_message import revised_usage
 from otel_claude_agent.wire.transcripts import BRIEF_WAIT_NS, LATE_NS
 
+_MICROSECOND_NS = 1000
 _REMEMBERED_MOMENTS = 64
 _LARGEST_PLACEHOLDER = 32
 _MOST_CHARACTERS_IN_A_TOKEN = 16
@@ -209,6 +210,9 @@ class AgentCalls:
             self._state.totals.add_traced(model, response.usage, failed=failure is not None)
         call.answer.finished_ns = now = time_ns()
         call.failure, call.end_ns = failure, call.end_ns or at or now
+        if response.first_chunk_ns:
+            # Both may have the same stamp, and an agent's step ends a microsecond before its stamp.
+            response.first_chunk_ns = min(response.first_chunk_ns, call.end_ns - _MICROSECOND_NS)
         self.awaiting_request.append(call)
         self._end_spans()
         if self.awaiting_request:

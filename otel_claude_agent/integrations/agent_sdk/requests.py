@@ -18,7 +18,7 @@ _BLOCKS_KEPT = 256
 
 
 class AgentRequests:
-    """Those of one agent. `locate` gives the path of its transcript, once that is known."""
+    """The requests of one agent. `locate` gives the path of its transcript, once that is known."""
 
     def __init__(self, launch: Launch, locate: Callable[[], Path | None]) -> None:
         self.launch = launch

@@ -45,7 +45,7 @@ def prompt_of(body):
 
 
 def marked_prefixes(prompt):
-    return [(prompt.text_key(section), prefix.id) for section, prefix, _ in prompt.markers]
+    return [(prompt.text_key(section), prefix.id) for section, prefix, _ in prompt.breakpoints]
 
 
 def test_whole_files_give_the_requests_that_were_sent(api, home):

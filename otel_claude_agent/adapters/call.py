@@ -23,7 +23,7 @@ from otel_claude_agent.tracing.origin import Origin, here
 T = TypeVar("T")
 
 CallWork = Callable[["ChatCall"], Awaitable[ChatReply]]
-Delivery = str | Callable[[], None] | None
+InboxItem = str | Callable[[], None] | None
 """A piece of text, a function for the caller's thread to run, or the end."""
 
 
@@ -34,8 +34,8 @@ class ChatCall:
         integrations.install(keep=True)
         self.timeout = timeout
         self.caller_loop = None if blocking else background.running_loop()
-        self.inbox: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
-        self.on_delivery: Callable[[], None] | None = None
+        self.inbox: queue.SimpleQueue[InboxItem] = queue.SimpleQueue()
+        self.on_item: Callable[[], None] | None = None
         self.on_text: Callable[[str], None] | None = None
         self.on_first_text: Callable[[], None] | None = None
         self.on_release: Callable[[], None] | None = None
@@ -71,7 +71,7 @@ class ChatCall:
     def emit(self, text: str) -> None:
         if not text:
             return
-        (self.on_text or self._deliver)("\n\n" + text if self._new_paragraph else text)
+        (self.on_text or self._put_in_inbox)("\n\n" + text if self._new_paragraph else text)
         if not self._has_text and self.on_first_text:
             self.on_first_text()
         self._has_text, self._new_paragraph = True, False
@@ -94,7 +94,7 @@ class ChatCall:
             with origin.entered():
                 return function()
 
-        hand_over = self._deliver if self.blocking else background.on_new_thread
+        hand_over = self._put_in_inbox if self.blocking else background.on_new_thread
         return await background.run_blocking(traced, self._context.copy(), hand_over)
 
     async def run_coroutine(self, function: Callable[[], Awaitable[T]]) -> T:
@@ -137,15 +137,15 @@ class ChatCall:
         else:
             self._forwarder.end(self.failure_of(outcome))
             self.outcome.set_exception(self._cause_of(outcome))
-        self._deliver(None)
+        self._put_in_inbox(None)
 
     def _cause_of(self, error: BaseException) -> BaseException:
         return self._stopped_by or error
 
-    def _deliver(self, delivery: Delivery) -> None:
-        self.inbox.put(delivery)
-        if on_delivery := self.on_delivery:
-            on_delivery()
+    def _put_in_inbox(self, item: InboxItem) -> None:
+        self.inbox.put(item)
+        if on_item := self.on_item:
+            on_item()
 
 
 class ErrorOnceListener(ChatModelListener):
@@ -218,13 +218,13 @@ class ChatStream(_Stream):
     def __next__(self) -> str:
         if self._release.alive:
             try:
-                while callable(delivery := self._call.inbox.get()):
-                    delivery()
+                while callable(item := self._call.inbox.get()):
+                    item()
             except BaseException:
                 self.close()
                 raise
-            if delivery is not None:
-                return delivery
+            if item is not None:
+                return item
             self._finish()
         raise StopIteration
 
@@ -247,12 +247,12 @@ class AsyncChatStream(_Stream):
     async def __anext__(self) -> str:
         while self._release.alive:
             try:
-                delivery = self._call.inbox.get_nowait()
+                item = self._call.inbox.get_nowait()
             except queue.Empty:
-                await self._wait_for_delivery()
+                await self._wait_for_item()
                 continue
-            if isinstance(delivery, str):
-                return delivery
+            if isinstance(item, str):
+                return item
             self._finish()
         raise StopAsyncIteration
 
@@ -267,9 +267,9 @@ class AsyncChatStream(_Stream):
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
 
-    async def _wait_for_delivery(self) -> None:
+    async def _wait_for_item(self) -> None:
         loop, arrived = asyncio.get_running_loop(), asyncio.Event()
-        self._call.on_delivery = lambda: background.wake(loop, arrived)
+        self._call.on_item = lambda: background.wake(loop, arrived)
         try:
             if self._call.inbox.empty():
                 await arrived.wait()
@@ -277,4 +277,4 @@ class AsyncChatStream(_Stream):
             await self.aclose()
             raise
         finally:
-            self._call.on_delivery = None
+            self._call.on_item = None

@@ -41,6 +41,7 @@ _POLL_SECONDS = 0.002
 _CHECK_SECONDS = 0.1
 _NEW_FILE = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
 _NO_FILE = (0, 0)
+_ENDED_EARLY = "the delivery process has ended early, so the trace is not complete"
 
 
 class Channel:
@@ -63,7 +64,7 @@ class Channel:
         # Reentrant, because the garbage collector can end a span at any moment.
         self._lock = _thread.RLock()
         self._name = f"{folder.SPOOL}{system.getpid()}-{system.urandom(4).hex()}"
-        self._spools, self._size = 0, SPOOL_BYTES
+        self._spools, self._size, self._has_written = 0, SPOOL_BYTES, False
         # If this fails, the first frame tries again.
         with contextlib.suppress(OSError):
             self._next_spool()
@@ -109,11 +110,18 @@ class Channel:
             if self._is_broken or self._folder_changed_at() == changed_at:
                 break
         if self._is_broken:
-            self._give_up("the delivery process has ended early, so the trace is not complete")
+            self._give_up(_ENDED_EARLY)
             folder.remove_folder(self.run.folder)
         else:
             self._warn("the delivery process is not done yet, and goes on alone")
         return False
+
+    def leave(self) -> None:
+        """At the exit of a process that does not own the run: make sure that what it wrote had a reader."""
+        if self._has_written:
+            self._wait_for_folder()
+            if self._is_broken:
+                self._give_up(_ENDED_EARLY)
 
     def ring(self) -> bool:
         """Wake the delivery process, and tell it of any loss. False if it could not be reached."""
@@ -146,7 +154,7 @@ class Channel:
         size, self._size = self._size, SPOOL_BYTES
         if system.write(self._descriptor, frame) < len(frame):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        self._size = size + len(frame)
+        self._size, self._has_written = size + len(frame), True
 
     def _tell_of_loss(self, error: OSError) -> None:
         self._has_untold_loss = True

@@ -23,11 +23,12 @@ from otel_claude_agent.core.guard import guarded, logger, warn_once
 from otel_claude_agent.core.settings import capture_mode, metric_labels_named
 from otel_claude_agent.launch import folder, local_modules
 from otel_claude_agent.launch.channel import NOTICE, RECORDING, Channel
-from otel_claude_agent.launch.run_config import inherited_runs
+from otel_claude_agent.launch.run_config import RunConfig, inherited_runs
 
 if TYPE_CHECKING:
     from otel_claude_agent.core.records import Consumer
     from otel_claude_agent.export.providers import Providers
+    from otel_claude_agent.pricing.prices import Prices
     from otel_claude_agent.tracing.owner import Options
 
 _FIRST_CALL_MODULES = ("integrations.exchange", "integrations.before_send", "integrations.bodies")
@@ -120,20 +121,12 @@ class _ProcessTracing:
 
     def _options(self) -> Options:
         from otel_claude_agent.instrumentor import with_outlet
-        from otel_claude_agent.pricing.prices import Prices
         from otel_claude_agent.tracing.owner import Options
 
         runs = [channel.run for channel in self._channels]
         modes = [capture_mode(run.settings.capture_content) for run in runs]
-        try:
-            prices = Prices(
-                next((run.settings.prices for run in reversed(runs) if run.settings.prices), None)
-            )
-        except InputError as error:
-            warn_once(str(error))
-            prices = Prices()
         options = Options(
-            prices=prices,
+            prices=_prices_of(runs),
             metric_labels=metric_labels_named(),
             consumers=tuple(_recorder(channel) for channel in self._channels if channel.run.is_recorded),
             content_on_spans=any(on_spans for on_spans, _ in modes),
@@ -153,7 +146,7 @@ class _ProcessTracing:
                 if channel.run.owner == os.getpid():
                     channel.finish()
                 else:
-                    channel.ring()
+                    channel.leave()
         if _is_dying_of_ctrl_c():
             # Python forgets that it is to die of Ctrl-C whenever it evaluates a string, as an import may.
             with contextlib.suppress(KeyboardInterrupt):
@@ -169,6 +162,17 @@ def _is_dying_of_ctrl_c() -> bool:
     frame = traceback.tb_frame
     last_instruction = opcode.opname[frame.f_code.co_code[frame.f_lasti]]
     return frame.f_back is None and not last_instruction.startswith("RETURN")
+
+
+def _prices_of(runs: list[RunConfig]) -> Prices:
+    """With the price file of the innermost run that has one."""
+    from otel_claude_agent.pricing.prices import Prices
+
+    try:
+        return Prices(next((run.settings.prices for run in reversed(runs) if run.settings.prices), None))
+    except InputError as error:
+        warn_once(str(error))
+        return Prices()
 
 
 def _recorder(channel: Channel) -> Consumer:

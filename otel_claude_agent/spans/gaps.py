@@ -5,9 +5,9 @@ A gap travels and is saved as a span of its own, so a saved run stays OTLP, and 
 
 from __future__ import annotations
 
-import time
 from typing import NamedTuple
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.system import system
 from otel_claude_agent.spans import names
@@ -31,7 +31,7 @@ class Gap(NamedTuple):
     """The totals that cannot be trusted because of it."""
 
     def as_step(self, run_id: str) -> Step:
-        now = time.time_ns()
+        now = time_ns()
         attributes = {
             _VERSION_ATTRIBUTE: _VERSION,
             _WHAT_ATTRIBUTE: self.what,

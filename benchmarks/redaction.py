@@ -5,7 +5,7 @@ python -m benchmarks.redaction
 
 import time
 
-from otel_claude_agent.spans.masking import mask_text
+from otel_claude_agent.spans.secrets_in_text import mask_text
 
 UNITS = (
     *("plain words ", "sk-", "eyJ", "eyJaaaaaaaaa.", "ghp_", "_", "Bearer ", "-", "--a", ":", "=", "://@"),

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
+from otel_claude_agent.core.fields import NO_FIELDS
 from otel_claude_agent.core.steps import Step, StepEvent, StepLink
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.masking import MASK, is_secret_key, mask_text
+from otel_claude_agent.spans.masking import Masker
 
 _GENAI_ATTRIBUTES = (
     *("gen_ai.", "llm.", "ai.", "anthropic.", "openai.", "mcp.", "embedding.", "retrieval.", "tool."),
@@ -51,12 +53,43 @@ _SAFE_NUMBERS = re.compile(
 )
 
 
+_MASKER = Masker()
+
+
 def as_exported(step: Step, *, with_content: bool) -> Step:
     """Secrets are masked. Without content capture, a GenAI span keeps only what is known to be safe."""
-    if with_content or not _is_genai(step):
-        events = [replace(event, attributes=_masked(event.attributes)) for event in step.events]
-        message = step.status_message and mask_text(step.status_message)
-        return replace(step, attributes=_masked(step.attributes), events=events, status_message=message)
+    return masked_step(step if with_content or not _is_genai(step) else _without_content(step))
+
+
+def masked_step(step: Step, *, already_safe: Mapping[str, Any] = NO_FIELDS) -> Step:
+    """A copy with every field masked that a program can write to, but for the resource.
+
+    Attributes that are the same as in `already_safe` are passed over.
+    """
+    unchecked = {
+        name: value
+        for name, value in step.attributes.items()
+        if name not in already_safe or already_safe[name] != value
+    }
+    checked = {name: value for name, value in step.attributes.items() if name not in unchecked}
+    details = step.export_details
+    if details and details.scope_attributes:
+        details = replace(details, scope_attributes=_MASKER.mapping(details.scope_attributes))
+    return replace(
+        step,
+        name=_MASKER.text(step.name),
+        attributes=checked | _MASKER.mapping(unchecked),
+        status_message=step.status_message and _MASKER.text(step.status_message),
+        events=[
+            replace(event, name=_MASKER.text(event.name), attributes=_MASKER.mapping(event.attributes))
+            for event in step.events
+        ],
+        links=[replace(link, attributes=_MASKER.mapping(link.attributes)) for link in step.links],
+        export_details=details,
+    )
+
+
+def _without_content(step: Step) -> Step:
     return replace(
         step,
         attributes=_known_safe(step.attributes),
@@ -82,11 +115,3 @@ def _known_safe(attributes: dict[str, Any]) -> dict[str, Any]:
         for name, value in attributes.items()
         if name in _SAFE_TEXT or (isinstance(value, (int, float)) and _SAFE_NUMBERS.match(name))
     }
-
-
-def _masked(value: Any, name: str = "") -> Any:
-    if isinstance(value, str):
-        return MASK if is_secret_key(name[-100:]) else mask_text(value)
-    if isinstance(value, dict):
-        return {key: _masked(item, key) for key, item in value.items()}
-    return [_masked(item, name) for item in value] if isinstance(value, (list, tuple)) else value

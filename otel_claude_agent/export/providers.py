@@ -17,10 +17,11 @@ from otel_claude_agent.core.steps import ExportDetails, Step, StepEvent, StepLin
 from otel_claude_agent.export import EXIT_SECONDS
 from otel_claude_agent.export.feed import Feed, Moment
 from otel_claude_agent.export.global_provider import sdk_provider_behind
-from otel_claude_agent.export.other_spans import as_exported
+from otel_claude_agent.export.other_spans import as_exported, masked_step
 from otel_claude_agent.export.own_provider import OwnProvider
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.light_span import LightSpan
+from otel_claude_agent.spans.masking import Masker
 
 
 class Providers:
@@ -93,7 +94,7 @@ class Providers:
 
     def _with_additions(self, ours: Step, span: ReadableSpan) -> Step:
         """Our step at its end, with whatever the program and its processors did to the span."""
-        step = self._step_of_span(span)
+        step = masked_step(self._step_of_span(span), already_safe=ours.attributes)
         step.trace_id, step.span_id, step.parent_id = ours.trace_id, ours.span_id, ours.parent_id
         step.depth, step.local = ours.depth, ours.local
         return step
@@ -149,7 +150,7 @@ class Providers:
     def _attributes_of(self, resource: Resource) -> dict[str, Any]:
         last, attributes = self._last_resource
         if last is not resource:
-            attributes = dict(resource.attributes)
+            attributes = Masker().mapping(resource.attributes)
             self._last_resource = resource, attributes
         return attributes
 

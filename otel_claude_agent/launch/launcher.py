@@ -14,6 +14,7 @@ from typing import NoReturn
 
 import click
 
+from otel_claude_agent.cache.fingerprint_secret import share_secret_with_children
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import Settings, open_saved_file, without_credentials
 from otel_claude_agent.core.system import reserve_standard_descriptors, stderr_identity
@@ -38,6 +39,7 @@ NOT_FOUND = 127
 def run(command: Sequence[str], settings: Settings, tape: TapeOption | None = None) -> NoReturn:
     """Start the delivery process, and then the program."""
     reserve_standard_descriptors()
+    share_secret_with_children()
     program, untraceable = _find(command[0]), why_untraceable(command)
     if tape and untraceable:
         raise InputError(f"cannot use a tape: {untraceable}")

@@ -11,12 +11,13 @@ import msgspec
 
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.replay.recording import Json, blocks_of, storable_json
-from otel_claude_agent.spans.masking import MASK, is_secret_key, mask_text
+from otel_claude_agent.spans.masking import MASK, Masker, is_opaque
 
 FOLDER, HOME = "<<cwd>>", "<<home>>"
 
-_OPAQUE_FIELDS = frozenset(("signature", "encrypted_content", "encrypted_index"))
-_BINARY_TYPES = ("base64", "redacted_thinking")
+_FIELDS_WITH_SCHEMAS = ("output_config", "output_format")
+_SCHEMA_KEYWORDS = frozenset(("type", "$ref", "anyOf", "oneOf", "allOf", "description"))
+_VALUES_IN_A_SCHEMA = ("default", "const", "enum", "example", "examples")
 _NOT_THE_PROMPT = (
     "metadata",
     "stream",
@@ -41,30 +42,42 @@ def with_text(value: Any, change: Callable[[str], str]) -> Any:
         return [with_text(item, change) for item in value]
     if isinstance(value, dict):
         return {
-            key: item if _is_opaque(value, key) else with_text(item, change) for key, item in value.items()
+            key: item if is_opaque(value, key) else with_text(item, change) for key, item in value.items()
         }
     return value
 
 
+class _TapeMasker(Masker):
+    """A masker that keeps a secret's type and shape, so that a replayed tool call still fits its schema."""
+
+    def in_place_of(self, secret: Any) -> Any:
+        if isinstance(secret, dict):
+            return {self.key(key): self.in_place_of(item) for key, item in secret.items()}
+        if isinstance(secret, list):
+            return [*map(self.in_place_of, secret)]
+        if secret is None or isinstance(secret, bool) or secret == "":
+            return secret
+        return MASK if isinstance(secret, str) else 0
+
+
+class _SchemaMasker(_TapeMasker):
+    """A masker for JSON schemas, in which a property named `password` describes a secret but is none."""
+
+    def in_place_of(self, secret: Any) -> Any:
+        if not isinstance(secret, dict) or _SCHEMA_KEYWORDS.isdisjoint(secret):
+            return super().in_place_of(secret)
+        return {
+            key: _TAPE.in_place_of(item) if key in _VALUES_IN_A_SCHEMA else self.value(item)
+            for key, item in secret.items()
+        }
+
+
+_TAPE, _SCHEMAS = _TapeMasker(), _SchemaMasker()
+
+
 def masked(value: Any) -> Any:
-    if isinstance(value, str):
-        return mask_text(value)
-    if isinstance(value, list):
-        return [masked(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _masked_field(value, key) for key in value}
-    return value
-
-
-def _masked_field(holder: Json, key: str) -> Any:
-    value = holder[key]
-    if _is_opaque(holder, key):
-        return value
-    return MASK if value and isinstance(value, str) and is_secret_key(key[-100:]) else masked(value)
-
-
-def _is_opaque(holder: Json, key: str) -> bool:
-    return key in _OPAQUE_FIELDS or (key == "data" and holder.get("type") in _BINARY_TYPES)
+    """A copy of JSON, with its secrets masked as a tape has them."""
+    return _TAPE.value(value)
 
 
 def parse_request(content: bytes) -> Json:
@@ -106,6 +119,9 @@ class Portable:
         self._pattern = re.compile("|".join(whole_names) or "(?!)")
         # Each call of a conversation repeats the messages of the one before.
         self._item = functools.lru_cache(_REMEMBERED_ITEMS)(lambda text: self.value(storable_json(text)))
+        self._tool = functools.lru_cache(_REMEMBERED_ITEMS)(
+            lambda text: self.without_folders(_SCHEMAS.value(storable_json(text)))
+        )
 
     def for_request(self, request: Json) -> "Portable":
         """An agent may have a working folder of its own, which the CLI names at the start."""
@@ -129,9 +145,9 @@ class Portable:
         fields = {}
         for name, value in request.items():
             if name in ("tools", "system", "messages"):
-                fields[name] = list(map(self._item, _encoded(value)))
+                fields[name] = list(map(self._tool if name == "tools" else self._item, _encoded(value)))
             elif name not in _NOT_THE_PROMPT and value is not None:
-                fields[name] = _masked_field(request, name)
+                fields |= (_SCHEMAS if name in _FIELDS_WITH_SCHEMAS else _TAPE).mapping({name: value})
         return fields
 
     def with_folders(self, text: str) -> str:

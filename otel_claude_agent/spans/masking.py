@@ -1,215 +1,16 @@
-"""Turn any value into one that is safe on a span: masked, bounded, free of binary, and encodable."""
+"""Copies values with their secrets masked. Spans, tapes and the terminal all get theirs from here."""
 
 from __future__ import annotations
 
-import functools
 import math
-import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from otel_claude_agent.core.fields import fields_of, text_of
 from otel_claude_agent.core.guard import warn_once
-
-MASK = "***"
-
-_KINDS_OF_KEY = ("api", "access", "private", "secret", "signing", "encryption", "account", "license")
-_KINDS_OF_NUMBER = ("card", "cc", "account", "routing", "passport", "social security")
-_PHRASES = (
-    *(f"{kind} key" for kind in _KINDS_OF_KEY),
-    *(f"{kind} number" for kind in _KINDS_OF_NUMBER),
-    *("credit card", "security code", "tax id", "national id"),
-)
-_SECRET_WORDS = (
-    *("password", "passwd", "passphrase", "pwd", "secret", "token"),
-    *("credential", "credentials", "authorization", "cookie", "ssn", "cvv", "cvc"),
-    *(phrase.replace(" ", joint) for phrase in _PHRASES for joint in ("", "_", "-", " ")),
-)
-_SECRET_NAMES = ("auth", "pass", "jwt", "otp", "bearer", "pin", "iban")
-_ALSO_IN_PROSE = (" key", " token", " secret", " credentials")
-_LONGEST_KEY = 30
-_VALUE = (
-    r"""=?[ \t]{0,8}+(?:\\"((?:[^"\\\n]|\\[^"])++)|"((?:[^"\\\n]|\\.)++)|'([^'\n]++)"""
-    r"""|(?:(?:Bearer|Basic|Token)[ ])?([^\s"'&{\[\\][^\s"'&]*+))"""
-)
-_TOKEN = "[A-Za-z0-9_-]"
-_UNDERSCORED = ("gh[oprsu]", "github_pat", "[rs]k_live", "[rs]k_test", "whsec", "hf", "npm")
-
-_compiled = functools.cache(re.compile)
-
-
-def _prefixed(prefix: str, rest: str) -> tuple[str, str]:
-    # The prefix leads and the word boundary looks back, which lets the engine skip to each candidate.
-    starts_word = rf"(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[nrt]{prefix})|(?<=%..{prefix}))"
-    return prefix + starts_word + rest, MASK
-
-
-# Patterns run only on text in which their cue is found. A cue begins with its rarest character, since
-# looking for one character is the quickest search. No pattern can fail after a long match, so none is
-# quadratic.
-_SHAPES = {
-    "-(?:----B|(?<=sk-)|(?<=xox.-)|(?<=glpat-))": [
-        (r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?s:.*?)(?:-----END [A-Z ]{1,40}-----|\Z)", MASK),
-        _prefixed("sk-", f"{_TOKEN}{{16,}}"),
-        _prefixed("xox", f"[abeprs]-{_TOKEN}{{10,}}"),
-        _prefixed("glpat-", f"{_TOKEN}{{16,}}"),
-    ],
-    "I(?:za|A)": [_prefixed("AIza", f"{_TOKEN}{{30,}}"), (r"A[KS]IA[A-Z0-9]{16}", MASK)],
-    "J(?<=eyJ)": [_prefixed("eyJ", rf"{_TOKEN}{{8,}}(?:\.{_TOKEN}+){{0,4}}")],
-    "_[A-Za-z0-9]{16}": [
-        (rf"_(?=[A-Za-z0-9]{{16}})(?:{'|'.join(f'(?<={each}_)' for each in _UNDERSCORED)})\w+", f"_{MASK}")
-    ],
-    "Bearer ": [(r"Bearer (?![a-z]{1,19}\b)[\w.~+/=-]{8,}", f"Bearer {MASK}")],
-    "@": [(r"(://[^\s/:@]{0,256}+:)[^\s/]{1,256}@", rf"\1{MASK}@")],
-    "--[a-z]": [
-        (rf"(--(?=[a-z_-]{{3,44}}+ )[a-z-]{{0,20}}?(?:{'|'.join(_SECRET_WORDS)}) )(?!-)\S+", rf"\1{MASK}")
-    ],
-    ";base64,": [(r";base64,[A-Za-z0-9+/=]{64,}", ";base64,…")],
-}
-_CUES = [(cue[0], cue) for cue in _SHAPES]
-
-# A short option holds a password only for certain programs. Each option here ends where its secret begins.
-_PASSWORD_OPTIONS = {
-    ("mysql", "mariadb", "7z"): "(?P<quote>')?-p",
-    ("curl",): r"""(?:-[A-Za-z]{0,8}?[uU]|--user|--proxy-user)[ =]?(?P<quote>\\?["'])?[^\s:"']{0,256}+:""",
-    ("sshpass",): r"-p(?<=sshpass -p) ?",
-    (" login", "mongo"): "-p ",
-    ("redis-cli",): "-a ",
-    ("sqlcmd", "zip"): "-P ?",
-    ("ldap",): "-w ?",
-}
-_REST_OF_COMMAND = r"""(?:[^\n;|&'"\\]++|\\(?s:.)|'[^'\n]*+'?|"[^"\n]*+"?)*+"""
-_ARGUMENT = r"""(?:'[^'\n]++'|"[^"\n]++"|\\"[^"\n]++"|(?:[^\s"'\\]|\\[^\s"n])++)"""
-_QUOTED = r"(?:(?!(?P=quote)).)++"
-_OPTION_CUE = r"-(?<=[ ']-)[A-Za-z-]"
-
-_CARD = (
-    r"[2-6](?<!\w.)(?<!\w[.-].)\d{3}"
-    r"(?:\d{9,15}|([ -])\d{4}\1\d{4}\1\d{4}|([ -])\d{6}\2\d{4,5})(?!\w|[.-]\d)"
-)
-_CARD_ISSUER = r"4|5[1-5]|2[2-7]|3[04-8]|6(?:011|[245])"
-_SOCIAL_SECURITY_NUMBER = r"\d(?<![\w-].)\d\d-\d\d-\d{4}(?![\w-])"
-_AS_OUTLINE = bytes.maketrans(b"123456789 ", b"000000000-")
-_CARD_OUTLINES = (b"0" * 13, b"0000-0000-0000-0000", b"0000-000000-0000")
-_SOCIAL_SECURITY_OUTLINE = b"000-00-0000"
-
-
-def _after_secret_word(gap: str) -> str:
-    """Matches behind a separator that follows the end of a secret word and then `gap`.
-
-    Three letters rule out most keys quickly. Five rule out most of the rest, such as `order_id`.
-    """
-
-    def after(words: Iterable[str]) -> str:
-        return f"(?<=(?i:{'|'.join(sorted(set(words)))}){gap}.)"
-
-    last_three = after(word[-3:] for word in _SECRET_WORDS)
-    last_five = after(word[-5:] for word in _SECRET_WORDS if len(word) >= 5)
-    short_word = after(word[-3:] for word in _SECRET_WORDS if len(word) < 5)
-    return f"{last_three}(?:{last_five}|{short_word})"
-
-
-_CLOSER = r"""[\\"' ]"""
-_AFTER_LIKELY_KEY = f"(?:{_after_secret_word('')}|{_after_secret_word(_CLOSER)}|(?<={_CLOSER}{{2}}.))"
-_SEPARATORS = [(separator, separator + _AFTER_LIKELY_KEY) for separator in ":="]
-
-
-@functools.lru_cache(maxsize=4096)
-def is_secret_key(key: str) -> bool:
-    key = key.lower()
-    has_word = "password" in key or "secret" in key.replace("secretar", "")
-    return has_word or key.endswith(_SECRET_WORDS) or key in _SECRET_NAMES
-
-
-def mask_text(text: str) -> str:
-    for character, cue in _CUES:
-        if character in text and _compiled(cue).search(text):
-            for pattern, replacement in _SHAPES[cue]:
-                text = _compiled(pattern).sub(replacement, text)
-    if "-" in text and _compiled(_OPTION_CUE).search(text):
-        text = _mask_password_options(text)
-    if len(text) >= len(_SOCIAL_SECURITY_OUTLINE):
-        # Looking for a number's outline is far quicker than trying its pattern at every digit.
-        outline = text.encode(errors="ignore").translate(_AS_OUTLINE)
-        if any(map(outline.__contains__, _CARD_OUTLINES)):
-            text = _mask_cards(text)
-        if _SOCIAL_SECURITY_OUTLINE in outline:
-            text = _compiled(_SOCIAL_SECURITY_NUMBER).sub(MASK, text)
-    for character, separator in _SEPARATORS:
-        if character in text and (first := _compiled(separator).search(text)):
-            text = _mask_assignments(text, first)
-    return text
-
-
-def _mask_password_options(text: str) -> str:
-    """`mysql -pSECRET` and `curl -u user:secret`. Each command is read once, up to its end."""
-    for programs, option in _PASSWORD_OPTIONS.items():
-        for program in programs:
-            if program in text:
-                # Where the option has opened a quote, the secret runs to the end of that.
-                argument = rf"(?(quote){_QUOTED}|{_ARGUMENT})" if "<quote>" in option else _ARGUMENT
-                secret = _compiled(rf"(?<= )({option}){argument}")
-                text = _compiled(program + _REST_OF_COMMAND).sub(functools.partial(_mask_in, secret), text)
-    return text
-
-
-def _mask_in(secret: re.Pattern[str], command: re.Match[str]) -> str:
-    return secret.sub(rf"\1{MASK}", command[0])
-
-
-def _mask_argument_list(items: Any) -> Any:
-    """A command as a list, such as `["curl", "-u", "user:secret"]`, whose words mean nothing apart."""
-    if not all(type(item) is str for item in items) or not any(item.startswith("-") for item in items):
-        return items
-    if sum(map(len, items)) > _LONGEST_SECRET:
-        return items
-    command = shlex.join(items)
-    try:
-        return items if (masked := mask_text(command)) == command else shlex.split(masked)
-    except ValueError:
-        # The mask took a quote with it.
-        return [masked]
-
-
-def _mask_cards(text: str) -> str:
-    pieces: list[str] = []
-    copied = after = 0
-    while number := _compiled(_CARD).search(text, after):
-        # A card may begin at the second group of what is none.
-        after = number.start() + 1
-        if _is_card(number[0]):
-            pieces += (text[copied : number.start()], MASK)
-            copied = after = number.end()
-    return "".join(pieces) + text[copied:]
-
-
-def _is_card(number: str) -> bool:
-    """It starts as an issuer's does, and passes the Luhn check."""
-    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
-    checksum = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
-    return checksum % 10 == 0 and _compiled(_CARD_ISSUER).match(number) is not None
-
-
-def _mask_assignments(text: str, first_separator: re.Match[str]) -> str:
-    """`password=x` and `"api_key": "x"`, as found in commands, URLs, headers and JSON."""
-    pieces: list[str] = []
-    copied, after = 0, first_separator.start()
-    while separator := first_separator.re.search(text, after):
-        after = separator.end()
-        key = text[max(0, after - _LONGEST_KEY) : after - 1].rstrip("\\\"' ").lower()
-        if not key.endswith(_SECRET_WORDS) or (key.endswith(_ALSO_IN_PROSE) and _is_prose(text, after - 1)):
-            continue
-        if (value := _compiled(_VALUE).match(text, after)) and value.lastindex:
-            pieces += (text[copied : value.start(value.lastindex)], MASK)
-            copied = after = value.end()
-    return "".join(pieces) + text[copied:] if pieces else text
-
-
-def _is_prose(text: str, separator: int) -> bool:
-    """As in `no API key: set one first`."""
-    return _compiled(r": [a-z]{1,10} [A-Za-z]").match(text, separator) is not None
-
+from otel_claude_agent.spans.secrets_in_text import MASK as MASK
+from otel_claude_agent.spans.secrets_in_text import is_card, is_secret_key, mask_text
 
 VALUE_BUDGET = 250_000
 """Bytes for one message, one system prompt, or one tool's arguments or result."""
@@ -221,12 +22,103 @@ _NODE_COST = 16
 _LONGEST_SECRET = 8192
 _BINARY_TYPES = ("base64", "image", "audio", "redacted_thinking")
 _OPAQUE_KEYS = frozenset(("encrypted_content", "encrypted_index", "cache_control"))
+_SAFE_OF_AN_MCP_SERVER = frozenset(("type", "name", "tool_configuration"))
+"""Its URL is often its password, and its other fields may be headers or variables."""
+_LONGEST_KEY = 100
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
-class Scrubber:
-    """Copies values until its budget is spent. `redact` is the user's own rule, run after ours."""
+class Masker:
+    """Makes a copy of a value with its secrets masked, and all else as it is.
+
+    It alone decides what is secret. A subclass decides how its copy is written.
+    """
+
+    __slots__ = ()
+    keeps_opaque = True
+    """Whether binary and encrypted fields are copied. They cannot be masked, since they are not text."""
+
+    def text(self, text: str) -> str:
+        return mask_text(text)
+
+    def value(self, value: Any, depth: int = 0) -> Any:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, Mapping):
+            return self.mapping(value, depth)
+        if isinstance(value, _COLLECTIONS):
+            return self.sequence(value, depth)
+        is_card_number = type(value) is int and 10**12 <= value < 10**19 and is_card(str(value))
+        return self.in_place_of(value) if is_card_number else value
+
+    def mapping(self, mapping: Mapping[Any, Any], depth: int = 0) -> dict[str, Any]:
+        opaque_field = _opaque_field_of(mapping)
+        copy = {}
+        for key, item in mapping.items():
+            if not self.has_room():
+                break
+            name = self.key(key)
+            if name in _OPAQUE_KEYS or name == opaque_field:
+                if self.keeps_opaque:
+                    copy[name] = item
+            elif item is None or isinstance(item, bool):
+                copy[name] = item
+            elif is_secret_key(name[-_LONGEST_KEY:]):
+                copy[name] = self.in_place_of(item)
+            elif name == "mcp_servers" and isinstance(item, _COLLECTIONS):
+                copy[name] = self.sequence([*map(self._mcp_server, item)], depth + 1)
+            else:
+                copy[name] = self.value(item, depth + 1)
+        return copy
+
+    def key(self, key: Any) -> str:
+        return self.text(str(key))
+
+    def sequence(self, items: Any, depth: int = 0) -> list[Any] | tuple[Any, ...]:
+        copy = []
+        for item in _mask_argument_list(items):
+            if not self.has_room():
+                break
+            copy.append(self.value(item, depth + 1))
+        return copy
+
+    def in_place_of(self, secret: Any) -> Any:
+        """What the copy has where the value has a secret."""
+        return MASK
+
+    def has_room(self) -> bool:
+        """Whether the copy takes another item."""
+        return True
+
+    def _mcp_server(self, server: Any) -> Any:
+        if not isinstance(server, Mapping):
+            return server
+        return {
+            name: item if name in _SAFE_OF_AN_MCP_SERVER else self.in_place_of(item)
+            for name, item in server.items()
+        }
+
+
+def is_opaque(holder: Mapping[Any, Any], key: str) -> bool:
+    """Whether the field holds binary or encrypted data, or a breakpoint, and so no text to change."""
+    return key in _OPAQUE_KEYS or key == _opaque_field_of(holder)
+
+
+def _opaque_field_of(holder: Mapping[Any, Any]) -> str | None:
+    kind = holder.get("type")
+    if not isinstance(kind, str):
+        return None
+    return "data" if kind in _BINARY_TYPES else "signature" if kind == "thinking" else None
+
+
+class Scrubber(Masker):
+    """A masker whose copies are fit for a span: bounded, free of binary data, and encodable.
+
+    It copies until its budget is spent. `redact` is the user's own rule, run after ours.
+    """
 
     __slots__ = ("_redact", "cut", "left")
+    keeps_opaque = False
 
     def __init__(self, budget: int = VALUE_BUDGET, redact: Callable[[str], str] | None = None) -> None:
         self._redact = redact
@@ -261,17 +153,11 @@ class Scrubber:
             return self.text(str.__str__(value))
         self.left -= _NODE_COST
         if type(value) is dict and depth < MAX_DEPTH:
-            return self._mapping(value, depth)
+            return self.mapping(value, depth)
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, int):
-            if 10**12 <= value < 10**19 and _is_card(str(int(value))):
-                return MASK
-            return (
-                int(value)
-                if value.bit_length() < 64
-                else self.text(hex(value) if value.bit_length() > 9999 else str(value))
-            )
+            return self._integer(int(value))
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else str(value)
         if isinstance(value, (bytes, bytearray, memoryview)):
@@ -279,12 +165,10 @@ class Scrubber:
         if depth >= MAX_DEPTH:
             self.cut = True
             return CUT
-        if isinstance(value, (list, tuple, set, frozenset)):
-            return self._sequence(_mask_argument_list(value), depth)
-        if isinstance(value, Mapping):
-            return self._mapping(value, depth)
+        if isinstance(value, (Mapping, *_COLLECTIONS)):
+            return super().value(value, depth)
         if hasattr(type(value), "model_fields") or hasattr(type(value), "__dataclass_fields__"):
-            return self._mapping(_set_fields(value), depth)
+            return self.mapping(_set_fields(value), depth)
         return self.text(_describe(value))
 
     def has_room(self) -> bool:
@@ -293,26 +177,19 @@ class Scrubber:
             self.cut = True
         return self.left > 0
 
-    def _sequence(self, items: Iterable[Any], depth: int) -> tuple[Any, ...]:
-        copy = []
-        for item in items:
-            if not self.has_room():
-                break
-            copy.append(self.value(item, depth + 1))
-        return tuple(copy)
+    def key(self, key: Any) -> str:
+        """OTLP allows no empty one."""
+        return self.text(str(key)) or '""'
 
-    def _mapping(self, mapping: Mapping[Any, Any], depth: int) -> dict[str, Any]:
-        kind = mapping.get("type")
-        holds_binary = isinstance(kind, str) and kind in _BINARY_TYPES
-        copy = {}
-        for key, item in mapping.items():
-            if not self.has_room():
-                break
-            name = self.text(str(key)) or '""'
-            if name not in _OPAQUE_KEYS and not (holds_binary and name == "data"):
-                secret = item is not None and not isinstance(item, bool) and is_secret_key(name[-100:])
-                copy[name] = MASK if secret else self.value(item, depth + 1)
-        return copy
+    def sequence(self, items: Any, depth: int = 0) -> tuple[Any, ...]:
+        return tuple(super().sequence(items, depth))
+
+    def _integer(self, number: int) -> Any:
+        """OTLP has 64 bits for one, and Python refuses to write a very long one in decimal."""
+        copy = super().value(number)
+        if copy is not number or number.bit_length() < 64:
+            return copy
+        return self.text(hex(number) if number.bit_length() > 9999 else str(number))
 
 
 def _set_fields(record: Any) -> dict[str, Any]:
@@ -343,3 +220,17 @@ def _redact_for_user(redact: Callable[[str], str], text: str) -> str:
     except Exception as error:
         warn_once(f"the redact callback raised {type(error).__name__}, so that text was left out")
         return MASK
+
+
+def _mask_argument_list(items: Any) -> Any:
+    """A command as a list, such as `["curl", "-u", "user:secret"]`, whose words mean nothing apart."""
+    if not all(type(item) is str for item in items) or not any(item.startswith("-") for item in items):
+        return items
+    if sum(map(len, items)) > _LONGEST_SECRET:
+        return items
+    command = shlex.join(items)
+    try:
+        return items if (masked := mask_text(command)) == command else shlex.split(masked)
+    except ValueError:
+        # The mask took a quote with it.
+        return [masked]

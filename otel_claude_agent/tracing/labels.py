@@ -17,6 +17,7 @@ from opentelemetry.context import Context
 
 from otel_claude_agent.core.records import CallSite
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.masking import Masker
 from otel_claude_agent.tracing.generators import is_generator, wrap_generator
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -46,12 +47,13 @@ class labels:
     """
 
     def __init__(self, **values: object) -> None:
-        self._values = {
+        plain = {
             names.LABEL_PREFIX + name: value
             if value is None or type(value) in (bool, int, float)
             else f"{value}"
             for name, value in values.items()
         }
+        self._values = Masker().mapping(plain)
 
     def __enter__(self) -> None:
         outer = current_labels.get()
@@ -84,7 +86,7 @@ def from_baggage(context: Context) -> dict[str, str]:
     entries = baggage.get_all(context)
     if not entries:
         return {}
-    return {name: str(entries[name]) for name in names.FROM_BAGGAGE if name in entries}
+    return {name: Masker().text(str(entries[name])) for name in names.FROM_BAGGAGE if name in entries}
 
 
 def call_site() -> CallSite | None:

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 import otel_claude_agent as oca
-from otel_claude_agent.spans.masking import Scrubber, mask_text
+from otel_claude_agent.spans.masking import Scrubber
+from otel_claude_agent.spans.secrets_in_text import mask_text
 from otel_claude_agent.testing import capture_spans
 
 BODY = "Ab1" * 14
@@ -42,6 +43,11 @@ def test_a_known_shape_is_masked_in_any_text(secret, before, separator, after):
         ("curl -H 'Authorization: Basic dXNlcjpwdw==' x", "curl -H 'Authorization: Basic ***' x"),
         ("sent Bearer abc123def456 today", "sent Bearer *** today"),
         ("GET /x?api_key=abc&page=2", "GET /x?api_key=***&page=2"),
+        ("https://x/a.png?X-Amz-Signature=0123456789abcdef01&n=1", "https://x/a.png?X-Amz-Signature=***&n=1"),
+        (
+            "GET /x?page_token=a&nextPageToken=b&page_access_token=c",
+            "GET /x?page_token=a&nextPageToken=b&page_access_token=***",
+        ),
         ("export DB_PASSWORD=hunter2; ls", "export DB_PASSWORD=*** ls"),
         ('{"client_secret": "a b\\" c", "n": 1}', '{"client_secret": "***", "n": 1}'),
         ('"{\\"token\\": \\"abc\\"}"', '"{\\"token\\": \\"***\\"}"'),

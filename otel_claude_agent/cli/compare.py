@@ -69,12 +69,12 @@ def compare(
 
 def _of_two_runs(files: tuple[str, ...], by: list[tuple[str, ...]], opener: Opener) -> Comparison:
     from otel_claude_agent.analysis.comparison import Comparison, Totals
-    from otel_claude_agent.core.wording import file_name
+    from otel_claude_agent.importers.jaeger_api import source_name
 
     if len(files) != 2:
         raise click.UsageError("give two files, BASE and NEW, or any number of them and --split TIME")
     keys = [key for keys in by for key in keys]
-    base, new = (Totals.of(file_name(file), opener.billed_run([file], keys=keys)) for file in files)
+    base, new = (Totals.of(source_name(file), opener.billed_run([file], keys=keys)) for file in files)
     return Comparison(base, new, by)
 
 

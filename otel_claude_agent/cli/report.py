@@ -70,9 +70,10 @@ def report(
     elif as_csv:
         _print_csv(result)
     elif html is not None:
+        from otel_claude_agent.importers.jaeger_api import source_name
         from otel_claude_agent.render.page import page
 
-        names = [os.path.basename(os.path.normpath(file)) for file in files]
+        names = [os.path.basename(os.path.normpath(source_name(file))) for file in files]
         rows = top or _ROWS_ON_THE_PAGE
         _write_page(html, page(result, names, billed.run.warnings, rows, include_content=include_content))
     else:

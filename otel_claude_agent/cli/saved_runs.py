@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 FILES_HELP = (
     "A FILE is from --save, the OpenTelemetry Collector, Jaeger, Tempo, a console exporter or Claude Code. "
-    "It may be a folder, or - for standard input."
+    "It may be a folder, - for standard input, or the URL of a Jaeger with --service."
 )
 
 _PROGRESS_FROM_BYTES = 16 * 2**20
@@ -42,6 +42,9 @@ _OPTIONS = (
         multiple=True,
         metavar="KEY=VALUE",
         help="Only calls with this label, attribute, model or request_id. May be repeated.",
+    ),
+    click.option(
+        "--service", multiple=True, metavar="NAME", help="The service to read from Jaeger. May be repeated."
     ),
     click.option(
         "--prices",
@@ -74,9 +77,10 @@ class Opener:
     The `options` of its methods are those of `open_run`.
     """
 
-    def __init__(self, selection: Selection, prices: str | None) -> None:
+    def __init__(self, selection: Selection, prices: str | None, services: Sequence[str]) -> None:
         self.selection = selection
         self._prices = prices
+        self._services = services
 
     def run(self, files: Sequence[str], **options: Any) -> Run:
         """The chosen steps, with no bill."""
@@ -102,20 +106,22 @@ class Opener:
 
     def whole_run(self, files: Sequence[str], keys: Sequence[str] = (), **options: Any) -> Run:
         """All the steps, before the filters."""
+        from otel_claude_agent.importers.jaeger_api import JaegerQuery
         from otel_claude_agent.runs.reading import open_run
 
         # Nearly all that is made lives until the exit, so collections would only walk it again and again.
         gc.disable()
         click.get_current_context().call_on_close(gc.enable)
         keys = [*keys, *self.selection.keys]
+        query = JaegerQuery(self._services, self.selection.since_ns, self.selection.until_ns)
         with _progress(files) as advance:
-            run = open_run(files, prices=self._prices, keys=keys, on_progress=advance, **options)
+            run = open_run(files, prices=self._prices, query=query, keys=keys, on_progress=advance, **options)
         _warn_of(run.warnings)
         return run
 
 
 def reads_saved_runs(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the filters and `--prices` to a command. In their place it gets `opener`, which applies them."""
+    """Adds the filters, `--service` and `--prices` to a command, which gets `opener` in their place."""
 
     @functools.wraps(command)
     def with_opener(
@@ -124,13 +130,17 @@ def reads_saved_runs(command: Callable[..., None]) -> Callable[..., None]:
         last: bool,
         conversation: str | None,
         where: tuple[str, ...],
+        service: tuple[str, ...],
         prices: str | None,
         **own: Any,
     ) -> None:
+        from otel_claude_agent.importers.jaeger_api import is_url
         from otel_claude_agent.runs.selection import Condition, Selection
 
+        if service and not any(map(is_url, own["files"])):
+            raise InputError("--service is for the URL of a Jaeger, such as http://localhost:16686")
         selection = Selection.of(since, until, last, conversation, map(Condition.of, where))
-        command(opener=Opener(selection, prices), **own)
+        command(opener=Opener(selection, prices, service), **own)
 
     for option in reversed(_OPTIONS):
         option(with_opener)

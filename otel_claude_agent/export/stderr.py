@@ -20,7 +20,10 @@ _POLL_SECONDS = 0.002
 
 
 class Stderr:
-    """Writes to the stderr that it began with, and to no other. What does not fit waits for a later write."""
+    """Writes to the stderr that it began with, and to no other.
+
+    What does not fit waits in `backlog` for a later write.
+    """
 
     def __init__(self) -> None:
         self.identity = stderr_identity()
@@ -33,9 +36,10 @@ class Stderr:
     def forget_backlog(self) -> None:
         self.backlog: deque[bytes] = deque()
         self._backlog_bytes = self._skipped = 0
-        self._writer: list[None] = [None]
+        self._write_token: list[None] = [None]
 
     def print(self, text: str, *, may_be_skipped: bool = False) -> None:
+        """Print a line. One that `may_be_skipped` is only counted while the backlog is full."""
         if self._replacement:
             with contextlib.suppress(OSError, ValueError):
                 self._replacement.write(text + "\n")
@@ -43,20 +47,22 @@ class Stderr:
         if may_be_skipped and self._backlog_bytes > _BACKLOG_BYTES:
             self._skipped += 1
             return
-        if skipped := self._skipped:
-            text = f"otel-claude: {skipped:,} lines were left out, since stderr was not read\n{text}"
+        if self._skipped:
+            text = f"otel-claude: {self._skipped:,} lines were left out, since stderr was not read\n{text}"
         line = (text + "\n").encode(self._encoding, "backslashreplace")
-        self._skipped, self._backlog_bytes = 0, self._backlog_bytes + len(line)
+        self._skipped = 0
+        self._backlog_bytes += len(line)
         self.backlog.extend([line[at : at + _PIECE_BYTES] for at in range(0, len(line), _PIECE_BYTES)])
         self.write_backlog()
 
     def notice(self, text: str) -> None:
+        """Print a line under our name."""
         self.print(f"otel-claude: {text}")
 
     def write_backlog(self, *, leave_room: bool = True) -> None:
         # Whoever holds the token writes. A lock could be left held by a fork, or met again by a finalizer.
         try:
-            token = self._writer.pop()
+            token = self._write_token.pop()
         except IndexError:
             return
         try:
@@ -74,7 +80,7 @@ class Stderr:
             self.backlog.clear()
             self._backlog_bytes = 0
         finally:
-            self._writer.append(token)
+            self._write_token.append(token)
 
     def flush(self, deadline: float, *, leave_room: bool = True) -> None:
         self.write_backlog(leave_room=leave_room)
@@ -84,6 +90,7 @@ class Stderr:
 
 
 def has_room(leave_room: bool) -> bool:
+    """Whether a piece can be written without waiting. With `leave_room`, only into our share of a pipe."""
     if os.name != "posix":
         return True
     if leave_room and stat.S_ISFIFO(system.fstat(2).st_mode):

@@ -19,16 +19,16 @@ import msgspec
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import without_credentials
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.core.wording import counted, listed, visible
+from otel_claude_agent.core.wording import counted, file_name, listed, visible
 from otel_claude_agent.importers import otlp_json
 from otel_claude_agent.importers.json_values import DAMAGE
 
 if TYPE_CHECKING:
     import requests
 
-SEARCH_DEPTH = 250
-"""Traces in one answer. With content, more would make answers of hundreds of megabytes."""
-MAX_SEARCH_DEPTH = 256_000
+SEARCH_DEPTH = 100
+"""Traces in one answer. It is Jaeger's default, so a server that ignores our depth is still read in full."""
+MAX_SEARCH_DEPTH = 102_400
 """The depth grows only for traces that start in one millisecond, as the results of a batch may."""
 _TIMEOUT_SECONDS = (5, 120)
 """To connect, and then to wait for each part of an answer."""
@@ -71,6 +71,11 @@ def is_url(source: str) -> bool:
     return source.lower().startswith(("http://", "https://"))
 
 
+def source_name(source: str) -> str:
+    """A path or a URL as it may be shown, which is without a password."""
+    return file_name(without_credentials(source) if is_url(source) else source)
+
+
 def is_an_answer(start_of_file: bytes) -> bool:
     """Whether a file holds what Jaeger answered to a search."""
     return bool(_START_OF_AN_ANSWER.match(start_of_file))
@@ -94,26 +99,30 @@ class Jaeger:
         base_path = _PAGE_OF_THE_UI_OR_API.sub("", parts.path, count=1)
         self._url = parts._replace(path=base_path, query="", fragment="").geturl()
         self._session = requests.Session()
-        self.address = visible(without_credentials(self._url), 200)
+        self.address = source_name(self._url)
         self.sent_damaged_spans = False
 
     def steps(self, query: JaegerQuery, left_out: Container[str] = ()) -> Iterator[Step]:
         """The spans of each trace once, without the attributes in `left_out`."""
+        read_traces: set[str] = set()
         with self._session:
             self._check(query.services)
-            searches = [search for service in query.services for search in _first_searches(service, query)]
-            read_traces: set[str] = set()
-            while searches:
-                search = searches.pop()
-                steps = self._search(search, left_out)
+            for steps in self._answers(query, left_out):
                 yield from (step for step in steps if step.trace_id not in read_traces)
-                found_traces = {step.trace_id for step in steps}
-                read_traces |= found_traces
-                if len(found_traces) >= search.depth:
-                    searches.extend(_in_place_of_full(search, steps))
+                read_traces.update(step.trace_id for step in steps)
         if not read_traces:
             period = "" if query.since_ns is None and query.until_ns is None else " in that period"
             raise InputError(f"Jaeger at {self.address} has no trace of {_named(query.services)}{period}")
+
+    def _answers(self, query: JaegerQuery, left_out: Container[str]) -> Iterator[list[Step]]:
+        """Together they hold every trace, and some traces several times."""
+        searches = [search for service in query.services for search in _first_searches(service, query)]
+        while searches:
+            search = searches.pop()
+            steps = self._search(search, left_out)
+            yield steps
+            if len({step.trace_id for step in steps}) >= search.depth:
+                searches.extend(_in_place_of_full(search, steps))
 
     def _check(self, services: Sequence[str]) -> None:
         response = self._get("services", {})
@@ -135,10 +144,9 @@ class Jaeger:
             ("service_name", "serviceName", search.service),
             ("start_time_min", "startTimeMin", _rfc_3339(search.start_ms)),
             ("start_time_max", "startTimeMax", _rfc_3339(search.end_ms)),
-            ("search_depth", "searchDepth", str(search.depth)),
+            ("num_traces", "searchDepth", str(search.depth)),
         ):
             parameters |= {f"query.{old_name}": value, f"query.{new_name}": value}
-        parameters["query.num_traces"] = str(search.depth)  # The depth's first name.
         response = self._get("traces", parameters)
         if response.status_code == 404:  # No trace matches.
             return []

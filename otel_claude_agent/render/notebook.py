@@ -39,10 +39,12 @@ def load(
     last: bool = False,
     conversation: str | None = None,
     where: Mapping[str, str] | None = None,
+    service: str | None = None,
     prices: str | os.PathLike[str] | None = None,
 ) -> SavedRun:
     """Read saved runs, as `otel-claude report` does. What it would warn of is a Python warning."""
     from otel_claude_agent.analysis.billed_run import BilledRun
+    from otel_claude_agent.importers.jaeger_api import JaegerQuery
     from otel_claude_agent.runs.reading import open_run
     from otel_claude_agent.runs.selection import Condition, Selection
 
@@ -54,6 +56,7 @@ def load(
         [os.path.expanduser(path) for path in paths],
         prices=None if prices is None else os.fspath(prices),
         left_out=RESULTS | MESSAGES | {names.SYSTEM_INSTRUCTIONS, names.TOOL_DEFINITIONS},
+        query=JaegerQuery([service] if service else [], selection.since_ns, selection.until_ns),
         keys=selection.keys,
         keep_steps=True,
         with_rates=True,

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import wrapt
 
@@ -32,8 +32,8 @@ class _Patch:
         self._owner, self._name, self._original = wrapt.resolve_path(module, path)
         self._was_inherited = self._name not in vars(self._owner)
         # wrapt asks on every call whether it is enabled. The truth of a list takes no Python code.
-        self._switch: Any = ["on"]
-        self._proxy: Any = wrapt.FunctionWrapper(self._original, wrapper, self._switch)
+        self._switch = ["on"]
+        self._proxy: Any = wrapt.FunctionWrapper(self._original, wrapper, cast(bool, self._switch))
         setattr(self._owner, self._name, self._proxy)
 
     def remove(self) -> None:

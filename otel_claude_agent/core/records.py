@@ -225,6 +225,8 @@ class CallRecord(Record):
     """How many deltas a stream brought, from its first output on."""
     is_shown_live: bool = False
     """Whether a live trace will show the text around a cache miss, which is dear to mask."""
+    is_assessed_elsewhere: bool = False
+    """Whether its cost and verdict are left to the delivery process, since no consumer here wants them."""
 
 
 class ToolRecord(Record):
@@ -274,7 +276,10 @@ class AgentRecord(Record):
 
 
 class Consumer:
-    """Hears each record as it happens, in the thread where it happens. Override what you need."""
+    """Something that reacts to calls. It hears each record in the thread where it happens.
+
+    Override what you need. The flags say which dear work has to be done for it.
+    """
 
     wants_arguments = False
     wants_results = False
@@ -283,6 +288,10 @@ class Consumer:
     """Whether it shows steps as they happen, so that a call has to end before its tools start."""
     wants_progress = False
     """Whether it has to know a running call's usage so far, in case the process dies."""
+    wants_assessment = True
+    """Whether it reads a model call's usage attributes, cost or cache verdict."""
+    assesses_calls = False
+    """Whether it hands model calls to a process that prices and judges them."""
 
     def started(self, record: Record) -> None: ...
 

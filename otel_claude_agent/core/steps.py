@@ -50,6 +50,10 @@ class LocalDetails(Struct, omit_defaults=True, gc=False):
     """Those of the program's labels that it wants on metrics too."""
     is_only_shown: bool = False
     """A framework has made the span for this call, so the step is neither saved nor exported."""
+    call_facts: bytes | None = None
+    """What the delivery process needs to price and judge a model call: see `export/assessment.py`."""
+    is_assessed: bool = False
+    """Whether the program has written the call's usage, cost and verdict on the step itself."""
 
 
 class Step(Struct, array_like=True, gc=False):

@@ -73,7 +73,7 @@ class Feed(Consumer):
     source: SpanSource
     with_content: bool
     is_remote: bool = False
-    """Whether the outlet outlives this process, and so can end the steps that it leaves open."""
+    """Whether the outlet leads to another process, which assesses calls and ends the steps left open."""
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -82,6 +82,9 @@ class Feed(Consumer):
             "wants_results": settings.trace and settings.include_results,
             "wants_order": settings.trace,
             "wants_progress": self.is_remote,
+            # The text around a miss is shown with its verdict, and only this process has the text.
+            "wants_assessment": not self.is_remote or (settings.trace and self.with_content),
+            "assesses_calls": self.is_remote,
         }
         vars(self).update(wants)
 

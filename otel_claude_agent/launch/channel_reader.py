@@ -19,6 +19,7 @@ import msgspec
 import psutil
 
 from otel_claude_agent.core.guard import record_fault
+from otel_claude_agent.export.assessment import RunAssessor
 from otel_claude_agent.export.feed import Message, read_message
 from otel_claude_agent.launch import folder
 from otel_claude_agent.launch.channel import NOTICE, RECORDING
@@ -31,6 +32,9 @@ _BELL_BYTES = 65536
 
 class Receiver(Protocol):
     """Whoever is given what the traced processes send."""
+
+    price_file: str | None
+    """The run's, by which its calls are priced."""
 
     def take_step(self, message: Message, encoded: bytes, *, from_child: bool) -> None: ...
 
@@ -64,13 +68,17 @@ class _Frame(NamedTuple):
 
 
 class ChannelReader:
-    """Reads the frames of every traced process of a run, and ends the steps of those that die."""
+    """Reads the frames of every traced process of a run.
+
+    It has their model calls assessed, and ends the steps of the processes that die.
+    """
 
     def __init__(self, path: str, bell: int, owner_pid: int, receiver: Receiver) -> None:
         self.facts: set[str] = set()
         self.has_lost_frames = False
         self.started_at = psutil.Process().create_time()
         self._path, self._bell, self._receiver = path, bell, receiver
+        self._assessor = RunAssessor(receiver.price_file)
         self._owner_pid, self._owner = owner_pid, process_with(owner_pid)
         self._processes: dict[str, _TracedProcess] = {}
         # The other half is for files and sockets of our own.
@@ -204,8 +212,11 @@ class ChannelReader:
 
     def _take_frame(self, frame: _Frame) -> None:
         if frame.message:
+            encoded = frame.content
+            if self._assessor.complete(frame.message.step):
+                encoded = msgspec.msgpack.encode(frame.message)
             frame.process.open_steps.follow(frame.message)
-            self._hand_over(frame.process, frame.message, frame.content)
+            self._hand_over(frame.process, frame.message, encoded)
         elif frame.kind == RECORDING:
             self._receiver.take_recording(frame.content)
         else:

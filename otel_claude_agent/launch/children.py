@@ -47,7 +47,7 @@ def children_traced(
     settings = Settings(trace=bool(on_step), prices=resolve({}).prices)
     folder, bell = make_folder()
     run = RunConfig(folder, os.getpid(), _NO_STDERR, settings, bool(on_recording), replay_url)
-    thread = _ReadingThread(run, bell, _TestReceiver(on_step, on_recording))
+    thread = _ReadingThread(run, bell, _TestReceiver(on_step, on_recording, settings.prices))
     with contextlib.closing(thread), variables_set(variables_for(run)):
         yield thread.catch_up
     if on_recording and thread.reader.has_lost_frames:
@@ -58,6 +58,7 @@ def children_traced(
 class _TestReceiver:
     on_step: Callable[[Message], None] | None
     on_recording: Callable[[bytes], None] | None
+    price_file: str | None
 
     def take_step(self, message: Message, encoded: bytes, *, from_child: bool) -> None:
         if self.on_step:

@@ -19,6 +19,7 @@ class RunReceiver:
 
     def __init__(self, destinations: Destinations, deck: TapeDeck | None) -> None:
         self.saw_a_call = False
+        self.price_file = destinations.settings.prices
         self._destinations, self._deck = destinations, deck
         self._notices: set[str] = set()
         self._last_resource: dict[str, object] = {}

@@ -137,8 +137,7 @@ class Prices:
         if (usage := response.usage) is None:
             response.cost_usd = response.reported_cost_usd
             return None
-        if usage.input_tokens > _CONTEXT_WITHOUT_BETA:
-            usage.lacks_long_context_beta = _lacks_long_context_beta(call)
+        note_context_beta(call)
         provider, host, _ = request.endpoint
         tariff = self.tariff_of_call(provider, host, request.model, response.model)
         cost = tariff.cost(usage) if tariff else None
@@ -206,8 +205,12 @@ def _surcharge(region: str, release: Release) -> float:
     return _REGIONAL_FACTOR if region == _REGIONAL and release.version >= _REGIONAL_SINCE else 1.0
 
 
-def _lacks_long_context_beta(call: CallRecord) -> bool:
-    """Where the request cannot be seen, a pass that long is itself the sign of the beta."""
-    if (sent := call.sent) is None or sent.by_agent:
-        return False
-    return _LONG_CONTEXT_BETA not in (sent.betas or "") and "[1m]" not in sent.model
+def note_context_beta(call: CallRecord) -> None:
+    """Note on a long call's usage if its request did not ask for the context window that has a premium.
+
+    Where the request cannot be seen, a pass that long is itself the sign of the beta.
+    """
+    usage, sent = call.response.usage, call.sent
+    if usage and sent and usage.input_tokens > _CONTEXT_WITHOUT_BETA and not sent.by_agent:
+        has_beta = _LONG_CONTEXT_BETA in (sent.betas or "") or "[1m]" in sent.model
+        usage.lacks_long_context_beta = not has_beta

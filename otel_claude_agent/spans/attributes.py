@@ -22,8 +22,18 @@ from otel_claude_agent.core.records import (
     Verdict,
     previous_turn_of,
 )
+from otel_claude_agent.core.steps import StepEvent
+from otel_claude_agent.core.verdicts import Outcome
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.usage import describe_usage
+
+VERDICT_ATTRIBUTES = (
+    names.CACHE_OUTCOME,
+    names.CACHE_CAUSE,
+    names.CACHE_LOCATION,
+    names.CACHE_OFFSET,
+    names.CACHE_LOST,
+)
 
 _DOLLAR_PARTS = 1e10
 _REMEMBERED_IDENTITIES = 256
@@ -131,9 +141,8 @@ def describe_end(record: Record, attributes: dict[str, Any]) -> None:
             attributes[names.STATUS_CODE] = failure.status_code
     if isinstance(record, CallRecord):
         _describe_response(record, attributes)
-        if record.response.usage is not None:
-            describe_usage(record.response.usage, attributes)
-            _describe_bill(record.response, attributes)
+        if not record.is_assessed_elsewhere:
+            describe_bill(record.response, attributes)
     elif isinstance(record, AgentRecord):
         # It carries no token counts, so that a sum over all spans is right.
         totals = record.totals
@@ -210,7 +219,11 @@ def _describe_response(call: CallRecord, attributes: dict[str, Any]) -> None:
         attributes[names.STOP_REASON] = response.stop_reason
 
 
-def _describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:
+def describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:
+    """A call's usage, its cost and its cache verdict."""
+    if response.usage is None:
+        return
+    describe_usage(response.usage, attributes)
     if response.cost_usd is not None:
         _describe_cost(names.COST, response.cost_usd, attributes)
         attributes[names.LANGFUSE_COST] = attributes[names.COST]
@@ -219,18 +232,28 @@ def _describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:
     if response.reported_cost_usd is not None:
         attributes[names.REPORTED_COST] = response.reported_cost_usd
     if verdict := response.cache:
-        attributes[names.CACHE_OUTCOME] = verdict.outcome.value
+        describe_verdict(verdict, attributes)
         if verdict.prompt is not None:
             attributes[names.PROMPT] = verdict.prompt
-        if verdict.cause:
-            attributes.update(cache_fault_of(verdict))
 
 
-def cache_fault_of(verdict: Verdict) -> dict[str, Any]:
-    if not verdict.cause:
-        return {}
+def describe_verdict(verdict: Verdict, attributes: dict[str, Any]) -> None:
+    """Its attributes are those of `VERDICT_ATTRIBUTES`."""
+    attributes[names.CACHE_OUTCOME] = verdict.outcome.value
+    if verdict.cause:
+        attributes.update(_cache_fault_of(verdict))
+
+
+def miss_event(response: ModelResponse, start_ns: int) -> StepEvent | None:
+    """The event for a call that missed the cache. Jaeger draws it as a tick on the span's bar."""
+    if response.cache is None or response.cache.outcome is not Outcome.MISS:
+        return None
+    return StepEvent(names.CACHE_MISS_EVENT, start_ns, _cache_fault_of(response.cache))
+
+
+def _cache_fault_of(verdict: Verdict) -> dict[str, Any]:
     details = {
-        names.CACHE_CAUSE: verdict.cause.value,
+        names.CACHE_CAUSE: verdict.cause and verdict.cause.value,
         names.CACHE_LOCATION: verdict.location,
         names.CACHE_OFFSET: verdict.offset,
         names.CACHE_LOST: verdict.lost_usd and _rounded(verdict.lost_usd),

@@ -1,4 +1,4 @@
-"""Records as spans. This is the first consumer: the others read the step that it keeps."""
+"""Records as spans, and as steps, which are the same as plain data. Other consumers read those steps."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from otel_claude_agent.core.steps import LocalDetails, Step, StepEvent
 from otel_claude_agent.core.version import __version__
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attributes import (
-    cache_fault_of,
     describe_end,
     describe_start,
     finish_reason_of,
     identity_of,
+    miss_event,
 )
 from otel_claude_agent.spans.content import ContentCapture, as_attribute, excerpt_of_change, tool_output
 from otel_claude_agent.spans.length_limit import within_length_limit
@@ -35,10 +35,12 @@ SUPPRESSION_KEYS = (getattr(otel_context, "_SUPPRESS_INSTRUMENTATION_KEY", ""), 
 
 
 def tracer_of(provider: trace.TracerProvider | None) -> trace.Tracer:
+    """Our tracer on that provider, or else on the global one."""
     return trace.get_tracer(names.SCOPE, __version__, provider, names.SCHEMA_URL)
 
 
 def span_context_in(context: Context) -> trace.SpanContext:
+    """The ids of the context's current span, which are invalid if it has none."""
     return trace.get_current_span(context).get_span_context() if context else trace.INVALID_SPAN_CONTEXT
 
 
@@ -90,13 +92,25 @@ def put_above(agent: Record, first_call: Record) -> None:
         agent.span._parent, first_call.span._parent = None, agent.span.get_span_context()
 
 
+def is_read_by_program(span: trace.Span) -> bool:
+    """Whether a processor of the program's may get the span, so that it has to be filled in."""
+    return type(span) is not LightSpan and span.is_recording()
+
+
 def details_of(record: Record) -> LocalDetails:
+    """What travels beside the record's span."""
     assert record.step.local is not None
     return record.step.local
 
 
 class SpanWriter(Consumer):
-    """Attributes gather on the step, and go to the span in one call at its end."""
+    """The consumer that writes a record's step and its span.
+
+    Attributes gather on the step, and go to the span in one call at its end.
+    """
+
+    wants_assessment = False
+    """That depends on who gets the span: see `is_read_by_program`."""
 
     def __init__(self, content: ContentCapture, metric_labels: tuple[str, ...]) -> None:
         self._metric_labels = [
@@ -107,22 +121,12 @@ class SpanWriter(Consumer):
 
     def started(self, record: Record) -> None:
         describe_start(record, record.step.attributes)
-        content = self._content
-        if isinstance(record, ToolRecord):
-            if content.on_spans and record.request.description:
-                self._mask(record, names.TOOL_DESCRIPTION, record.request.description)
-            if content.on_spans or record.wants_arguments:
-                details_of(record).arguments = self._mask(
-                    record, names.TOOL_ARGUMENTS, record.request.arguments
-                )
-        elif content.is_captured and isinstance(record, CallRecord):
-            self._add_messages(record, content.of_request(record.request.params))
-        elif content.is_captured and isinstance(record, AgentRecord) and record.prompt:
-            self._add_messages(record, content.of_request({"messages": [{"content": record.prompt}]}))
+        if self._content.is_captured or record.wants_arguments:
+            self._add_input(record)
 
     def noted(self, record: Record, event: StepEvent) -> None:
         record.step.events.append(event)
-        if type(record.span) is not LightSpan:
+        if is_read_by_program(record.span):
             record.span.add_event(event.name, event.attributes, event.time_ns)
 
     def progressed(self, record: Record) -> None:
@@ -133,23 +137,44 @@ class SpanWriter(Consumer):
         step.end_ns, step.failed = record.end_ns, record.failure is not None
         try:
             describe_end(record, step.attributes)
-            self._add_outcome(record)
-            if self._metric_labels:
-                named = (name for name in self._metric_labels if name in step.attributes)
-                details_of(record).metric_labels = {name: step.attributes[name] for name in named}
-            verdict = record.response.cache if isinstance(record, CallRecord) else None
-            if verdict and verdict.outcome == "miss":
-                # Jaeger draws an event as a tick on the span's bar.
-                self.noted(
-                    record, StepEvent(names.CACHE_MISS_EVENT, record.start_ns, cache_fault_of(verdict))
-                )
-            if type(span) is not LightSpan and span.is_recording():
+            self._add_details(record)
+            if record.failure or self._content.is_captured or record.wants_results:
+                self._add_outcome(record)
+            if is_read_by_program(span):
                 span.set_attributes(within_length_limit(step.attributes, span))
                 if step.failed:
                     span.set_status(trace.StatusCode.ERROR, step.status_message)
         except Exception:
             record_fault()
         span.end(record.end_ns)
+
+    def _add_input(self, record: Record) -> None:
+        """The text of the prompt or the arguments, wherever it is wanted."""
+        content = self._content
+        if isinstance(record, ToolRecord):
+            if content.on_spans and record.request.description:
+                self._mask(record, names.TOOL_DESCRIPTION, record.request.description)
+            if content.on_spans or record.wants_arguments:
+                arguments = self._mask(record, names.TOOL_ARGUMENTS, record.request.arguments)
+                details_of(record).arguments = arguments
+        elif isinstance(record, CallRecord):
+            self._add_messages(record, content.of_request(record.request.params))
+        elif isinstance(record, AgentRecord) and record.prompt:
+            self._add_messages(record, content.of_request({"messages": [{"content": record.prompt}]}))
+
+    def _add_details(self, record: Record) -> None:
+        """What travels beside the span, and the event of a cache miss."""
+        local, attributes = details_of(record), record.step.attributes
+        if isinstance(record, CallRecord):
+            local.chunks, local.is_assessed = record.chunks, not record.is_assessed_elsewhere
+            if record.response.cache and (event := miss_event(record.response, record.start_ns)):
+                self.noted(record, event)
+        elif isinstance(record, AgentRecord):
+            local.agent_calls = record.totals.model_calls, record.totals.tool_calls
+        if self._metric_labels:
+            local.metric_labels = {
+                name: attributes[name] for name in self._metric_labels if name in attributes
+            }
 
     @guarded
     def _add_outcome(self, record: Record) -> None:
@@ -164,16 +189,19 @@ class SpanWriter(Consumer):
         if isinstance(record, ToolRecord):
             if record.failure is None and (content.on_spans or record.wants_results):
                 local.result = self._mask(record, names.TOOL_RESULT, record.result, tool_output)
-        elif isinstance(record, AgentRecord):
-            local.agent_calls = record.totals.model_calls, record.totals.tool_calls
-            if content.is_captured and record.answer:
-                self._add_messages(record, content.of_response(record.answer, None))
+        elif content.is_captured:
+            self._add_reply(record)
+
+    def _add_reply(self, record: Record) -> None:
+        content = self._content
+        if isinstance(record, AgentRecord) and record.answer:
+            self._add_messages(record, content.of_response(record.answer, None))
         elif isinstance(record, CallRecord):
-            local.chunks, response = record.chunks, record.response
-            if content.is_captured and response.content:
+            response = record.response
+            if response.content:
                 self._add_messages(record, content.of_response(response.content, finish_reason_of(record)))
-            if content.on_spans and record.is_shown_live and response.cache and response.cache.cause:
-                local.changed_text = excerpt_of_change(response.cache, content)
+            if content.on_spans and record.is_shown_live and response.cache:
+                details_of(record).changed_text = excerpt_of_change(response.cache, content)
 
     def _add_messages(self, record: Record, attributes: dict[str, Any]) -> None:
         if self._content.on_spans:

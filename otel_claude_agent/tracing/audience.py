@@ -20,6 +20,8 @@ class Audience(Consumer):
         self.wants_reply = any(consumer.wants_reply for consumer in consumers)
         self.wants_order = any(consumer.wants_order for consumer in consumers)
         self.wants_progress = any(consumer.wants_progress for consumer in consumers)
+        self.wants_assessment = any(consumer.wants_assessment for consumer in consumers)
+        self.assesses_calls = any(consumer.assesses_calls for consumer in consumers)
 
     def started(self, record: Record) -> None:
         for consumer in self.consumers:

@@ -7,15 +7,12 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from time import time_ns
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from opentelemetry.context import Context
 from opentelemetry.trace import NoOpTracer, Tracer
 
-from otel_claude_agent.cache.assessor import assess
-from otel_claude_agent.cache.describer import Described, PromptDescriber, describe_unseen
-from otel_claude_agent.cache.judge import CacheJudge
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.records import (
@@ -32,8 +29,9 @@ from otel_claude_agent.core.records import (
 )
 from otel_claude_agent.core.steps import StepEvent
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.writer import details_of, put_above, start_span
+from otel_claude_agent.spans.writer import details_of, is_read_by_program, put_above, start_span
 from otel_claude_agent.tracing import owner
+from otel_claude_agent.tracing.call_assessor import CallAssessor
 from otel_claude_agent.tracing.labels import call_site, from_baggage
 from otel_claude_agent.tracing.origin import Origin, SpanAncestry
 
@@ -96,10 +94,6 @@ class Operation(Generic[R]):
             record.site,
             self if self.observed else None,
         )
-
-    @property
-    def place(self) -> SpanAncestry:
-        return self.ancestry
 
     @property
     def start_ns(self) -> int:
@@ -216,13 +210,13 @@ class ModelCall(Operation[CallRecord]):
     def finish(
         self, response: ModelResponse, failure: Failure | None = None, end_ns: int | None = None
     ) -> None:
-        """End it, and fill in the response's cost and cache verdict. Only the first call counts."""
+        """End it, and see to its cost and its cache verdict. Only the first call counts."""
         if not self._claim_end():
             return
         end_ns = end_ns or time_ns()
         self.record.response, self.record.failure = response, failure
         try:
-            assess(self.record, self._describe(), self._prices, owner.current().memory(CacheJudge))
+            self._assess()
         except Exception:
             record_fault()
         if response.cache and response.cache.cause:
@@ -240,16 +234,17 @@ class ModelCall(Operation[CallRecord]):
         if isinstance(loop, HandWrittenLoop) and not may_be_tried_again:
             loop.end()
 
-    def _describe(self) -> Described:
-        """What the cache judge needs to know of its prompt. Call it once."""
+    def _assess(self) -> None:
         record = self.record
-        if record.sent is None:
-            return describe_unseen(record, self.counters.id if self.counters else None)
-        try:
-            return owner.current().memory(PromptDescriber).describe(record.sent, record.response)
-        except Exception:
-            record_fault()  # The call still gets its price.
-            return Described()
+        owner.current().memory(CallAssessor).assess(
+            record,
+            self.counters.id if self.counters else None,
+            self._prices,
+            here=self.audience.wants_assessment or is_read_by_program(record.span),
+            by_the_run=self.audience.assesses_calls,
+        )
+        if record.is_assessed_elsewhere and self.agent:
+            self._prices.price(record)  # For the agent's total.
 
 
 class ToolCall(Operation[ToolRecord]):

@@ -84,6 +84,9 @@ class Tracing:
         writer = SpanWriter(self.content, options.metric_labels)
         others = (*options.consumers, *options.feeds, *listeners)
         self._audience = Audience(writer, *others)
+        # The run cannot price a call by a price file that only the program has.
+        if any(feed.settings.prices != options.prices.path for feed in options.feeds):
+            self._audience.wants_assessment = True
         self._audience_with_signals = Audience(writer, self.signals, *others)
 
     def tracer(self) -> Tracer | LightTracer:
@@ -97,7 +100,7 @@ class Tracing:
         return self._audience
 
     def memory(self, kind: type[Memory]) -> Memory:
-        """The one object of that class, such as the request history. It is made at its first use."""
+        """The one object of that class, such as the awaited tools. It is made at its first use."""
         found: Memory | None = self._memories.get(kind)
         return self._memories.setdefault(kind, kind()) if found is None else found
 

@@ -16,6 +16,8 @@ from otel_claude_agent.launch.run_config import RunConfig
 
 
 class Ends(list):
+    price_file = None
+
     def take_step(self, message, encoded, *, from_child):
         self.append(message.step.end_ns)
 

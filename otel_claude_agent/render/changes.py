@@ -29,12 +29,13 @@ def explanation(comparison: Comparison) -> list[str]:
 
 
 def _sentence(place: Place) -> str:
-    reasons = (
-        f"{_signed(driver.change_usd, money).lstrip('+')} from {reason_of(driver)}"
-        for driver in _worth_naming(place.drivers())
-    )
+    drivers = _worth_naming(place.drivers())
+    reasons = (f"{_signed(each.change_usd, money).lstrip('+')} from {reason_of(each)}" for each in drivers)
     change = _signed(place.change_usd, money) + (" for the same length of time" if place.growth != 1 else "")
-    return f"{place_name(place.where) or 'All calls'}: {change}, of which {' and '.join(reasons)}"
+    # Other reasons may have pulled the other way.
+    is_part = round(abs(drivers[0].change_usd), 2) <= round(abs(place.change_usd), 2)
+    link = "of which" if is_part else "driven by"
+    return f"{place_name(place.where) or 'All calls'}: {change}, {link} {' and '.join(reasons)}"
 
 
 def _worth_naming(ranked: list[_Changed]) -> list[_Changed]:

@@ -1,6 +1,8 @@
 """Three causes are planted in three days of a made-up service, and one command names each."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -71,3 +73,17 @@ def test_the_report_fits_two_screens_and_has_no_raw_ids(columns, cli, troubled):
     assert len(lines) <= 60
     assert max(map(len, lines)) <= columns
     assert not any("trace:" in line for line in lines)
+
+
+def test_the_guide_shows_what_its_commands_print(cli, troubled):
+    guide = (Path(__file__).parents[2] / "docs" / "on-call.md").read_text()
+    printed = []
+    for language, block in re.findall(r"```(\w*)\n(.*?)```", guide, re.DOTALL):
+        if language == "sh":
+            commands = [
+                line.replace("service.jsonl", str(troubled)).split()[1:] for line in block.splitlines()
+            ]
+            outputs = [cli(*command).out for command in commands if "--csv" not in command]
+            printed = [line.rstrip() for out in outputs for line in out.splitlines()]
+        else:
+            assert set(block.splitlines()) - {"..."} <= set(printed)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.programs import write_app
+from tests.support.service import Service
 
 CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -65,6 +66,8 @@ def test_examples(project, api, page):
     if page.stem == "saved-runs":
         succeed("sh", "-c", "otel-claude run --save run.jsonl python app.py && cp run.jsonl base.jsonl")
         succeed("python", CHECKOUT / "examples" / "agent_with_subagent.py")  # It leaves a transcript.
+    if page.stem == "on-call":
+        Service().three_days().write(project.folder / "service.jsonl")
     if page.stem == "cutting-the-bill":
         project.write("bot.py", blocks(page, "python")[0])
     for command in commands(page):

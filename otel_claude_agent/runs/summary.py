@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TypedDict
 
-from msgspec import Struct
-
+from otel_claude_agent.core.cost_totals import CostTotal
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.spans import names
@@ -55,7 +54,7 @@ class SummaryJson(SpendJson):
     gaps: list[GapJson]
 
 
-class Spend(Struct, gc=False):
+class Spend(CostTotal, gc=False):
     """The totals of some model calls."""
 
     calls: int = 0
@@ -68,18 +67,12 @@ class Spend(Struct, gc=False):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     thinking_tokens: int = 0
-    cost_usd: float = 0.0
-    priced_calls: int = 0
-    unpriced_calls: int = 0
-    partial_calls: int = 0
     cache_faults: int = 0
     lost_usd: float = 0.0
     auto_cache_saved_usd: float | None = None
     """None if `--auto-cache` touched no call."""
     simulated_calls: int = 0
     """Their usage was worked out in a replay."""
-    estimated_calls: int = 0
-    """Their usage is known, but not the rates that it was billed at."""
     gaps: int = 0
     """How many of the run's gaps bear on its cost. Only a whole run's spend has any."""
 
@@ -114,11 +107,12 @@ class Spend(Struct, gc=False):
         self.cache_read_tokens += usage.cache_read_tokens
         self.cache_write_tokens += usage.cache_write_tokens
         self.thinking_tokens += usage.thinking_tokens
-        if call.is_priced:
-            self.priced_calls += 1
-            self.cost_usd += call.cost_usd
-        elif call.has_usage:
-            self.unpriced_calls += 1
+        self.add_cost(
+            call.cost_usd if call.is_priced else None,
+            has_usage=call.has_usage,
+            is_partial=call.is_partial,
+            is_estimated=call.is_estimated,
+        )
         if call.error:
             self.errors += 1
             self.refused_calls += call.is_over_budget
@@ -129,12 +123,8 @@ class Spend(Struct, gc=False):
             self.lost_usd += call.lost_usd
         if call.auto_cache_saved_usd is not None:
             self.auto_cache_saved_usd = (self.auto_cache_saved_usd or 0.0) + call.auto_cache_saved_usd
-        if call.is_partial:
-            self.partial_calls += 1
         if call.is_simulated:
             self.simulated_calls += 1
-        if call.is_estimated:
-            self.estimated_calls += 1
 
     def add(self, other: Spend) -> None:
         self.calls += other.calls

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from otel_claude_agent.core.clock import time_ns
+from otel_claude_agent.core.cost_totals import AgentCost
 from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import NO_FIELDS, code_of, fields_of, text_of
 from otel_claude_agent.core.steps import Step, StepEvent
@@ -238,30 +239,31 @@ class ToolRecord(Record):
 
 
 class AgentTotals(Struct, eq=False):
-    """The counts are one agent's alone. The cost includes that of its subagents."""
+    """What an agent has done so far. The counts are its alone, and the cost includes its subagents'."""
 
     name: str | None
     above: AgentTotals | None = None
+    span_id: str = ""
     model_calls: int = 0
     tool_calls: int = 0
-    cost_usd: float | None = None
-    unpriced_calls: int = 0
-    partial_calls: int = 0
+    cost: AgentCost = msgspec.field(default_factory=AgentCost)
     last_child_end_ns: int = 0
     last_call_failed: bool = False
 
-    def add_call(self, call: CallRecord) -> None:
+    def __post_init__(self) -> None:
+        self.cost.above = self.above.cost if self.above else None
+
+    def add_call(self, call: CallRecord, *, lacks_usage: bool) -> None:
+        """`lacks_usage` is for a call that was billed, but whose usage was never seen."""
         self.model_calls += call.request.source is None
         self.last_call_failed = call.failure is not None
-        usage, cost = call.response.usage, call.response.cost_usd
-        agent: AgentTotals | None = self
-        while agent and usage:
-            if cost is None:
-                agent.unpriced_calls += 1
-            else:
-                agent.cost_usd = (agent.cost_usd or 0.0) + cost
-            agent.partial_calls += usage.output_tokens is None
-            agent = agent.above
+        response, usage = call.response, call.response.usage
+        self.cost.carry_up(
+            response.cost_usd if usage else None,
+            has_usage=usage is not None,
+            is_partial=usage.output_tokens is None if usage else lacks_usage,
+            is_estimated=response.is_cost_estimated,
+        )
 
 
 class AgentRecord(Record):

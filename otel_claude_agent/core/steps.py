@@ -44,6 +44,8 @@ class LocalDetails(Struct, omit_defaults=True, gc=False):
     """The content attributes for its log event, if content goes there."""
     chunks: int = 0
     """How many deltas a stream brought."""
+    agent_id: str = ""
+    """The span id of the agent that it works for. Spans of the program's may stand between the two."""
     agent_calls: tuple[int, int] = (0, 0)
     """An agent's own model calls and tool calls."""
     metric_labels: dict[str, Any] | None = None

@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from otel_claude_agent.core.cost_totals import CostTotal
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import (
     INTERRUPTED,
@@ -144,14 +145,19 @@ def describe_end(record: Record, attributes: dict[str, Any]) -> None:
         if not record.is_assessed_elsewhere:
             describe_bill(record.response, attributes)
     elif isinstance(record, AgentRecord):
-        # It carries no token counts, so that a sum over all spans is right.
-        totals = record.totals
-        if totals.cost_usd is not None:
-            _describe_cost(names.TOTAL_COST, totals.cost_usd, attributes)
-        if totals.unpriced_calls:
-            attributes[names.UNPRICED_CALLS] = totals.unpriced_calls
-        if totals.partial_calls:
-            attributes[names.PARTIAL_CALLS] = totals.partial_calls
+        describe_agent_cost(record.totals.cost, attributes)
+
+
+def describe_agent_cost(cost: CostTotal, attributes: dict[str, Any]) -> None:
+    """An agent's span carries no token counts, so that a sum over all spans is right."""
+    if cost.priced_calls:
+        _describe_cost(names.TOTAL_COST, cost.cost_usd, attributes)
+    if cost.unpriced_calls:
+        attributes[names.UNPRICED_CALLS] = cost.unpriced_calls
+    if cost.partial_calls:
+        attributes[names.PARTIAL_CALLS] = cost.partial_calls
+    if cost.estimated_calls:
+        attributes[names.COST_ESTIMATED] = True
 
 
 def finish_reason_of(call: CallRecord) -> str | None:

@@ -79,6 +79,10 @@ class Operation(Generic[R]):
             record_fault()
         start_span(record, (tracer or tracing.tracer()) if origin.is_traced else _NO_TRACER, origin.context)
         step = record.step
+        if totals:
+            totals.span_id = step.span_id
+        if self.agent:
+            details_of(record).agent_id = self.agent.span_id
         if above:
             step.depth = above.depth + bool(totals and self.agent)
             if step.parent_id is None:
@@ -222,7 +226,7 @@ class ModelCall(Operation[CallRecord]):
         if response.cache and response.cache.cause:
             self.record.is_shown_live = self.audience.wants_order
         if self.agent:
-            self.agent.add_call(self.record)
+            self.agent.add_call(self.record, lacks_usage=names.USAGE_PARTIAL in self.record.extra)
         self._end(failure, end_ns)
         if self.agent and not self.asks_for_tools:
             self._end_loop()
@@ -345,6 +349,7 @@ class HandWrittenLoop(AgentRun):
         put_above(self.record, first.record)
         self._begin()
         first.agent = first.ancestry.agent = self.totals
+        details_of(first.record).agent_id = self.totals.span_id
         first.origin = self.as_parent()
         # It may wait long for its tools, and must not hold the first request meanwhile.
         self.origin = Origin(Context(), None)

@@ -58,6 +58,10 @@ def test_every_call_below_an_agent_counts_with_what_is_unknown_of_it(shell, api,
     assert [attribute(outer, flag) for flag in flags] == ["1", "1", True]
     assert [attribute(inner, flag) for flag in flags] == ["1", None, True]
 
-    agents = [node for node in open_run([str(shell.folder / "run.jsonl")]).nodes() if node.total]
-    read = next(node.total for node in agents if node.span_id == outer["spanId"])
-    assert (read.cost_usd, read.estimated_calls) == (pytest.approx(sum(costs)), 1)
+    run = open_run([str(shell.folder / "run.jsonl")], keep_steps=True)
+    read = next(node.total for node in run.nodes() if node.span_id == inner["spanId"])
+    assert (read.cost_usd, read.unpriced_calls, read.estimated_calls) == (
+        pytest.approx(sum(costs[2:6])),
+        1,
+        1,
+    )

@@ -14,6 +14,7 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _TRANSCRIPT_ROW = re.compile(rb'"(?:sessionId|parentUuid|leafUuid|messageId)"\s*:')
 _LOG_ROW = re.compile(rb'"type"\s*:\s*"(?:system|assistant|user|result)"')
 _SPAN_KEY = re.compile(rb'"(?:spanId|spanID|span_id)"\s*:')
+_SIGN_OF_SPANS = re.compile(rb"(?i)spans|span_?id|batches|tokens")
 _SESSION_ID = re.compile(rb'"sessionId"\s*:\s*"([^"]+)"')
 _ARCHIVE = re.compile(
     rb"PK\x03\x04|\x28\xb5\x2f\xfd|BZh\d|\xfd7zXZ|7z\xbc\xaf|\x1f\x8b|.{257}ustar", re.DOTALL
@@ -83,6 +84,16 @@ def wrong_kind_of(start: bytes) -> WrongKind:
         key = visible(first_key[1].decode(errors="replace"), 40)
         return WrongKind(f'JSON of another kind, whose first key is "{key}"', has_signs)
     return WrongKind("JSON of another kind" if _begins_with_a_document(text) else "other text")
+
+
+def is_unrelated_json(line: bytes) -> bool:
+    """Whether a line among spans is a whole object that has nothing of a span or a call, as a log line is."""
+    if not line.startswith(b"{") or _SIGN_OF_SPANS.search(line) or _SIGN_OF_CALLS.search(line):
+        return False
+    try:
+        return bool(json.loads(line))
+    except (ValueError, RecursionError):
+        return False
 
 
 def _begins_with_a_document(text: bytes) -> bool:

@@ -38,9 +38,10 @@ def _files_below(folder: str) -> Iterator[str]:
     waiting, seen = [folder], set()
     while waiting:
         folder = waiting.pop()
-        if os.path.realpath(folder) in seen:
+        real_path = os.path.realpath(folder)
+        if real_path in seen:
             continue
-        seen.add(os.path.realpath(folder))
+        seen.add(real_path)
         try:
             entries = list(os.scandir(folder))
         except OSError:

@@ -63,6 +63,7 @@ class PathReader:
         self._on_progress = on_progress
         self._transcripts: list[_Transcript] = []
         self._paths_with_steps: set[str] = set()
+        self._damage_below: dict[str, list[str]] = defaultdict(list)
         self._piped: dict[str, list[bytes]] = {}
         """The transcripts that came through a pipe, which cannot be read twice."""
         self._subagents_beside: dict[str, dict[bytes, list[str]]] = {}
@@ -139,7 +140,7 @@ class PathReader:
                 "it may be cut short: give Jaeger's URL and --service NAME to read them all"
             )
         self._paths_with_steps.add(given)
-        self._note_damage(path, list(damaged))
+        self._note_damage(given, path, list(damaged))
         return None
 
     def _note_if_transcript(self, given: str, path: str, start: bytes) -> bool:
@@ -176,7 +177,7 @@ class PathReader:
                     blocks = self._piped.get(path) or blocks_of(path, self._on_progress)
                     file = sessions.add(source, blocks, damaged.append)
                 has_calls[identity] = bool(file.calls or file.logged_bills)
-                self._note_damage(path, damaged)
+                self._note_damage(given, path, damaged)
                 if file.is_undated:
                     self.warnings.append(f"{file_name(path)} has no times, so its calls get that of the file")
             if has_calls[identity]:
@@ -191,16 +192,18 @@ class PathReader:
         left_out = f"{files} ({listed(list(skipped))})"
         if given not in self._paths_with_steps:
             held = "saved run or transcript with a call" if os.path.isdir(given) else "model call"
-            raise InputError(f"{file_name(given)} holds no {held}" + (f": {left_out}" if skipped else ""))
+            reasons = [left_out] if skipped else self._damage_below[given][:1]
+            raise InputError(": ".join([f"{file_name(given)} holds no {held}", *reasons]))
         if skipped:
             self.warnings.append(f"{file_name(given)}: {left_out}; the rest was read")
         if doubtful := [name for name, kind in skipped.items() if kind.may_hold_calls]:
             files = counted(len(doubtful), "skipped file")
             self.gaps.append(Gap(f"{files} that may hold calls ({listed(doubtful)})"))
 
-    def _note_damage(self, path: str, lines: list[int]) -> None:
+    def _note_damage(self, given: str, path: str, lines: list[int]) -> None:
         if lines:
             self.damaged_lines += len(lines)
+            self._damage_below[given].append(_describe(lines))
             self.warnings.append(f"{file_name(path)}: {_describe(lines)}; the rest was read")
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.importers import console_json, jaeger_json, otlp_json
+from otel_claude_agent.importers.file_kinds import is_unrelated_json
 from otel_claude_agent.importers.json_values import DAMAGE, MAX_DOCUMENT_BYTES, TooLargeError
 
 MAX_PREAMBLE_BYTES = 16 * 2**20
@@ -153,6 +154,8 @@ def _decode(
         if not (text := text.strip(_BETWEEN_DOCUMENTS)):
             continue
         steps = _line_of_steps(text, span_format, left_out)
+        if steps is None and is_unrelated_json(text):
+            continue
         if steps is not None or not in_damage:
             yield number, (None,) if steps is None else steps
         in_damage = steps is None

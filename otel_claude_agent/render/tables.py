@@ -1,6 +1,7 @@
 """A run's bill, tools and cache in words and rows, the same for the terminal and the page."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from otel_claude_agent.analysis.bill import Bill, PromptChange
 from otel_claude_agent.analysis.cache_use import Miss
@@ -185,11 +186,18 @@ def tool_table(tools: list[ToolUse], top: int) -> Table:
     return Table(("Tool", "Calls", "Errors", "p50", "p95", "p99", "Max"), rows, shares)
 
 
-def miss_table(misses: list[Miss], top: int, *, with_advice: bool = True) -> Table:
-    """With advice, a miss's cell has a second line."""
+def advice_for_misses(report: Report) -> Mapping[str, str]:
+    """A miss's own advice was not tried against the run, so it gives way to whatever was."""
+    if report.has_prompts:
+        return {}
+    return {cause: fix for cause, fix in FIXES.items() if not (cause == "expired" and report.bill.lifetimes)}
+
+
+def miss_table(misses: list[Miss], top: int, advice: Mapping[str, str] = FIXES) -> Table:
+    """A miss's cell has a second line if there is advice for its cause."""
     rows = []
     for miss in misses[:top]:
-        fix = f"\nfix: {FIXES[miss.cause]}" if with_advice and miss.cause in FIXES else ""
+        fix = f"\nfix: {advice[miss.cause]}" if miss.cause in advice else ""
         rows.append(
             _miss_row(cache_fault(miss.cause, miss.location, miss.offset) + fix, miss.spend, miss.first_step)
         )

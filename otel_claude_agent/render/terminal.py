@@ -108,8 +108,7 @@ def _costs(report: Report, top: int) -> Parts:
 
 def _cache(report: Report, top: int) -> Parts:
     yield from _section("Prompt cache", tables.cache_sentences(report))
-    # A miss's own advice was not tried against the run, so it is only for runs that can have no fixes.
-    yield from _table(tables.miss_table(report.misses, top, with_advice=not report.has_prompts))
+    yield from _table(tables.miss_table(report.misses, top, tables.advice_for_misses(report)))
 
 
 def _time(report: Report, top: int | None) -> Parts:

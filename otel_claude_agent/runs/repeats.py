@@ -28,6 +28,9 @@ _start = attrgetter("start_ns")
 
 
 def mark_repeats(nodes: Iterable[Node]) -> None:
+    nodes = list(nodes)
+    if all(node.tracer == TRANSCRIPT_SCOPE for node in nodes):
+        return  # Their importer has left one of each call.
     chats, tools, transcript_agents = [], [], []
     for node in nodes:
         if node.operation == names.CHAT:

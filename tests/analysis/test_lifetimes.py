@@ -48,6 +48,13 @@ def test_the_dearer_lifetime_gets_a_fix(pause, hour, cheaper, advice, report, cl
     assert f"The {cheaper} lifetime is cheaper for these sessions" in cli("report", file, columns=200).out
 
 
+def test_an_expired_entry_gets_no_advice_against_the_pauses(cli, file):
+    shown = cli("report", session([10, 90_000, 10], hour=False).write(file), columns=200).out
+    assert "The 5-minute lifetime is cheaper" in shown
+    assert "the entry had expired" in shown
+    assert '"ttl"' not in shown
+
+
 def test_an_hour_would_not_have_kept_what_a_compaction_replaced(report, file):
     transcript = session([10], hour=False, growth=100_000)
     transcript.row("system", subtype="compact_boundary")

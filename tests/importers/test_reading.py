@@ -30,6 +30,7 @@ LAYOUTS = {
     "lines, pretty, lines": "\n".join((*LINES[:2], json.dumps(DOCUMENTS[2], indent=1), *LINES[3:])),
     "another key first": "\n".join(json.dumps({"host": "a", **document}) for document in DOCUMENTS),
     "metrics and logs": '{"resourceMetrics":[{}]}\n' + RUN + '{"resourceLogs":[{}]}\n{"resourceSpans":[]}',
+    "a log line": "\n".join((*LINES[:2], '{"level": "info"}', *LINES[2:])),
     "named enums": RUN.replace('"code":2', '"code":"STATUS_CODE_ERROR"').replace(
         '"kind":3', '"kind":"SPAN_KIND_CLIENT"'
     ),

@@ -135,3 +135,11 @@ def test_a_count_that_is_no_whole_number_is_damage_and_not_0(count, report, file
     assert report(transcript.write(file))["warnings"] == [
         f"{file}: line 4 is torn or damaged; the rest was read"
     ]
+
+
+def test_a_transcript_whose_only_call_is_damaged_says_so(cli, file):
+    transcript = Transcript()
+    transcript.ask()
+    transcript.answer(0, "many")
+    done = cli("report", transcript.write(file))
+    assert done.err == f"otel-claude: {file} holds no model call: line 2 is torn or damaged\n"

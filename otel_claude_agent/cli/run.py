@@ -16,6 +16,7 @@ from otel_claude_agent.launch.orders import TapeOption
 @tracing_flags
 @with_value("--record", "FILE", help="Write the run's calls, with their prompts, to this tape.")
 @with_value("--replay", "FILE", help="Answer the calls from this tape, with no key. Tools really run.")
+@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Put a label on every call.")
 @click.option("--auto-cache", is_flag=True, default=None, help="Add cache breakpoints where they pay.")
 @with_value("--budget", "USD", help="Refuse further calls once the run has cost this much.")
 @with_value("--budget-per-trace", "USD", help="The same for each trace, such as a request to a server.")
@@ -37,13 +38,20 @@ def run(command: tuple[str, ...], record: str | None, replay: str | None, **flag
 
     tape = _tape_option(record, replay, flags["save"])
     _point_out_late_flags(command)
-    settings = resolve(flags, trace_by_default=True)
+    settings = resolve(flags, trace_by_default=True)._replace(labels=[*map(_label_of, flags["labels"])])
     if settings.prices:
         from otel_claude_agent.pricing.price_file import read_price_file
 
         # The program reads it again; a bad one is refused here, before that starts.
         read_price_file(settings.prices)
     launcher.run(command, settings, tape)
+
+
+def _label_of(argument: str) -> tuple[str, str]:
+    name, _, value = argument.partition("=")
+    if not (name.strip() and value):
+        raise InputError(f"--label takes KEY=VALUE, such as customer=acme, not {argument!r}")
+    return name.strip(), value
 
 
 def _tape_option(record: str | None, replay: str | None, save: str | None) -> TapeOption | None:

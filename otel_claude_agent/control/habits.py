@@ -13,8 +13,9 @@ from otel_claude_agent.core.recent import Recent
 
 NEXT_TURN, TOOL_RESULT = "the end of a conversation's next turn", "the end of a tool's result"
 
-USUAL_START = 1.0, 2.0
-"""Returns and trials to begin with. Writing then stops after three texts that did not come back."""
+USUAL_START = 0.9, 1.5
+"""Returns and trials to begin with. Even an hour-long write is then worth a first try, and writing stops
+after three texts that did not come back."""
 CONVERSATION_START = 5.0, 6.0
 """A conversation that has gone on is trusted for longer, since many may be waiting for their next turn."""
 MEMORY_TRIALS = 64

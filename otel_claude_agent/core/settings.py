@@ -43,6 +43,8 @@ class Settings(NamedTuple):
     """The names of further span exporters."""
     metrics_otlp: str | None = None
     run_id: str = ""
+    labels: Sequence[tuple[str, str]] = ()
+    """The name and value of each `run --label`."""
 
     def beyond(self, outer: Settings, *, shares_stderr: bool) -> Settings:
         """Without the destinations that an outer `run` or `configure` already has."""

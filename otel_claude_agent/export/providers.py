@@ -19,6 +19,7 @@ from otel_claude_agent.export.feed import Feed, Moment
 from otel_claude_agent.export.global_provider import sdk_provider_behind
 from otel_claude_agent.export.other_spans import as_exported, masked_step
 from otel_claude_agent.export.own_provider import OwnProvider
+from otel_claude_agent.export.served_requests import ServedRequests
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.light_span import LightSpan
 from otel_claude_agent.spans.masking import Masker
@@ -42,6 +43,7 @@ class Providers:
             for is_remote in (False, True)
         }
         """Those of a light span, by whether its parent is remote."""
+        self._requests = ServedRequests()
         self.join(self.own)
 
     def join(self, provider: Any) -> None:
@@ -50,6 +52,7 @@ class Providers:
             self._joined.add(provider)
             reference = weakref.ref(provider)
             watch(provider, lambda span: self._pass_on(span, reference()), self._flush)
+            TracerProvider.add_span_processor(provider, self._requests)
 
     def close(self) -> None:
         """A processor cannot be taken off a provider, so ours fall silent."""
@@ -57,6 +60,8 @@ class Providers:
 
     def step_of(self, record: Record) -> Step:
         span, ours = record.span, record.step
+        if self._requests and (route := self._requests.route_of(ours.trace_id)):
+            ours.attributes[names.ROUTE] = route
         if type(span) is LightSpan:
             return self._step_of_light_span(span, ours)
         if isinstance(span, ReadableSpan) and ours.end_ns is not None:

@@ -110,6 +110,7 @@ class _ProcessTracing:
     def _activate(self) -> None:
         # Before the lock is taken, since another thread may be importing it and come here too.
         from otel_claude_agent import instrumentor
+        from otel_claude_agent.tracing.labels import label_the_process
 
         with self._activating:
             if not self._is_active:
@@ -117,6 +118,7 @@ class _ProcessTracing:
                 tracing = instrumentor.open_tracing(self._options())
                 tracing.is_of_run = True
                 for channel in self._channels:
+                    label_the_process(dict(channel.run.settings.labels))
                     instrumentor.add_controls(tracing, channel.run.settings, channel.run.folder)
 
     def _options(self) -> Options:

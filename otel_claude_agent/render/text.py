@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-import zlib
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -25,6 +22,7 @@ from otel_claude_agent.core.wording import (
     total_cost,
     visible,
 )
+from otel_claude_agent.render.lanes import Lanes
 from otel_claude_agent.runs.events import Event
 
 BOLD, DIM, RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = 1, 2, 31, 32, 33, 34, 35, 36
@@ -36,73 +34,6 @@ def wants_colour(descriptor: int) -> bool:
 
 def paint(text: str, code: int, colour: bool) -> str:
     return f"\x1b[{code}m{text}\x1b[0m" if colour and text and code else text
-
-
-_REMEMBERED_SPANS = 4096
-_ONE_AT_A_TIME = ("llm_request", "subagent_start")
-_STARTS = (*_ONE_AT_A_TIME, "tool_call")
-_ENDS = ("llm_response", "subagent_end", "tool_result")
-
-
-@dataclass(slots=True, eq=False)
-class _Lane:
-    """Steps that follow from one another."""
-
-    origin: str
-    is_tagged: bool = False
-    running: dict[str, tuple[str, int]] = field(default_factory=dict)
-
-
-class Lanes:
-    """Threads share it with no lock, which a fork could leave held. A race costs no more than a tag."""
-
-    def __init__(self) -> None:
-        self._by_span: OrderedDict[str, _Lane] = OrderedDict()
-        self._busy: set[_Lane] = set()
-        self._latest: _Lane | None = None
-        self._began_alone: _Lane | None = None
-
-    def tag(self, event: Event) -> str | None:
-        """A short mark for the event's lane, once that lane has met another."""
-        kind, span_id = event["type"], event["spanId"]
-        origin = event.get("parentId") or span_id
-        if kind.startswith("agent_") or (kind == "note" and span_id not in self._by_span):
-            origin = span_id
-        lane = self._by_span.get(span_id) or self._by_span.get(origin)
-        role = kind, event.get("depth", 0)
-        if lane is None:
-            lane = _Lane(origin)
-        elif kind in _ONE_AT_A_TIME and role in lane.running.values():
-            lane, origin = _Lane(span_id), span_id
-        elif self._latest and self._latest is not lane:
-            lane.is_tagged = self._latest.is_tagged = True
-        self._remember(lane, span_id, *(() if origin in self._by_span else (origin,)))
-        self._latest = lane
-        if len(self._busy) > (lane in self._busy):
-            lane.is_tagged = True
-            if (alone := self._began_alone) and alone.running:
-                alone.is_tagged = True
-        if kind in _STARTS:
-            if not lane.is_tagged:
-                self._began_alone = lane
-            lane.running[span_id] = role
-            self._busy.add(lane)
-        elif kind in _ENDS:
-            self._release(lane, span_id)
-        # A hash, since a counter would repeat in each of the processes that share a terminal.
-        return f"{zlib.crc32(ascii(lane.origin).encode()) & 0xFFFF:04x}" if lane.is_tagged else None
-
-    def _remember(self, lane: _Lane, *span_ids: str) -> None:
-        for span_id in span_ids:
-            self._by_span[span_id] = lane
-        while len(self._by_span) > _REMEMBERED_SPANS:
-            span_id, oldest = self._by_span.popitem(last=False)
-            self._release(oldest, span_id)
-
-    def _release(self, lane: _Lane, span_id: str) -> None:
-        lane.running.pop(span_id, None)
-        if not lane.running:
-            self._busy.discard(lane)
 
 
 _TAG_COLOURS = (GREEN, YELLOW, BLUE, MAGENTA, CYAN)
@@ -135,7 +66,7 @@ _ENDINGS = {
 
 
 class TextTrace:
-    """Give it the events in order."""
+    """Turns events into the lines of the text trace. Give it the events in order."""
 
     def __init__(self, colour: bool = False) -> None:
         self._colour = colour
@@ -152,9 +83,11 @@ class TextTrace:
             lead = f"{paint(f'#{tag}', _TAG_COLOURS[int(tag, 16) % len(_TAG_COLOURS)], colour)} {indent}"
             margin += " " * (len(tag) + 2)
         lead += paint(heading.ljust(_HEADING_WIDTH), hue, colour)
-        first = f"{paint(f'[{clock}]', DIM, colour)} {lead} {_detail(event)}"
+        first = f"{paint(f'[{clock}]', DIM, colour)} {lead} {_detail(event)}".rstrip()
+        if whose := _whose(event):
+            first += paint(f"  [{whose}]", DIM, colour)
         below = (margin + paint(text, hue, colour) for text, hue in lines_below(event))
-        return "\n".join((first.rstrip(), *below))
+        return "\n".join((first, *below))
 
 
 def summary_line(summary_json: Mapping[str, Any], colour: bool = False) -> str:
@@ -184,6 +117,12 @@ def summary_parts(summary: Mapping[str, Any]) -> list[str]:
 
 def _auto_cache_saving(usd: float | None) -> str | None:
     return None if usd is None else f"--auto-cache {'added' if usd < 0 else 'saved'} {money(abs(usd))}"
+
+
+def _whose(event: Event) -> str:
+    """The route and the labels of the request that the event belongs to."""
+    labels = (f"{name}={value}" for name, value in event.get("labels", {}).items())
+    return visible(" ".join(filter(None, (event.get("route"), *labels))))
 
 
 def _detail(event: Event) -> str:

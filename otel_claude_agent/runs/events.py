@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
 from otel_claude_agent.cache.rules import FIXES
@@ -16,6 +16,7 @@ from otel_claude_agent.spans.attribute_values import (
     duration_ms,
     has_usage,
     label_of,
+    labels_of,
     model_of,
     stop_reason_of,
     tool_of,
@@ -27,15 +28,25 @@ Event = dict[str, Any]
 
 _TOLD = (
     *(names.OPERATION, names.AGENT_NAME, names.TOOL_NAME, names.TOOL_CALL_ID, names.TOOL_INFERRED),
-    *(names.REQUEST_MODEL, names.RESPONSE_MODEL, names.MESSAGE_COUNT, names.TOOL_COUNT),
+    *(names.REQUEST_MODEL, names.RESPONSE_MODEL, names.MESSAGE_COUNT, names.TOOL_COUNT, names.ROUTE),
     *(names.INPUT_TOKENS, names.OUTPUT_TOKENS, names.CACHE_READ_TOKENS, names.CACHE_WRITE_TOKENS),
     *(names.REASONING_TOKENS, names.USAGE_SOURCE, names.USAGE_PARTIAL, names.TIME_TO_FIRST_CHUNK),
     *(names.COST, names.TOTAL_COST, names.UNPRICED_CALLS, names.PARTIAL_CALLS),
     *(names.STOP_REASON, names.FINISH_REASONS, names.ERROR_TYPE, names.STATUS_CODE, names.API_MISS_REASON),
     *(names.CACHE_OUTCOME, names.CACHE_CAUSE, names.CACHE_LOCATION, names.CACHE_OFFSET, names.CACHE_LOST),
 )
-EVENT_ATTRIBUTES = CONTENT.union(_TOLD)
-"""All that events are made from."""
+
+
+class _EventAttributes(Container[str]):
+    """The names of all the attributes that events are made from."""
+
+    _named = CONTENT.union(_TOLD)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._named or str(name).startswith(names.LABEL_PREFIX)
+
+
+EVENT_ATTRIBUTES = _EventAttributes()
 
 _NOTE_PREFIX = "claude_agent."
 _NO_DETAILS = LocalDetails()
@@ -133,6 +144,8 @@ def _event(kind: str, step: Step, time_ns: int, fields: Event) -> Event:
         "spanId": step.span_id,
         "parentId": step.parent_id,
         "depth": step.depth,
+        "route": label_of(step.attributes, names.ROUTE),
+        "labels": labels_of(step.attributes) or None,
     }
     return _known({"type": kind, "timestamp": timestamp(time_ns), **fields, **place})
 

@@ -16,6 +16,7 @@ AGENT_NAME = "gen_ai.agent.name"
 ERROR_TYPE = "error.type"
 ERROR_CODE = "anthropic.error.code"
 STATUS_CODE = "http.response.status_code"
+ROUTE = "claude_agent.route"
 LABEL_PREFIX = "claude_agent.label."
 AGENT_LABEL = LABEL_PREFIX + "agent"
 FROM_BAGGAGE = (CONVERSATION_ID, "session.id", "user.id")

@@ -37,7 +37,24 @@ class Labels(NamedTuple):
     outer: Labels | None
 
 
-current_labels: ContextVar[Labels | None] = ContextVar("otel_claude_labels", default=None)
+_of_the_process: dict[str, Any] = {}
+current_labels: ContextVar[Labels | None] = ContextVar(
+    "otel_claude_labels",
+    default=Labels(_of_the_process, None),  # noqa: B039
+)
+
+
+def label_the_process(values: Mapping[str, object]) -> None:
+    """Put labels on every span of this process, in any thread. A block's own label of that name wins."""
+    _of_the_process.update(_as_attributes(values))
+
+
+def _as_attributes(values: Mapping[str, object]) -> dict[str, Any]:
+    plain = {
+        names.LABEL_PREFIX + name: value if value is None or type(value) in (bool, int, float) else f"{value}"
+        for name, value in values.items()
+    }
+    return Masker().mapping(plain)
 
 
 class labels:
@@ -47,23 +64,18 @@ class labels:
     """
 
     def __init__(self, **values: object) -> None:
-        plain = {
-            names.LABEL_PREFIX + name: value
-            if value is None or type(value) in (bool, int, float)
-            else f"{value}"
-            for name, value in values.items()
-        }
-        self._values = Masker().mapping(plain)
+        self._values = _as_attributes(values)
 
     def __enter__(self) -> None:
-        outer = current_labels.get()
-        merged = {**(outer.attributes if outer else {}), **self._values}
+        outer = current_labels.get() or Labels(_of_the_process, None)
+        merged = {**outer.attributes, **self._values}
         current_labels.set(
             Labels({name: value for name, value in merged.items() if value is not None}, outer)
         )
 
     def __exit__(self, *exc_info: object) -> None:
-        if inner := current_labels.get():
+        inner = current_labels.get()
+        if inner and inner.outer:
             current_labels.set(inner.outer)
 
     def __call__(self, function: F) -> F:

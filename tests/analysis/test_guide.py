@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.docs.test_docs import blocks
 from tests.support.conversations import prose
+from tests.support.manual import blocks
 
 
 def test_the_guide_leads_from_the_high_bill_to_the_predicted_one(shell, api):

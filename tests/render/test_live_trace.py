@@ -136,14 +136,14 @@ def tags(*moves):
 
 
 @pytest.mark.parametrize("parent_id", [None, "request"])
-def test_overlapping_calls_are_told_apart_and_a_later_one_is_not(parent_id):
+def test_each_response_has_the_tag_of_its_request(parent_id):
     one, two, later = chat(span_id="1", parent_id=parent_id), chat(span_id="2", parent_id=parent_id), chat()
     marks = tags(
         (start_event, one), (start_event, two), (end_event, one), (end_event, two), (start_event, later)
     )
-    assert marks[0] is marks[4] is None
-    assert marks[1] == marks[3] != marks[2]
-    assert all(marks[1:4])
+    assert marks[0] is marks[2] is None
+    assert marks[1] == marks[3] != marks[4]
+    assert all((marks[1], marks[4]))
 
 
 def test_parallel_subagents_are_indented_and_told_apart():

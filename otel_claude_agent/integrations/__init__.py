@@ -35,8 +35,10 @@ _TABLE = (
     _Library("httpx", "http.httpx_clients", "http.httpx_redirect"),
     _Library("httpx2", "http.httpx_clients", "http.httpx_redirect"),
     _Library("dspy._vendor.lm15.transports", "http.dspy_transport"),
-    _Library("dspy", "dspy_react"),
+    _Library("dspy", "dspy_react", "http.refusals"),
     _Library("litellm.messages.dispatch", "http.litellm_messages"),
+    _Library("litellm", None, "http.refusals"),
+    _Library("openai", None, "http.refusals"),
     _Library("botocore.client", "bedrock", "bedrock.redirect"),
     _Library("aiobotocore.client", "bedrock", "bedrock.redirect"),
 )

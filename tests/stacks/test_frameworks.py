@@ -3,7 +3,7 @@ import json
 import pytest
 
 from otel_claude_agent.testing import Reply, tool_use
-from tests.stacks.checks import ANSWER, USAGE, assert_traced_right
+from tests.stacks.checks import ANSWER, APPS, USAGE, assert_traced_right
 
 aws, aioboto3, litellm, agents, autogen, crewai = map(
     pytest.mark.stack, ("aws", "aioboto3", "litellm", "agents", "autogen", "crewai")
@@ -52,3 +52,13 @@ def dspy_model(request):
 @litellm
 def test_dspy(stack, api):
     assert_traced_right(stack, api, "dspy_engines.py", loops=5, model=dspy_model)
+
+
+# CrewAI brings an older `openai`, which retries any exception.
+@pytest.mark.parametrize("ways", [pytest.param(8, marks=litellm), pytest.param(3, marks=crewai)])
+def test_a_refusal_is_neither_retried_nor_wrapped(stack, api, ways):
+    api.script(ANSWER)
+    done = stack.run("python", APPS / "over_budget.py")
+    *refused, other = [line.rpartition(": ")[2] for line in done.stdout.splitlines() if ": " in line]
+    assert refused == ["BudgetExceededError 1"] * ways, done.stdout + done.stderr
+    assert (other, len(api.requests)) == ("BadRequestError", 2)

@@ -79,7 +79,11 @@ def test_a_burst_of_batch_results_loses_none(shell, api, collector):
     api.serve(
         "/v1/messages/batches/b/results", "\n".join(map(json.dumps, results)).encode(), "application/binary"
     )
-    write_app(shell, 'print(sum(1 for _ in anthropic.Anthropic().messages.batches.results("b")))')
+    program = """
+        with anthropic.Anthropic() as client:
+            print(sum(1 for _ in client.messages.batches.results("b")))
+    """
+    write_app(shell, program)
     result = shell.otel_claude("run", "--otlp", collector.url, "python", "app.py", timeout=300)
     calls = sum(span.name.startswith("chat ") for span in collector.spans)
     assert (result.stdout, result.stderr, calls) == ("30000\n", "", 30_000)
@@ -175,7 +179,7 @@ def test_standard_variables_take_any_case_and_lists_and_unknown_values(shell, co
         "OTEL_EXPORTER_OTLP_PROTOCOL": "HTTP/protobuf",
         "OTEL_EXPORTER_OTLP_HEADERS": "x-team=a%20b",
         "OTEL_EXPORTER_OTLP_COMPRESSION": "GZIP",
-        "OTEL_EXPORTER_OTLP_TIMEOUT": "soon",
+        "OTEL_BSP_SCHEDULE_DELAY": "soon",
         "OTEL_TRACES_EXPORTER": "OTLP, Console,nonesuch",
         "OTEL_METRICS_EXPORTER": "otlp,console",
     }

@@ -18,6 +18,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 import otel_claude_agent as oca
+from otel_claude_agent.core.guard import logger
 from otel_claude_agent.spans import names
 from tests.support.collector import serving_collector
 
@@ -116,6 +117,13 @@ def test_a_setting_that_the_exporter_refuses_is_the_reason(export, port, monkeyp
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_COMPRESSION", "zip")
     has_arrived, (line,) = export(f"http://127.0.0.1:{port}", metrics=True)
     assert (has_arrived, '"zip" for compression' in line) == (False, True)
+
+
+@needs_a_recent_exporter
+def test_a_setting_that_the_exporter_ignores_gets_its_warning(export, collector, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "soon")
+    assert export(collector.url) == (True, [])
+    assert [(record.name, "'soon'" in record.message) for record in caplog.records] == [(logger.name, True)]
 
 
 @pytest.mark.parametrize("status", [302, 307])

@@ -2,7 +2,7 @@
 
 A made-up service has 30 lines that call the model, each with its own prompt and tools, and 50 conversations
 open at a time. A third of the lines are healthy, a third put the time in the system prompt, and a third mark
-nothing. Every message is new, and the real diagnosis describes each prompt.
+nothing. Every message is new, and the real describer and judge see each prompt.
 """
 
 import json
@@ -83,8 +83,8 @@ def attributes_of_calls(calls: int) -> Iterator[dict]:
             names.CACHE_READ_TOKENS: usage.cache_read_tokens,
             names.CACHE_WRITE_TOKENS: usage.cache_write_tokens,
             names.COST: tariff.cost(usage),
-            names.CACHE_OUTCOME: verdict.outcome,
-            names.CACHE_CAUSE: verdict.cause,
+            names.CACHE_OUTCOME: verdict.outcome.value,
+            names.CACHE_CAUSE: verdict.cause and verdict.cause.value,
             names.CACHE_LOCATION: verdict.location,
             names.CACHE_LOST: verdict.lost_usd,
             names.PROMPT: verdict.prompt,

@@ -14,10 +14,12 @@ from otel_claude_agent.analysis.sized_parts import allocate_by_size, tokens_by_p
 from otel_claude_agent.cache.prompt import SECTION_NAMES, Prefix, Prompt, location
 from otel_claude_agent.cache.rules import ONE_HOUR_NS
 from otel_claude_agent.importers.transcripts.sizes import SizedPrompt
-from otel_claude_agent.runs.calls import CallRow, scale_of
+from otel_claude_agent.runs.calls import CallRow
 
 
 class PromptBlock(NamedTuple):
+    """One block of a call's prompt, as a row to show."""
+
     location: str
     kind: str
     """A part's kind, or `tool_use`."""
@@ -43,23 +45,26 @@ class PromptChange(NamedTuple):
 
 
 class Bill:
-    """Give it each billed call once, in any order. Time and memory are linear in the size of the spans."""
+    """The cost of some calls, split into parts. Time and memory are linear in the size of the spans."""
 
     def __init__(self, calls: Iterable[CallRow], context: Iterable[CallRow] = ()) -> None:
-        """`context` is calls that are not to be counted, but may describe blocks of those that are."""
+        """Give each billed call once, in any order.
+
+        `context` is calls that are not to be counted, but may describe blocks of those that are.
+        """
         self.calls = sorted(calls, key=attrgetter("start_ns"))
         self.cost_usd = sum(call.cost_usd for call in self.calls)
         self._context = set(context)
-        split = CostAllocator()
-        Rebuilding([call for call in self.calls if not _is_only_sized(call)], self._context).count(split)
-        allocate_by_size(filter(_is_only_sized, self.calls), split)
-        self.parts = split.parts
+        allocator = CostAllocator()
+        Rebuilding([call for call in self.calls if not _is_only_sized(call)], self._context).count(allocator)
+        allocate_by_size(filter(_is_only_sized, self.calls), allocator)
+        self.parts = allocator.parts
         """Costliest first. They add up to `cost_usd`."""
-        self.costly_blocks = split.costly_blocks
+        self.costly_blocks = allocator.costly_blocks
         """The ten blocks of messages that cost most, such as one huge tool result."""
-        self.unused_tools = split.unused_tools
+        self.unused_tools = allocator.unused_tools
         """The definitions of tools that were offered and never called, costliest first."""
-        self.repeated_calls = split.repeated_calls
+        self.repeated_calls = allocator.repeated_calls
         self.lifetimes = compare_lifetimes(self.calls)
         """What the calls of transcripts would cost with each lifetime of the cache."""
 
@@ -74,7 +79,7 @@ class Bill:
         if (sent := call.sent) is None:
             return []
         prompt, before = sent.prompt, previous and previous.sent
-        scale, lifetimes = scale_of(sent), breakpoint_lifetimes(prompt)
+        scale, lifetimes = sent.scale, breakpoint_lifetimes(prompt)
         rows = []
         for section, last in enumerate(prompt.sections):
             old = before.prompt.sections[section].after() if before else []
@@ -133,7 +138,7 @@ class Bill:
         for call in calls:
             context: dict[PartKey, int] = {}
             if sent := call.sent:
-                scale, whole = scale_of(sent), defaultdict[PartKey, float](float)
+                scale, whole = sent.scale, defaultdict[PartKey, float](float)
                 for last in sent.prompt.sections:
                     for part, tokens in _tokens_by_part(last, totals).items():
                         whole[part] += tokens

@@ -10,7 +10,7 @@ from typing import Any
 
 from otel_claude_agent.cache.conversations import PromptCall
 from otel_claude_agent.cache.prompt import EMPTY, Block, Prefix, location
-from otel_claude_agent.runs.calls import CallRow, scale_of
+from otel_claude_agent.runs.calls import CallRow
 
 PartKey = tuple[str, str | None]
 """A kind, and the name of the tool where there is one."""
@@ -20,11 +20,15 @@ _OUTPUT, _THINKING = ("output", None), ("thinking", None)
 COSTLY_BLOCKS = 10
 _ROUNDING_USD = 1e-9
 _BLOCKS_WATCHED = 100
+"""The costliest new blocks of each batch are followed into later ones, where they may yet top the list."""
 _REPEATS_THAT_MAKE_A_LOOP = 3
+"""A second call with the same arguments is an ordinary retry."""
 
 
 @dataclass(slots=True)
 class Part:
+    """One kind of text in a bill, such as the system prompt or the results of one tool."""
+
     kind: str
     name: str | None
     tokens: float = 0
@@ -71,6 +75,7 @@ class RepeatedCall:
 
 
 def part_of(block: Block) -> PartKey:
+    """All that the model said earlier is one part."""
     return ("assistant", None) if block.kind in ("tool_use", "thinking") else (block.kind, block.name)
 
 
@@ -154,7 +159,7 @@ class CostAllocator:
                 rest = 0.0
         if sent is not None:
             rest -= self._add_prompt(call, sent, factor)
-            added = usage.input_tokens - sent.prompt.tokens * scale_of(sent)
+            added = usage.input_tokens - sent.prompt.tokens * sent.scale
             self.add_rest(added, rest, has_server_tools=sent.prompt.has_server_tools)
 
     def add_output(self, call: CallRow, factor: float) -> float:
@@ -192,7 +197,7 @@ class CostAllocator:
 
     def _add_prompt(self, call: CallRow, sent: PromptCall, factor: float) -> float:
         """Returns what the prompt cost."""
-        sections, scale = sent.prompt.sections, scale_of(sent)
+        sections, scale = sent.prompt.sections, sent.scale
         self._sections.append(sections)
         fresh, _, read, write, write_1h = call.rates
         total = sent.prompt.tokens * scale
@@ -220,18 +225,11 @@ class CostAllocator:
             tokens -= last.tokens
 
     def settle(self) -> None:
-        """Call it after the last call, and as often before as memory asks for."""
-        prefixes = self._count_calls()
-        rates, costs, sends = self._rates, defaultdict[Block, float](float), defaultdict[Block, int](int)
-        times = defaultdict(int, Counter([last for sections in self._sections for last in sections]))
-        for prefix in reversed(prefixes):
-            block, rate, sent = prefix.block, rates.get(prefix, 0.0), times[prefix]
-            costs[block] += block.tokens * rate
-            sends[block] += sent
-            rates[prefix.before] += rate
-            times[prefix.before] += sent
-        for block, cost in self._overpaid.items():
-            costs[block] -= cost
+        """Hands what the prefixes were charged to their blocks.
+
+        Call it after the last call, and as often before as memory asks for.
+        """
+        costs, sends = self._costs_of_blocks(self._count_calls())
         self._watch_costliest(costs)
         for block, cost in costs.items():
             part = self._parts[part_of(block)]
@@ -250,6 +248,20 @@ class CostAllocator:
         }
         for since_then in (self._rates, self._sections, self._overpaid, self._new):
             since_then.clear()
+
+    def _costs_of_blocks(self, prefixes: list[Prefix]) -> tuple[dict[Block, float], dict[Block, int]]:
+        """What each block cost, and how often it was sent. Each prefix hands its rate to the one before."""
+        rates, costs, sends = self._rates, defaultdict[Block, float](float), defaultdict[Block, int](int)
+        times = defaultdict(int, Counter([last for sections in self._sections for last in sections]))
+        for prefix in reversed(prefixes):
+            block, rate, sent = prefix.block, rates.get(prefix, 0.0), times[prefix]
+            costs[block] += block.tokens * rate
+            sends[block] += sent
+            rates[prefix.before] += rate
+            times[prefix.before] += sent
+        for block, cost in self._overpaid.items():
+            costs[block] -= cost
+        return costs, sends
 
     def _count_calls(self) -> list[Prefix]:
         """Count the calls that carried each part. Returns all their prefixes, each after the shorter ones."""

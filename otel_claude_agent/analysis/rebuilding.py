@@ -1,12 +1,17 @@
-"""Rebuilds and measures the prompts of a run from its spans, a batch at a time so that memory is bounded."""
+"""Rebuilds a run's prompts from their fingerprints, links each to the turn before, and sizes their blocks.
+
+A long run is read a batch at a time. Holding all prompts would nearly double the memory of a report on
+100,000 calls, so a prompt is let go once its cost is split, and read again if its conversation comes back.
+"""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from operator import attrgetter
 
 from otel_claude_agent.analysis.parts import CostAllocator
+from otel_claude_agent.analysis.sampling import STRETCHES, KeptPrompts
 from otel_claude_agent.cache.conversations import Conversations, PromptCall
 from otel_claude_agent.cache.encoding import BY_AGENT, Envelope, PromptDecoder, open_envelope
 from otel_claude_agent.cache.generations import Memory
@@ -16,11 +21,6 @@ from otel_claude_agent.runs.calls import CallRow
 
 BATCH_CALLS = 10_000
 """What none of the last two batches has used is let go, and rebuilt if its conversation comes back."""
-STRETCHES = 4
-"""A sample of a long run comes from this many stretches of time."""
-
-_SAMPLED_CALLS = 8000
-_FEWEST_SAMPLED_CALLS = 25
 
 
 class Rebuilding:
@@ -43,20 +43,17 @@ class Rebuilding:
         self._let_go_ns = -1
         """The calls up to this time are no longer remembered."""
 
-    def count(self, split: CostAllocator) -> None:
+    def count(self, allocator: CostAllocator) -> None:
         """Splits the cost of every call. Of a long run only a sample keep their prompts, to be simulated."""
-        sample = _Sample(self._calls)
-        for batch, stretch in self._finished_batches(split):
-            unseen = {
-                sent.prompt.tools
-                for call in batch
-                if (sent := call.sent) and call.asked_for_tool and not sent.is_continued
-            }
-            for tools in unseen:
-                split.add_unseen_calls(tools)
-            for call in batch if self._is_long else ():
-                if call.sent and not sample.takes(call, stretch):
-                    call.sent = None
+        sample = KeptPrompts(self._calls)
+        for batch, stretch in self._finished_batches(allocator):
+            asking = [call.sent for call in batch if call.sent and call.asked_for_tool]
+            for tools in {sent.prompt.tools for sent in asking if not sent.is_continued}:
+                allocator.add_unseen_calls(tools)
+            if self._is_long:
+                for call in batch:
+                    if call.sent and not sample.takes(call, stretch):
+                        call.sent = None
 
     def restore(self, wanted: set[CallRow]) -> None:
         """Gives these calls their prompts. Those that have one keep it."""
@@ -68,8 +65,8 @@ class Rebuilding:
                 if call not in kept:
                     call.sent = None
 
-    def _finished_batches(self, split: CostAllocator | None) -> Iterator[tuple[list[CallRow], int]]:
-        """Each with its stretch of time. It comes once the next batch has had the chance to continue it."""
+    def _finished_batches(self, allocator: CostAllocator | None) -> Iterator[tuple[list[CallRow], int]]:
+        """Each batch with its stretch of time, once the next batch has had the chance to continue it."""
         context, size = self._context, self._size
         everything = sorted([*context, *self._calls], key=attrgetter("start_ns")) if context else self._calls
         counted: list[CallRow] = []
@@ -77,7 +74,7 @@ class Rebuilding:
             batch = everything[start : start + size]
             self._decode(batch)
             earlier, counted = counted, [call for call in batch if call not in context]
-            self._measure(counted, split)
+            self._measure(counted, allocator)
             if self._is_long:
                 self._note_senders(batch)
             for call in context.intersection(batch):
@@ -110,7 +107,7 @@ class Rebuilding:
         self._decoded.spend(1)
         return self._decoder.call_of(envelope, call.start_ns, call.usage, PromptCall)
 
-    def _measure(self, calls: list[CallRow], split: CostAllocator | None) -> None:
+    def _measure(self, calls: list[CallRow], allocator: CostAllocator | None) -> None:
         by_cache: dict[int, list[PromptCall]] = defaultdict(list)
         for call in calls:
             if call.sent:
@@ -119,25 +116,25 @@ class Rebuilding:
             self._sizes[cache].note_reads(same_cache)
         self._linked.spend(self._size)
         for call in calls:
-            if (sent := call.sent) is not None:
-                before_last_reply = sent.prompt.messages.before_last_reply
-                sender = before_last_reply and self._senders.get(sent.cache + before_last_reply.id)
-                # After a long pause a span may describe its whole history again, which is then not new.
-                if (
-                    before_last_reply
-                    and sender
-                    and (before_last_reply.tokens < 0 or sender.start_ns <= self._let_go_ns)
-                ):
-                    self._recall(sent.cache + before_last_reply.id)
-                before, new = self._link_and_size(call, sent)
-                if before is not None and (previous := self._owners.get(before)):
-                    call.previous, call.opener = previous, previous.first_of_conversation
-                if split:
-                    split.add_blocks(call, new)
-            if split:
-                split.add(call)
-        if split:
-            split.settle()
+            new_blocks = self._continue_conversation(call, call.sent) if call.sent else []
+            if allocator:
+                allocator.add_blocks(call, new_blocks)
+                allocator.add(call)
+        if allocator:
+            allocator.settle()
+
+    def _continue_conversation(self, call: CallRow, sent: PromptCall) -> list[Prefix]:
+        """Sets the call's `previous` and `opener`. Returns the prefixes whose last block is new in it."""
+        history = sent.prompt.messages.before_last_reply
+        sender = self._senders.get(sent.cache + history.id) if history else None
+        # After a long pause a span may describe its whole history again, which is then not new.
+        if history and sender and (history.tokens < 0 or sender.start_ns <= self._let_go_ns):
+            self._recall(sent.cache + history.id)
+        before, new_blocks = self._link_and_size(call, sent)
+        previous = self._owners.get(before) if before else None
+        if previous:
+            call.previous, call.opener = previous, previous.first_of_conversation
+        return new_blocks
 
     def _link_and_size(self, call: CallRow, sent: PromptCall) -> tuple[PromptCall | None, list[Prefix]]:
         """What it continues, and the prefixes whose last block is new in it."""
@@ -146,6 +143,7 @@ class Rebuilding:
         return before, self._sizes[sent.cache].measure(sent, before)
 
     def _note_senders(self, batch: list[CallRow]) -> None:
+        """Keep the way back to each history, for when its prompts have been let go."""
         for call in batch:
             if sent := call.sent:
                 prompt = sent.prompt
@@ -165,20 +163,3 @@ class Rebuilding:
         for call, envelope in reversed(turns.items()):
             if (sent := self._prompt_call(call, envelope)) and call not in self._context:
                 self._link_and_size(call, sent)
-
-
-class _Sample:
-    """The first conversations of each line of the app in each stretch of time."""
-
-    def __init__(self, calls: list[CallRow]) -> None:
-        sites = len({None, *(call.site for call in calls)})
-        self._quota = max(_SAMPLED_CALLS // STRETCHES // sites, _FEWEST_SAMPLED_CALLS)
-        self._taken = Counter[Hashable]()
-
-    def takes(self, call: CallRow, stretch: int) -> bool:
-        """A conversation that has begun is kept whole, up to a limit."""
-        if call.previous and not call.previous.sent:
-            return False
-        has_room = self._taken[call.site, stretch] < self._quota * (4 if call.previous else 1)
-        self._taken[call.site, stretch] += has_room
-        return has_room

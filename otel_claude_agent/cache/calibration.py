@@ -11,6 +11,8 @@ from otel_claude_agent.cache.simulator import CacheSimulator
 
 SIZE_ERROR = 0.1
 """The sizes of blocks that the counters measured together may be off by this share."""
+READ_ERROR = 1.6
+"""A read is taken to end at a breakpoint whose estimated size is within this factor of it."""
 SAME_READ = 0.02
 """A real read within this share of a simulated one is the same prefix, sized a little differently."""
 
@@ -39,6 +41,11 @@ def read_more_than(call: PromptCall, simulated: float) -> bool:
 def read_less_than(call: PromptCall, simulated: float) -> bool:
     """Did it miss an entry that the simulator takes for readable?"""
     return call.read < simulated * (1 - SIZE_ERROR)
+
+
+def ignores_breakpoints(call: PromptCall, simulated: float, minimum: float) -> bool:
+    """Did it cache nothing, where the simulator cached well over the minimum? A gateway may cause that."""
+    return not call.cached and simulated > minimum * (1 + SIZE_ERROR)
 
 
 def warm_what_was_read(simulator: CacheSimulator, call: PromptCall) -> None:

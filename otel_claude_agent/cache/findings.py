@@ -44,18 +44,18 @@ class Finding(NamedTuple):
     offset: int | None = None
 
 
-class Position(NamedTuple):
+class Point(NamedTuple):
     """A point in a prompt: after the first `count` blocks of a section. Later points compare as greater."""
 
     section: int
     blocks: int
 
     @classmethod
-    def of(cls, section: int, prefix: Prefix) -> Position:
+    def of(cls, section: int, prefix: Prefix) -> Point:
         return cls(section, prefix.count)
 
 
-START = Position(TOOLS, 0)
+START = Point(TOOLS, 0)
 
 
 class JudgedCall(PromptCall, eq=False):
@@ -64,45 +64,45 @@ class JudgedCall(PromptCall, eq=False):
     model: str = ""
     minimum: float = 0.0
     """The fewest tokens that its cache keeps."""
-    read_to: Position = START
+    read_to: Point = START
     """Where its read ended."""
     dropped_blocks: tuple[str, ...] = ()
     rewrites: int = 0
     """How many calls in a row before it have written the same opening, with none reading it."""
 
     @property
-    def marked_to(self) -> Position:
+    def marked_to(self) -> Point:
         """Where its last breakpoint is."""
         breakpoints = self.prompt.breakpoints
-        return Position.of(breakpoints[-1].section, breakpoints[-1].prefix) if breakpoints else START
+        return Point.of(breakpoints[-1].section, breakpoints[-1].prefix) if breakpoints else START
 
     @property
     def is_first_turn(self) -> bool:
         return self.prompt.messages.before_last_reply is None
 
-    def tokens_to(self, position: Position) -> float:
-        """The size of its prompt up to a position. It is exact where a counter ends there."""
-        section, blocks = position
-        if self.is_measured and self.cached and position == self.marked_to:
+    def tokens_to(self, point: Point) -> float:
+        """The size of its prompt up to a point. It is exact where a counter ends there."""
+        section, blocks = point
+        if self.is_measured and self.cached and point == self.marked_to:
             return self.cached
-        if position == self.read_to:
+        if point == self.read_to:
             return self.read
         return self.prompt.tokens_to(section, self.prompt.sections[section].first(blocks))
 
-    def unread_to(self, position: Position) -> float:
-        """The tokens from the end of its read to a position within what it cached."""
-        if position <= self.read_to:
+    def unread_to(self, point: Point) -> float:
+        """The tokens from the end of its read to a point within what it cached."""
+        if point <= self.read_to:
             return 0
-        return min(self.tokens_to(position) - self.read, self.cached - self.read)
+        return min(self.tokens_to(point) - self.read, self.cached - self.read)
 
 
 def shared_breakpoint(call: JudgedCall, old: JudgedCall) -> Breakpoint | None:
     """The last breakpoint of the old call up to which the new one has the same text and has marked it."""
-    end = min(Position.of(*repeat_of(call.prompt, old)), call.marked_to)
+    end = min(Point.of(*repeat_of(call.prompt, old)), call.marked_to)
     for breakpoint in reversed(old.prompt.breakpoints):
-        position = Position.of(breakpoint.section, breakpoint.prefix)
-        if position <= end:
-            return breakpoint if old.cached and old.tokens_to(position) >= old.minimum else None
+        point = Point.of(breakpoint.section, breakpoint.prefix)
+        if point <= end:
+            return breakpoint if old.cached and old.tokens_to(point) >= old.minimum else None
     return None
 
 
@@ -129,7 +129,7 @@ def changed_text(call: JudgedCall, old: JudgedCall, *, is_next_turn: bool) -> Fi
     if difference is None or not old.cached:
         return None
     section, shared = difference
-    start = Position.of(section, shared)
+    start = Point.of(section, shared)
     if start >= old.marked_to or (start >= call.marked_to and start.section == MESSAGES):
         return None
     if call.by_agent and section == MESSAGES and (not is_next_turn or is_compacted(call.total, old.total)):
@@ -219,7 +219,7 @@ def _is_most_of(tokens: float, call: JudgedCall, old: JudgedCall, section: int) 
     return tokens > 0 and tokens >= MOSTLY * (longer - _read_part(call, section).tokens)
 
 
-def _name_change(old: Prompt, new: Prompt, start: Position, tokens: float) -> Finding:
+def _name_change(old: Prompt, new: Prompt, start: Point, tokens: float) -> Finding:
     section, count = start.section, start.blocks + 1
     was, now = old.sections[section].first(count), new.sections[section].first(count)
     place = location(section, now if now.count == count else was)
@@ -257,7 +257,7 @@ def unmarked_repeat(call: JudgedCall, old: JudgedCall) -> Finding | None:
     section, prefix = repeat_of(call.prompt, old)
     if section == TOOLS and call.prompt.system.count:
         return None  # Unrelated prompts may share their tools.
-    end = Position.of(section, prefix)
+    end = Point.of(section, prefix)
     if call.cached and end < call.marked_to:
         return None
     if section == MESSAGES and prefix.id == old.prompt.messages.id and old.is_measured:
@@ -275,8 +275,8 @@ def rewritten_repeat(call: JudgedCall, old: JudgedCall, *, is_next_turn: bool) -
     if call.by_agent or not old.cached or not _came_soon_after(call, old):
         return None
     section, prefix = repeat_of(call.prompt, old)
-    end = Position.of(section, prefix)
-    is_marked = any(Position.of(each.section, each.prefix) == end for each in old.prompt.breakpoints)
+    end = Point.of(section, prefix)
+    is_marked = any(Point.of(each.section, each.prefix) == end for each in old.prompt.breakpoints)
     tokens = call.unread_to(end)
     if is_marked or end > call.marked_to:
         return None

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from operator import attrgetter
 
-from otel_claude_agent.cache.calibration import Minimums, warm_what_was_read
+from otel_claude_agent.cache.calibration import READ_ERROR, Minimums, warm_what_was_read
 from otel_claude_agent.cache.conversations import Conversations, Openings
 from otel_claude_agent.cache.counters import CounterJudge
 from otel_claude_agent.cache.encoding import PromptDecoder, open_envelope
@@ -19,7 +19,7 @@ from otel_claude_agent.cache.findings import (
     START,
     Finding,
     JudgedCall,
-    Position,
+    Point,
     changed_text,
     other_setup,
     rewritten_repeat,
@@ -41,8 +41,6 @@ REMEMBERED_BLOCKS = 60_000
 CALL_IN_BLOCKS = 25
 """A call takes about as much memory as this many blocks."""
 
-READ_ERROR = 1.6
-"""A read is taken to end at a breakpoint whose estimated size is within this factor of it."""
 MINIMUM_ERROR = 1.25
 """An uncached prefix is called too short up to this factor above the minimum, since its size is a guess."""
 MOST_BYTES_PER_TOKEN = 6
@@ -196,7 +194,7 @@ class CacheJudge:
         self._by_likeness.update(dict.fromkeys(keys, call))
         return found
 
-    def _end_of_read(self, call: JudgedCall, entries: list[FoundEntry]) -> Position:
+    def _end_of_read(self, call: JudgedCall, entries: list[FoundEntry]) -> Point:
         """The counters give a read in tokens. It ended at the entry or the breakpoint of about that size."""
         if not call.read:
             return START
@@ -204,18 +202,18 @@ class CacheJudge:
         ends = [(section, prefix) for section, prefix, _ in (*entries, *prompt.breakpoints[:-1])]
         if history := prompt.messages.before_last_reply:
             ends.append((MESSAGES, history))  # A call that the judge never saw may have cached this.
-        errors: dict[Position, float] = {}
+        errors: dict[Point, float] = {}
         for section, prefix in ends:
             counted = self._counted.get(call.cache + prompt.text_key(section) + prefix.id)
             if counted is None or not call.is_measured:
                 tokens = max(prompt.tokens_to(section, prefix), 1)
-                errors[Position.of(section, prefix)] = max(tokens / call.read, call.read / tokens)
+                errors[Point.of(section, prefix)] = max(tokens / call.read, call.read / tokens)
             elif abs(counted - call.read) <= NOISE_TOKENS:
-                return Position.of(section, prefix)
+                return Point.of(section, prefix)
         nearest = min(errors, key=errors.__getitem__, default=None)
         if nearest is not None and errors[nearest] <= READ_ERROR:
             return nearest
-        return Position.of(*prompt.prefix_of(call.read))
+        return Point.of(*prompt.prefix_of(call.read))
 
     def _unread_entry(
         self, call: JudgedCall, entries: list[FoundEntry], previous: JudgedCall | None
@@ -225,7 +223,7 @@ class CacheJudge:
             if not _was_written_in_time(entry, call):
                 continue
             counted = self._counted.get(call.cache + call.prompt.text_key(section) + prefix.id)
-            tokens = call.unread_to(Position.of(section, prefix))
+            tokens = call.unread_to(Point.of(section, prefix))
             if counted and call.is_measured:
                 tokens = min(counted, call.cached) - call.read
             elif call.read + tokens < call.minimum * MINIMUM_ERROR:
@@ -262,7 +260,7 @@ class CacheJudge:
         if breakpoint is None:
             return None
         section, prefix, _ = breakpoint
-        tokens = call.unread_to(Position.of(section, prefix))
+        tokens = call.unread_to(Point.of(section, prefix))
         entry = self._simulator.entry_at(old.prompt, old.cache, section, prefix)
         if entry is None or tokens <= NOISE_TOKENS or call.started_ns < entry.ready_ns:
             return None

@@ -1,19 +1,24 @@
-"""How many tokens each block has. The counters measure; weights only split what was measured together."""
+"""How many tokens each block has. The counters measure; lengths only split what was measured together."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+from otel_claude_agent.cache.calibration import READ_ERROR
 from otel_claude_agent.cache.conversations import PromptCall
-from otel_claude_agent.cache.prompt import REPLY_KINDS, TOOLS, Block, Prefix
+from otel_claude_agent.cache.prompt import MESSAGES, REPLY_KINDS, TOOLS, Block, Prefix
 
 _USUAL_TOKENS_PER_BYTE = 0.25
 _PRIOR_BYTES = 200
+"""The usual rate counts as this many measured bytes, so that one short block does not set the rate."""
 _HIDDEN_TOOL_PROMPT_TOKENS = 600
+"""Up to this much of a count goes to the instructions that the API adds to a request with tools."""
 _SERVER_TOOL_PROMPT_TOKENS = 2000
+"""The same for each server tool, whose real definition the request does not hold."""
 _PLAUSIBLE = 3
 """A count more than this many times from its estimate is taken to measure something else."""
 _LEAST_SHARE = 0.05
+"""A block gets at least this share of its estimate, so that none is without a size."""
 _PLAIN_KINDS = ("user", "tool_result")
 
 
@@ -23,31 +28,28 @@ class BlockSizes:
     def __init__(self) -> None:
         self._read_prefixes: dict[int, int] = {}
         self._tokens: float = _PRIOR_BYTES * _USUAL_TOKENS_PER_BYTE
-        self._weight = _PRIOR_BYTES
+        self._bytes = _PRIOR_BYTES
 
     @property
     def tokens_per_byte(self) -> float:
         """Over all that has been measured, for the size of a block that no counter has seen."""
-        return self._tokens / self._weight
+        return self._tokens / self._bytes
 
     def note_reads(self, calls: Iterable[PromptCall]) -> None:
         """A read on a conversation's first call is the exact size of a marked prefix."""
         self._read_prefixes = {}
         for call in calls:
             prompt = call.prompt
-            if (
-                call.read
-                and call.is_measured
-                and prompt.breakpoints
-                and prompt.messages.before_last_reply is None
-            ):
-                estimate = call.read / call.total * prompt.size_bytes
-                section, prefix, _ = min(
-                    prompt.breakpoints,
-                    key=lambda each: abs(prompt.bytes_to(each.section, each.prefix) - estimate),
-                )
-                if 0.5 < prompt.bytes_to(section, prefix) / estimate < 1.5:
-                    self._read_prefixes[prompt.text_key(section) + prefix.id] = call.read
+            is_first_turn = prompt.messages.before_last_reply is None
+            if not (call.read and call.is_measured and prompt.breakpoints and is_first_turn):
+                continue
+            estimate = call.read / call.total * prompt.size_bytes
+            section, prefix, _ = min(
+                prompt.breakpoints,
+                key=lambda each: abs(prompt.bytes_to(each.section, each.prefix) - estimate),
+            )
+            if 1 / READ_ERROR < prompt.bytes_to(section, prefix) / estimate < READ_ERROR:
+                self._read_prefixes[prompt.text_key(section) + prefix.id] = call.read
 
     def measure(self, call: PromptCall, previous: PromptCall | None) -> list[Prefix]:
         """Returns the prefixes whose last block no earlier call has sent."""
@@ -80,25 +82,25 @@ class BlockSizes:
         self, call: PromptCall, previous: PromptCall | None, new: list[tuple[int, Prefix]]
     ) -> None:
         """A variant of a known block is as dense as that one, and a reply is as long as its output."""
-        before_last_reply, reply = call.prompt.messages.before_last_reply, []
+        history, reply = call.prompt.messages.before_last_reply, []
         for section, prefix in new:
-            block = prefix.block
+            block, original = prefix.block, prefix.block.original
             if block.tokens >= 0:
                 continue
-            if (original := block.original) is not None and original.tokens >= 0:
+            if original is not None and original.tokens >= 0:
                 block.tokens = original.tokens * block.size_bytes / original.size_bytes
-            elif (
-                prefix.before_last_reply is before_last_reply
-                and before_last_reply
-                and section != TOOLS
-                and block.kind in REPLY_KINDS
-            ):
+            elif section == MESSAGES and prefix.before_last_reply is history and block.kind in REPLY_KINDS:
                 reply.append(block)
-        if reply and previous and previous.cache == call.cache and not any(map(_is_vague, reply)):
-            size_bytes = sum(block.size_bytes for block in reply)
-            if 1 / _PLAUSIBLE < previous.output / (size_bytes * self.tokens_per_byte) < _PLAUSIBLE:
-                for block in reply:
-                    block.tokens = previous.output * block.size_bytes / size_bytes
+        if reply and previous and previous.cache == call.cache:
+            self._size_reply(reply, previous.output)
+
+    def _size_reply(self, reply: list[Block], output: int) -> None:
+        """The output is no measure if some of it was not sent again, as thinking may not be."""
+        size_bytes = sum([block.size_bytes for block in reply])
+        is_plausible = 1 / _PLAUSIBLE < output / (size_bytes * self.tokens_per_byte) < _PLAUSIBLE
+        if is_plausible and not any(map(_is_vague, reply)):
+            for block in reply:
+                block.tokens = output * block.size_bytes / size_bytes
 
     def _measured_ends(self, call: PromptCall) -> list[tuple[int, Prefix, int]]:
         """Prefixes of the prompt whose sizes the counters give, shortest first."""
@@ -112,7 +114,7 @@ class BlockSizes:
             section, prefix, _ = prompt.breakpoints[-1]
             if call.cached and prefix is not prompt.messages:
                 ends.append((section, prefix, call.cached))
-        return [*ends, (2, prompt.messages, call.total)]
+        return [*ends, (MESSAGES, prompt.messages, call.total)]
 
     def _size_stretch(
         self, call: PromptCall, new: list[tuple[int, Prefix]], section: int, end: Prefix, tokens: float
@@ -134,36 +136,42 @@ class BlockSizes:
         if is_measured and len(blocks) == 1 and not tools and blocks[0].kind in _PLAIN_KINDS:
             blocks[0].tokens = max(tokens, 1)  # The usual turn, measured exactly.
             self._tokens += blocks[0].tokens
-            self._weight += blocks[0].size_bytes
+            self._bytes += blocks[0].size_bytes
             return
-        size_bytes = sum([block.size_bytes for block in blocks])
-        usual_rate = self._tokens / self._weight
-        estimate = size_bytes * usual_rate
+        estimate = sum([block.size_bytes for block in blocks]) * self.tokens_per_byte
         server_tools = [tool for tool in tools if tool.kind == "server_tool"]
         hidden: float = _SERVER_TOOL_PROMPT_TOKENS * len(server_tools)
         hidden += _HIDDEN_TOOL_PROMPT_TOKENS * bool(tools)
+        # A sum over the server's passes is at least twice the prompt, so the upper bound is tighter.
         if not is_measured and not estimate / _PLAUSIBLE < tokens < estimate * _PLAUSIBLE / 2 + hidden:
             tokens = estimate + hidden
         tokens = max(tokens, estimate * _LEAST_SHARE)
         hidden = min(hidden, max(tokens - estimate, 0))
-        rate = (tokens - hidden) / size_bytes
         vague = [block for block in blocks if _is_vague(block) and block not in server_tools]
-        vague_weight = sum([block.size_bytes for block in vague])
-        if vague and (rest := tokens - hidden - (size_bytes - vague_weight) * usual_rate) > 0:
-            rate, vague_rate = usual_rate, rest / vague_weight
-        else:
-            vague_rate = rate
-            if is_measured and not vague:
-                self._tokens += tokens - hidden
-                self._weight += size_bytes
+        self._share_by_length(blocks, vague, tokens - hidden, is_measured)
+        hiding = server_tools or tools
+        for block in hiding:
+            block.tokens += hidden / len(hiding)
+
+    def _share_by_length(
+        self, blocks: list[Block], vague: list[Block], tokens: float, is_measured: bool
+    ) -> None:
+        """Text gets its usual rate and the `vague` blocks the rest. Without those, all get one rate."""
+        size_bytes = sum([block.size_bytes for block in blocks])
+        vague_bytes = sum([block.size_bytes for block in vague])
+        rate = vague_rate = tokens / size_bytes
+        rest = tokens - (size_bytes - vague_bytes) * self.tokens_per_byte
+        if vague and rest > 0:
+            rate, vague_rate = self.tokens_per_byte, rest / vague_bytes
+        elif is_measured and not vague:
+            self._tokens += tokens
+            self._bytes += size_bytes
         for block in blocks:
             block.tokens = block.size_bytes * rate
         for block in vague:
             block.tokens = block.size_bytes * vague_rate
-        for block in (hiding := server_tools or tools):
-            block.tokens += hidden / len(hiding)
 
 
 def _is_vague(block: Block) -> bool:
-    """Its weight says little about its tokens, as for an image, a PDF or an encrypted search result."""
+    """Its length says little about its tokens, as for an image, a PDF or an encrypted search result."""
     return block.kind in ("image", "server_tool") or (block.kind == "document" and not block.sketch)

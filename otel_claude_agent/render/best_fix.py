@@ -2,6 +2,7 @@
 
 from otel_claude_agent.analysis.bill import Bill
 from otel_claude_agent.analysis.fixes import find_fixes
+from otel_claude_agent.analysis.sampling import LIVE_CALLS
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.wording import before_and_after, counted, joined, part_name, percent, visible
 from otel_claude_agent.pricing.prices import Prices
@@ -11,12 +12,9 @@ from otel_claude_agent.runs.repricing import tariff_of
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import amount_of, has_usage
 
-KEPT_CALLS = 1000
-"""Of a longer run only the first calls are looked into, and the saving is scaled up."""
-
 
 class BestFixLine:
-    """Give it each of our steps as it ends. Its memory is bounded. Not safe for threads."""
+    """Finds the best fix of a live run. Give it each of our steps as it ends. Not safe for threads."""
 
     def __init__(self, prices: Prices | None = None) -> None:
         self._prices = prices or Prices()
@@ -27,7 +25,7 @@ class BestFixLine:
         attributes = step.attributes
         if attributes.get(names.OPERATION) != names.CHAT or not has_usage(attributes):
             return
-        if len(self._calls) >= KEPT_CALLS:
+        if len(self._calls) >= LIVE_CALLS:
             self._later_usd += amount_of(attributes, names.COST) or 0.0
             return
         # Only a call with a prompt is simulated, and so a run of short ones never loads the price list.
@@ -44,7 +42,7 @@ class BestFixLine:
         facts = joined((change, fix.site and visible(fix.site, 200), visible(fix.advice, 1000)))
         lines = [f"{paint('Best fix:', BOLD, colour)} {facts}"]
         if part := next((part for part in bill.parts if part.kind != "unknown" and part.cost_usd > 0), None):
-            of_what = f"the first {KEPT_CALLS:,} calls' cost" if self._later_usd else "the bill"
+            of_what = f"the first {LIVE_CALLS:,} calls' cost" if self._later_usd else "the bill"
             sizes = f"{part.tokens:,.0f} tokens", f"in {counted(part.calls, 'call')}"
             share = f"{percent(part.cost_usd / bill.cost_usd)} of {of_what}"
             facts = joined((part_name(part.kind, part.name), *sizes, share))

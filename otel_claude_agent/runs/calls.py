@@ -221,27 +221,15 @@ class CallRow(Struct, eq=False, kw_only=True):
     @property
     def price_factor(self) -> float:
         """What it was billed, over what its tokens cost at `rates`: the run may have had other prices."""
-        usage, rates = self.usage, self.rates
-        listed = self.input_cost + (usage.output_tokens or 0) * rates.output
+        usage = self.usage
+        listed = self.rates.cost(usage)
         if not listed:
             return 0.0
         return min(self.cost_usd / listed, 1.0) if usage.web_searches else self.cost_usd / listed
 
     @property
     def input_cost(self) -> float:
-        usage, (fresh, _, read, write, write_1h) = self.usage, self.rates
-        return (
-            usage.fresh_tokens * fresh
-            + usage.cache_read_tokens * read
-            + usage.cache_write_tokens * write
-            + usage.cache_write_1h_tokens * (write_1h - write)
-        )
-
-
-def scale_of(sent: PromptCall) -> float:
-    """What makes the sizes of a call's blocks add up to its count. What the server added is left out."""
-    scale = sent.total / sent.prompt.tokens
-    return scale if sent.is_measured or not sent.prompt.has_server_tools else min(scale, 1.0)
+        return self.rates.cost(self.usage) - (self.usage.output_tokens or 0) * self.rates.output
 
 
 class _ChatAttributes(Struct, gc=False):

@@ -1,4 +1,4 @@
-"""What a fix is said to save, against what the mended app is really billed."""
+"""What a fix is said to save, against what the fixed app is really billed."""
 
 import random
 import re
@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otel_claude_agent.analysis import fixes
+from otel_claude_agent.analysis import sampling
 from otel_claude_agent.analysis.bill import Bill
 from otel_claude_agent.analysis.fixes import find_fixes
 from otel_claude_agent.cache.rules import FIXES
@@ -36,17 +36,17 @@ def played(app, *arguments):
 
 
 @pytest.mark.parametrize(("app", "mistakes", "causes"), APPS, ids=[each[0].__name__ for each in APPS])
-def test_the_predicted_bill_is_that_of_the_mended_app(app, mistakes, causes):
-    wasteful, mended = bill_of(app, mistakes), bill_of(app, frozenset())
+def test_the_predicted_bill_is_that_of_the_fixed_app(app, mistakes, causes):
+    wasteful, fixed = bill_of(app, mistakes), bill_of(app, frozenset())
     found = find_fixes(wasteful)
     assert {cause for fix in found for cause in fix.causes} == causes <= FIXES.keys()
-    predicted, real = wasteful.cost_usd - found[-1].bill_after_usd, wasteful.cost_usd - mended.cost_usd
-    print(f"{app.__name__}: ${wasteful.cost_usd:.3f} -> ${mended.cost_usd:.3f}, {predicted / real - 1:+.1%}")
+    predicted, real = wasteful.cost_usd - found[-1].bill_after_usd, wasteful.cost_usd - fixed.cost_usd
+    print(f"{app.__name__}: ${wasteful.cost_usd:.3f} -> ${fixed.cost_usd:.3f}, {predicted / real - 1:+.1%}")
     assert predicted == pytest.approx(real, rel=0.1)
-    assert find_fixes(mended) == []
+    assert find_fixes(fixed) == []
 
 
-def test_each_step_of_the_list_is_what_rewrite_that_far_costs():
+def test_each_step_of_the_list_is_what_fixing_that_far_costs():
     left = {"time", "order", "window", "document"}
     found = find_fixes(played(apps.support_bot, left).bill())
     assert [fix.causes for fix in found] == [
@@ -56,8 +56,8 @@ def test_each_step_of_the_list_is_what_rewrite_that_far_costs():
     ]
     assert "sort them" in found[0].advice
     assert "Mark messages[0].content[0]" in found[1].advice
-    for fix, mended in zip(found, ({"time", "order"}, {"document"}, {"window"}), strict=True):
-        left -= mended
+    for fix, fixed in zip(found, ({"time", "order"}, {"document"}, {"window"}), strict=True):
+        left -= fixed
         assert fix.bill_after_usd == pytest.approx(played(apps.support_bot, left).bill().cost_usd, rel=0.03)
         assert fix.site == "app.py:1"
 
@@ -189,7 +189,7 @@ def test_a_long_run_is_sampled_and_says_so(monkeypatch):
     for who in range(80):
         apps.chat(books, who, 4, lambda history: {"system": prose("brief", 1500), "messages": history})
     [whole] = find_fixes(books.bill())
-    monkeypatch.setattr(fixes, "SIMULATED_CALLS", 120)
+    monkeypatch.setattr(sampling, "SIMULATED_CALLS", 120)
     [sampled] = find_fixes(books.bill())
     assert (sampled.advice, sampled.is_extrapolated, whole.is_extrapolated) == (whole.advice, True, False)
     assert sampled.saves_usd == pytest.approx(whole.saves_usd, rel=0.05)
@@ -206,7 +206,7 @@ def test_the_live_summary_of_a_long_run_says_what_it_rests_on(monkeypatch):
         for number in range(40):
             world.ask(text("Yes."), system=POLICY, messages=[user(f"Is {number} late?")])
     before, after = re.search(r"of the bill\nBest fix: (\S+) → \$(\S+)", summary()).groups()
-    monkeypatch.setattr(best_fix, "KEPT_CALLS", 30)
+    monkeypatch.setattr(best_fix, "LIVE_CALLS", 30)
     found = re.search(r"in 30 calls · \S+ of the first 30 calls' cost\n.*: (\S+) → about \$(\S+)", summary())
     assert (found[1], float(found[2])) == (before, pytest.approx(float(after), rel=0.15))
 
@@ -228,7 +228,7 @@ def test_the_gaps_of_a_sample_are_not_taken_for_pauses(monkeypatch):
         books.ask(text("Yes."), system=[text(f"Call {number}\n{POLICY}", MARK)], messages=[user("Late?")])
         books.wait(10)
     [whole] = find_fixes(books.bill())
-    monkeypatch.setattr(fixes, "SIMULATED_CALLS", 100)
+    monkeypatch.setattr(sampling, "SIMULATED_CALLS", 100)
     [sampled] = find_fixes(books.bill())
     assert (sampled.causes, sampled.is_extrapolated) == (["system_changed"], True)
     assert sampled.saves_usd == pytest.approx(whole.saves_usd, rel=0.02)
@@ -239,7 +239,7 @@ def test_a_sample_still_finds_real_pauses(monkeypatch):
     for number in range(200):
         books.ask(text("Yes."), system=SYSTEM, messages=[user(f"Is {number} late?")])
         books.wait(600)
-    monkeypatch.setattr(fixes, "SIMULATED_CALLS", 100)
+    monkeypatch.setattr(sampling, "SIMULATED_CALLS", 100)
     assert [(fix.causes, fix.is_extrapolated) for fix in find_fixes(books.bill())] == [(["expired"], True)]
 
 

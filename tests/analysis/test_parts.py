@@ -164,9 +164,10 @@ def test_a_long_run_read_in_batches_has_the_same_figures(monkeypatch):
     whole = books.bill()
     blocks, causes = whole.blocks_of(whole.calls[40], whole.calls[39]), find_fixes(whole)[0].causes
     monkeypatch.setattr("otel_claude_agent.analysis.rebuilding.BATCH_CALLS", 20)
-    monkeypatch.setattr("otel_claude_agent.analysis.rebuilding._SAMPLED_CALLS", 1)
-    monkeypatch.setattr("otel_claude_agent.analysis.rebuilding._FEWEST_SAMPLED_CALLS", 3)
-    batched = books.bill()
+    with monkeypatch.context() as few:
+        few.setattr("otel_claude_agent.analysis.sampling.SIMULATED_CALLS", 1)
+        few.setattr("otel_claude_agent.analysis.sampling._FEWEST_SIMULATED_CALLS", 12)
+        batched = books.bill()
     assert sum(call.sent is None for call in batched.calls) > 10
     assert figures(batched) == figures(whole)
     assert [(fix.causes, fix.is_extrapolated) for fix in find_fixes(batched)[:1]] == [(causes, True)]

@@ -11,7 +11,6 @@ from otel_claude_agent.cache.prompt import Block, Prefix
 from otel_claude_agent.core.wording import block_name
 from otel_claude_agent.render.page.palette import Palette
 from otel_claude_agent.render.page.stores import START, Store, Texts
-from otel_claude_agent.runs.calls import scale_of
 
 
 class Prompts:
@@ -24,7 +23,7 @@ class Prompts:
     def add(self, sent: PromptCall) -> dict[str, Any]:
         return {
             "ends": [self._chain(last) for last in sent.prompt.sections],
-            "scale": scale_of(sent),
+            "scale": sent.scale,
             "read": sent.read,
             "cached": sent.cached,
             "markers": breakpoint_lifetimes(sent.prompt),

@@ -6,10 +6,11 @@ _starters: list[Callable[[], object]] = []
 
 
 def defer(start: Callable[[], object]) -> None:
-    """`start` is called whenever a `Tracing` is wanted and none is open, also from within itself."""
+    """Have `start` called whenever a `Tracing` is wanted and none is open, also from within itself."""
     _starters.append(start)
 
 
 def start_deferred() -> None:
+    """Call what was deferred. It may open a `Tracing`."""
     for start in _starters:
         start()

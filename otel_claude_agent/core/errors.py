@@ -29,6 +29,7 @@ class BudgetExceededError(RequestRefusedError):
 
 
 def require_extra(module: str, extra: str) -> None:
+    """Raise `MissingExtraError` unless the module, which that extra installs, can be imported."""
     import importlib.util
 
     if importlib.util.find_spec(module) is None:

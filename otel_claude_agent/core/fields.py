@@ -25,6 +25,7 @@ def fields_of(value: Any) -> Mapping[str, Any]:
 
 
 def text_of(value: Any) -> str | None:
+    """The value if it is text."""
     return value if isinstance(value, str) else None
 
 

@@ -20,7 +20,10 @@ _warnings: set[str] = set()
 
 
 def record_fault() -> None:
-    """Call this in an `except Exception` block. Hot paths use it directly, as a `try` costs nothing."""
+    """Log the exception that is being handled, once for each place in our code.
+
+    Call it in an `except Exception` block. Hot paths do that in place of `guarded`, as a `try` costs nothing.
+    """
     error = sys.exception()
     traceback = error.__traceback__ if error else None
     while traceback and traceback.tb_next:
@@ -35,7 +38,7 @@ def record_fault() -> None:
 
 
 def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
-    """Return None instead of raising."""
+    """Decorate a function so that a fault in it is logged, and it returns None."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R | None:
@@ -49,6 +52,7 @@ def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
 
 
 def warn_once(message: str) -> None:
+    """Log a warning for the user, unless the same one has been logged before."""
     if message not in _warnings and len(_warnings) < _MAX_REMEMBERED:
         _warnings.add(message)
         logger.warning("otel-claude: %s", message)

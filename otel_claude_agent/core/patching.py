@@ -37,7 +37,7 @@ class _Patch:
         setattr(self._owner, self._name, self._proxy)
 
     def remove(self) -> None:
-        """Under another library's wrapper it has to stay, switched off."""
+        """Take the wrapper off. Under another library's wrapper it has to stay, switched off."""
         self._switch.clear()
         if vars(self._owner).get(self._name) is not self._proxy:
             return
@@ -84,7 +84,7 @@ class Patches:
         return True
 
     def after_import(self, module: str, apply: Callable[[], object]) -> None:
-        """For a part of the library that it imports only on demand."""
+        """Run `apply` once that module is imported, which the library may do only on demand."""
         patches = self._patches
 
         def hook(_: ModuleType) -> None:

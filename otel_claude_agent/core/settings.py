@@ -23,6 +23,8 @@ _CAPTURE_MODES = ("NO_CONTENT", "SPAN_ONLY", "EVENT_ONLY", "SPAN_AND_EVENT")
 
 
 class Settings(NamedTuple):
+    """The settings of one `run` or `configure`: its destinations, what they show, and its controls."""
+
     trace: bool = False
     trace_format: str = "text"
     include_args: bool = True
@@ -47,7 +49,7 @@ class Settings(NamedTuple):
     """The name and value of each `run --label`."""
 
     def beyond(self, outer: Settings, *, shares_stderr: bool) -> Settings:
-        """Without the destinations that an outer `run` or `configure` already has."""
+        """These settings, less the destinations that an outer `run` or `configure` already has."""
         same_trace = shares_stderr and outer.trace and outer.trace_format == self.trace_format
         same_metrics = outer.metrics and _same_address(self.metrics_otlp, outer.metrics_otlp)
         return self._replace(
@@ -148,10 +150,12 @@ def read_variable(setting: str) -> Any:
 
 
 def metric_labels_named() -> tuple[str, ...]:
+    """The labels that the environment asks to have on metrics."""
     return tuple(filter(None, map(str.strip, (read_variable("metric_labels") or "").split(","))))
 
 
 def without_credentials(url: str) -> str:
+    """The URL, less its user, its password and its query."""
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl() if parts.netloc else url
 
@@ -164,16 +168,18 @@ def _same_address(one: str | None, other: str | None) -> bool:
 
 
 def standard_list(variable: str) -> list[str]:
+    """The distinct values of a variable that takes several, with commas between."""
     values = (value.strip().lower() for value in os.environ.get(variable, "").split(","))
     return list(dict.fromkeys(filter(None, values)))
 
 
 def standard_choice(variable: str, known: Sequence[str]) -> str:
-    """The first of `known` is the default."""
+    """The value of a variable that takes one of `known`. The first of those is the default."""
     return next(iter(_known_among(variable, known)), known[0])
 
 
 def standard_number(variable: str, default: float) -> float:
+    """The value of a variable that takes a positive number."""
     if not (text := os.environ.get(variable, "").strip()):
         return default
     try:
@@ -186,6 +192,7 @@ def standard_number(variable: str, default: float) -> float:
 
 
 def check_signal_exporters() -> None:
+    """Warn of an exporter of metrics or log events that we cannot provide."""
     for variable in ("OTEL_METRICS_EXPORTER", "OTEL_LOGS_EXPORTER"):
         _known_among(variable, ("otlp", "none"))
 

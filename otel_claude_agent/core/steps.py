@@ -6,6 +6,8 @@ from msgspec import Struct, field
 
 
 class StepEvent(Struct, array_like=True, gc=False):
+    """Something that happened during a step, such as a retry."""
+
     name: str
     time_ns: int
     attributes: dict[str, Any]
@@ -13,6 +15,8 @@ class StepEvent(Struct, array_like=True, gc=False):
 
 
 class StepLink(Struct, array_like=True, gc=False):
+    """A step's link to a span that is not its parent."""
+
     trace_id: str
     span_id: str
     attributes: dict[str, Any]
@@ -59,6 +63,8 @@ class LocalDetails(Struct, omit_defaults=True, gc=False):
 
 
 class Step(Struct, array_like=True, gc=False):
+    """A span as plain data."""
+
     name: str
     trace_id: str
     span_id: str

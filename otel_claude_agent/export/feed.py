@@ -138,7 +138,10 @@ class Feed(Consumer):
 
 
 def _encodable(value: Any) -> Any:
-    """A program may put anything on a span: half a surrogate pair, a huge number, a subclass of `str`."""
+    """A copy of the value that can be encoded.
+
+    A program may put anything on a span: half a surrogate pair, a huge number, a subclass of `str`.
+    """
     if isinstance(value, msgspec.Struct):
         return replace(value, **_encodable(msgspec.structs.asdict(value)))
     if isinstance(value, str):

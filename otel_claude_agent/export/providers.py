@@ -203,6 +203,9 @@ def _export_details(span: ReadableSpan) -> ExportDetails:
 
 
 def _exports_otlp(processors: Any) -> bool:
-    """Nothing public lists a provider's processors. Without the private list, a span may be sent twice."""
+    """Whether a provider's processors include an OTLP exporter.
+
+    Nothing public lists a provider's processors. Without the private list, a span may be sent twice.
+    """
     exporters = (getattr(each, "span_exporter", None) for each in getattr(processors, "_span_processors", ()))
     return any(type(exporter).__name__ == "OTLPSpanExporter" for exporter in exporters)

@@ -57,7 +57,7 @@ class Signals(Consumer):
         self._logger: Any = None
 
     def providers(self) -> tuple[Any, Any]:
-        """For metrics and for log events. Each is None until the program has one."""
+        """The meter provider and the logger provider. Each is None until the program has one."""
         return (
             self._meter_provider or _global_meter_provider(),
             self._logger_provider or _global_logger_provider(),

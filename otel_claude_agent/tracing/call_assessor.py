@@ -24,7 +24,10 @@ class CallAssessor:
     def assess(
         self, call: CallRecord, history_id: str | None, prices: Prices, *, here: bool, by_the_run: bool
     ) -> None:
-        """`history_id` names the conversation that the call continues, should its request not be seen."""
+        """Assess a call `here`, have it assessed `by_the_run`, or both. With neither, it is assessed here.
+
+        `history_id` names the conversation that the call continues, should its request not be seen.
+        """
         described = self._describe(call, history_id)
         self._is_needed_here |= here
         if by_the_run:

@@ -15,6 +15,7 @@ StepBlock = Callable[[], AbstractContextManager[object]]
 
 
 def is_generator(function: Callable[..., Any]) -> bool:
+    """Whether it is a generator function, sync or async."""
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 

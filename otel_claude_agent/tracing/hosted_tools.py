@@ -26,6 +26,7 @@ def call_id_in(meta: Any) -> str | None:
 
 @contextmanager
 def running(call_id: str, call: ToolCall | None) -> Iterator[None]:
+    """A block in which the server's handler can find the call by its id, and its span is current."""
     calls[call_id] = call
     try:
         with call.as_parent().entered() if call else nullcontext():

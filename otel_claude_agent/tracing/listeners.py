@@ -18,7 +18,10 @@ from otel_claude_agent.core.records import (
 
 
 class ChatModelListener:
-    """Override what you need. Each method runs where the event is seen, so keep it quick."""
+    """The base class for a program's callbacks on model calls and tool calls.
+
+    Override what you need. Each method runs where the event is seen, so keep it quick.
+    """
 
     def on_request(self, request: ModelRequest) -> None:
         """A model call begins."""
@@ -37,6 +40,7 @@ class ChatModelListener:
 
 
 def notify(listeners: Iterable[ChatModelListener], method: str, record: object) -> None:
+    """Call one method of each listener. An exception in one is logged, and reaches nobody."""
     for listener in listeners:
         try:
             getattr(listener, method)(record)
@@ -45,6 +49,8 @@ def notify(listeners: Iterable[ChatModelListener], method: str, record: object) 
 
 
 class Listeners(Consumer):
+    """The consumer that calls the program's listeners."""
+
     wants_reply = True
 
     def __init__(self, listeners: tuple[ChatModelListener, ...]) -> None:

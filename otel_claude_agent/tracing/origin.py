@@ -71,7 +71,7 @@ class Origin(Struct, frozen=True):
 
     @property
     def ancestry(self) -> SpanAncestry | None:
-        """That of the nearest of our operations above."""
+        """The ancestry of the nearest of our operations above."""
         return self.context.get(_ANCESTRY_KEY)  # type: ignore[return-value]
 
     @property
@@ -98,11 +98,11 @@ class Origin(Struct, frozen=True):
         return Audience(*consumers)
 
     def under(self, parent: Parent) -> Origin:
-        """The same, with another parent."""
+        """This origin with another parent."""
         return self.inside(trace.NonRecordingSpan(parent.span), parent.ancestry)
 
     def inside(self, span: trace.Span, ancestry: SpanAncestry | None) -> Origin:
-        """The same, with that span as the current one."""
+        """This origin with that span as the current one."""
         return Origin(
             self.context_inside(span, ancestry), self.scope, self.labels, self.watcher, self.is_traced
         )

@@ -148,7 +148,7 @@ def current() -> Tracing:
 
 
 def opened() -> tuple[Tracing, ...]:
-    """Those that are open, the outermost first."""
+    """Every `Tracing` that is open, the outermost first."""
     return tuple(_open)
 
 
@@ -163,4 +163,5 @@ def nest(options: Options, *, shares_memory: bool = True) -> Tracing:
 
 
 def forget_standby() -> None:
+    """Free what was remembered for a process that is not instrumented."""
     _standby.clear()

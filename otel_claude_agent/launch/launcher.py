@@ -41,10 +41,8 @@ def run(command: Sequence[str], settings: Settings, tape: TapeOption | None = No
     reserve_standard_descriptors()
     share_secret_with_children()
     program, untraceable = _find(command[0]), why_untraceable(command)
-    if tape and untraceable:
-        raise InputError(f"cannot use a tape: {untraceable}")
-    if (settings.budget or settings.budget_per_trace) and untraceable:
-        raise InputError(f"cannot keep a budget: {untraceable}")
+    if untraceable:
+        _refuse_what_needs_tracing(settings, tape, untraceable)
     for outer in inherited_runs():
         settings = settings.beyond(outer.settings, shares_stderr=outer.stderr == stderr_identity())
 
@@ -73,6 +71,14 @@ def run(command: Sequence[str], settings: Settings, tape: TapeOption | None = No
         channel.finish(NOT_STARTED)
         _give_up(f"cannot run {command[0]}: {error.strerror}", NOT_EXECUTABLE)
     exit_like(_finish(channel, status, watch))
+
+
+def _refuse_what_needs_tracing(settings: Settings, tape: TapeOption | None, untraceable: str) -> None:
+    """A program that cannot be traced may still run, but not with a promise that we could not keep."""
+    if tape:
+        raise InputError(f"cannot use a tape: {untraceable}")
+    if settings.budget or settings.budget_per_trace:
+        raise InputError(f"cannot keep a budget: {untraceable}")
 
 
 def _find(name: str) -> str:

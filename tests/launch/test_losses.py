@@ -12,14 +12,16 @@ import msgspec
 import pytest
 
 import otel_claude_agent as oca
+from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import Settings
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.system import system
 from otel_claude_agent.export.feed import Message, Moment
 from otel_claude_agent.launch import channel
 from otel_claude_agent.launch.channel_reader import ChannelReader
-from otel_claude_agent.launch.folder import make_folder, remove_folder
-from otel_claude_agent.launch.run_config import RunConfig
+from otel_claude_agent.launch.children import children_traced
+from otel_claude_agent.launch.folder import LOST, make_folder, remove_folder
+from otel_claude_agent.launch.run_config import RunConfig, inherited_runs
 from otel_claude_agent.spans.gaps import LOST_SPANS
 from tests.support.programs import delivery_processes, saved_spans, wait_until, write_app, write_light_app
 from tests.support.sdk_calls import QUESTION
@@ -28,6 +30,8 @@ SAVING = ("otel-claude", "run", "--save", "run.jsonl", "python", "app.py")
 
 
 class Received:
+    price_file = None
+
     def __init__(self):
         self.names, self.losses = [], 0
 
@@ -191,6 +195,11 @@ def test_a_lost_call_fails_the_recording_and_the_gate_and_keeps_the_earlier_tape
     base, new = shell.folder / "base.jsonl", shell.folder / "run.jsonl"
     assert (gaps_of(report, base), gaps_of(report, new)) == ([], [LOST_SPANS.what])
     assert cli("compare", base, new, "--fail-over=cost=10%").status == 2
+
+
+def test_a_call_that_a_tests_child_has_lost_fails_its_recording():
+    with pytest.raises(InputError, match="the recording has failed"), children_traced(on_recording=print):
+        channel.Channel(inherited_runs()[-1]).note(LOST)
 
 
 def test_the_program_marks_the_saved_run_when_the_delivery_process_is_killed(shell, report):

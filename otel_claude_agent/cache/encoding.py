@@ -128,14 +128,12 @@ class FingerprintKey:
         return fields
 
 
-class _Described:
+class _Described(Struct, gc=False):
     """A prefix that a span has described."""
 
-    __slots__ = ("id", "references")
-
-    def __init__(self, keyed_id: int) -> None:
-        self.id = keyed_id
-        self.references = 0
+    id: int
+    """Its id under the key."""
+    references: int = 0
 
 
 class PromptEncoder:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from otel_claude_agent.cache.generations import Generations
@@ -46,7 +45,7 @@ _decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
 
-class _Row(NamedTuple):
+class _Row(Struct, frozen=True):
     """A section so far, with what its blocks say about the whole prompt."""
 
     prefix: Prefix = EMPTY
@@ -58,21 +57,22 @@ class _Row(NamedTuple):
 _NO_ROW = _Row()
 
 
-@dataclass(slots=True)
-class _Frame:
+class _Frame(Struct, frozen=True):
     """All of a body but its messages."""
 
     head: bytes
     tail: bytes
     tools: _Row
     system: _Row
-    settings: dict[str, int]
+    settings: tuple[tuple[str, int], ...]
     automatic_breakpoint: Any
     has_server_tools: bool
     is_edited: bool
 
 
-class _Conversation(NamedTuple):
+class _Conversation(Struct, frozen=True):
+    """The messages of a recent body, so that the next turn's need not be parsed again."""
+
     text: memoryview
     """The JSON of the messages, without the brackets."""
     ends: list[int]
@@ -190,7 +190,7 @@ class PromptReader:
             raise msgspec.DecodeError("The head and the tail overlap.")
         opening = body[start : min(end, start + _OPENING_BYTES)]
         alike = self._conversations.get(opening) or ()
-        earlier, kept = _closest(alike, body, start, end)
+        earlier, kept = _closest(alike, body, start, end) if alike else (_NO_CONVERSATION, 0)
         ends, rows = earlier.ends[: kept + 1], earlier.rows[: kept + 1]
         view, offset, row = memoryview(body), start + ends[-1], rows[-1]
         # The 0 stands for the messages that are known, so that the comma after them parses.
@@ -226,9 +226,9 @@ class PromptReader:
         return rows[-1], new_bytes
 
     def _settings_of(self, frame: _Frame, features: frozenset[str], betas: str | None) -> CacheParameters:
-        key = (*frame.settings.items(), features, betas)
+        key = (frame.settings, features, betas)
         if (settings := self._settings.get(key)) is None:
-            values = frame.settings | {name: 1 for name in ("images", "citations") if name in features}
+            values = dict(frame.settings) | {name: 1 for name in ("images", "citations") if name in features}
             if betas:
                 values["betas"] = _digest(_encode(sorted(beta.strip() for beta in betas.split(","))))
             self._settings.spend(1)
@@ -280,7 +280,7 @@ def _parts(content: Any) -> list[dict[str, Any]]:
 
 
 def _add_block(row: _Row, section: int, role: str, part: dict[str, Any], step: int) -> _Row:
-    prefix, breakpoints, features = row
+    prefix, breakpoints, features = row.prefix, row.breakpoints, row.features
     if prefix.count >= MAX_BLOCKS:
         raise ValueError("The prompt has too many blocks.")
     breakpoint = part.pop("cache_control", None)
@@ -386,17 +386,18 @@ def _significant(part: dict[str, Any]) -> dict[str, Any]:
     return {key: part[key] for key in sorted(part) if part[key] is not None}
 
 
-def _hash_settings(request: dict[str, Any]) -> dict[str, int]:
-    given = {name: request.get(name) for name in _PLAIN_SETTINGS}
+def _hash_settings(request: dict[str, Any]) -> tuple[tuple[str, int], ...]:
+    given = {name: request[name] for name in _PLAIN_SETTINGS if name in request}
     given["betas"] = request.get("anthropic_beta")
     if isinstance(config := request.get("output_config"), dict):
         given |= {f"output_config.{name}": config.get(name) for name in ("effort", "format")}
-    return {name: _digest(_encode(value)) for name, value in given.items() if value is not None}
+    return tuple((name, _digest(_encode(value))) for name, value in given.items() if value is not None)
 
 
 def _clears_context(management: Any) -> bool:
-    edits = management.get("edits") if isinstance(management, dict) else None
-    return any(edit.get("keep") not in ("all", {"type": "all"}) for edit in _parts(edits))
+    if not isinstance(management, dict):
+        return False
+    return any(edit.get("keep") not in ("all", {"type": "all"}) for edit in _parts(management.get("edits")))
 
 
 def _continue_thread(prompt: Prompt, thread: Prompt) -> None:

@@ -48,13 +48,13 @@ _decode_items = msgspec.json.Decoder(list[Raw]).decode
 class _Row(Struct, frozen=True):
     """A section so far, with what its blocks say about the whole prompt."""
 
-    prefix: Prefix = EMPTY
+    prefix: Prefix
     breakpoints: tuple[Breakpoint, ...] = ()
     features: frozenset[str] = frozenset()
     """Any of `images`, `citations`, `server_tools` and `compaction`."""
 
 
-_NO_ROW = _Row()
+_NO_ROW = _Row(EMPTY)
 
 
 class _Frame(Struct, frozen=True):

@@ -1,33 +1,16 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-from pathlib import Path
 
 import pytest
 
+from tests.support.manual import CHECKOUT, NAMES, blocks
 from tests.support.programs import write_app
 from tests.support.service import Service
 
-CHECKOUT = Path(__file__).parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 NOT_RUN = re.compile(r"pip install |docker compose |make |\.ci/|.*python -m (?:benchmarks|docs)")
 """These need the network, Docker or minutes of CPU. tests/deploy validates the compose files."""
-NAMES = """
-HANDBOOK = "Orders ship within two days."
-
-def run_query(sql: str) -> str:
-    "Run SQL."
-    return "3 rows"
-
-def answer(question: str) -> str:
-    import anthropic
-    request = {"model": "claude-sonnet-4-6", "messages": [{"role": "user", "content": question}]}
-    return anthropic.Anthropic().messages.create(max_tokens=9, **request).content[0].text
-"""
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / page).read_text(), re.DOTALL)
 
 
 def commands(page):
@@ -47,7 +30,7 @@ def project(shell, api):
     shell.write("review.md", "Review this.")
     for name in ("policy", "manual"):
         shell.write(f"{name}.txt", "Orders ship within two days.")
-    # A server would never end. tests/run has the real gunicorn.
+    # A server would never end. tests/launch has the real gunicorn.
     for name, script in (("git", "echo a change"), ("jq", "cat"), ("gunicorn", "python app.py")):
         shell.write(f"bin/{name}", f"#!/bin/sh\n{script}").chmod(0o755)
     shell.environment["PATH"] = f"{shell.folder}/bin:{shell.environment['PATH']}"

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry import context, trace
 
 from otel_claude_agent import integrations
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.settings import (
     Settings,
@@ -155,7 +156,7 @@ def open_tracing(options: Options, *, shares_memory: bool = True) -> Tracing:
     tracing = owner.nest(options, shares_memory=shares_memory)
     if is_outermost:
         tracing.on_close.callback(integrations.remove)
-    tracing.on_close.callback(end_loops, opened_since=time.time_ns())
+    tracing.on_close.callback(end_loops, opened_since=time_ns())
     if options.providers:
         options.providers.join(options.tracer_provider)
     integrations.install()

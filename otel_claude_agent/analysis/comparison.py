@@ -11,6 +11,7 @@ from otel_claude_agent.analysis.billed_run import BilledRun
 from otel_claude_agent.analysis.drivers import CostChange
 from otel_claude_agent.analysis.groups import Breakdown
 from otel_claude_agent.core.errors import InputError
+from otel_claude_agent.core.usage import UsageSource
 from otel_claude_agent.core.wording import (
     NOTHING,
     at_least,
@@ -28,7 +29,6 @@ from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.selection import Selection, select
 from otel_claude_agent.runs.summary import DOLLAR_DIGITS, Spend, SummaryJson
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attribute_values import RECONCILED
 from otel_claude_agent.spans.gaps import COST, DURATION, TOKENS, Gap
 
 UNEQUAL_PERIODS = 1.25
@@ -110,7 +110,10 @@ def _gaps(run: Run) -> Iterator[Gap]:
     settled = {
         chat.main_agent
         for chat in run.chats()
-        if chat.call and chat.call.usage_source == RECONCILED and chat.main_agent and not chat.call.is_partial
+        if chat.call
+        and chat.call.usage_source == UsageSource.RECONCILED
+        and chat.main_agent
+        and not chat.call.is_partial
     }
     if partial := sum(
         chat.call.is_partial for chat in run.chats() if chat.call and chat.main_agent not in settled

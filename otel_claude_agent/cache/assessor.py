@@ -8,6 +8,7 @@ from otel_claude_agent.cache.describer import Described
 from otel_claude_agent.cache.judge import CacheJudge
 from otel_claude_agent.cache.rules import outcome_of
 from otel_claude_agent.core.records import CallRecord
+from otel_claude_agent.core.usage import UsageSource
 from otel_claude_agent.pricing.prices import Prices, Tariff
 
 
@@ -15,7 +16,7 @@ def assess(call: CallRecord, described: Described, prices: Prices, judge: CacheJ
     """Fills in the response's cost and verdict, and returns the tariff that priced it."""
     response, tariff = call.response, prices.price(call)
     description, texts = described
-    if response.usage is None or call.request.source == "reconciled":
+    if response.usage is None or call.request.source is UsageSource.RECONCILED:
         return tariff
     if description is None:
         response.cache = outcome_of(response.usage)

@@ -3,6 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+
+class UsageSource(StrEnum):
+    """Where a call's usage came from, when the call itself was not seen."""
+
+    BATCH = "batch"
+    MANAGED_AGENT = "managed_agent"
+    RECONCILED = "reconciled"
+    """What an agent's own totals hold beyond the calls that it showed."""
 
 
 @dataclass(slots=True)

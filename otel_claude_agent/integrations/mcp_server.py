@@ -1,4 +1,10 @@
-"""One span for each tool call that an MCP server in this process serves, on mcp 1.x and 2.x."""
+"""One span for each tool call that an MCP server in this process serves, on mcp 1.x and 2.x.
+
+| Private part | Of | Without it |
+|---|---|---|
+| `server._otel.OpenTelemetryMiddleware.__call__` | mcp 2.x | The next is tried |
+| `Server._handle_request` | mcp 1.x | A warning, and served calls are not traced |
+"""
 
 from __future__ import annotations
 
@@ -20,8 +26,6 @@ from otel_claude_agent.tracing.operations import ToolCall, reported_failure
 from otel_claude_agent.tracing.origin import Origin, traced_origin
 
 AsyncCall = Callable[..., Awaitable[Any]]
-
-_METHOD = "tools/call"
 
 
 def apply(patches: Patches) -> None:
@@ -72,7 +76,7 @@ class _Responder(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 
 class ServedCall:
-    """Keeps the call's span current for a block. `own` is None when the caller ends it."""
+    """A tool call being served, whose span is current for a block. `own` is None when the caller ends it."""
 
     def __init__(self, inside: Origin, own: ToolCall | None) -> None:
         self._inside = inside.entered()
@@ -116,7 +120,7 @@ class ServedCall:
 @guarded
 def begin(request: Any, envelope: Any) -> ServedCall | None:
     """None unless it is a tool call, and one to be traced. `envelope` has the request's id."""
-    if getattr(request, "method", None) != _METHOD:
+    if getattr(request, "method", None) != names.MCP_TOOL_CALL:
         return None
     params = fields_of(request.params)
     meta = fields_of(params.get("_meta") or params.get("meta"))
@@ -136,7 +140,7 @@ def begin(request: Any, envelope: Any) -> ServedCall | None:
 
 
 def _mark(call: ToolCall, envelope: Any) -> ToolCall:
-    call.record.extra[names.MCP_METHOD] = _METHOD
+    call.record.extra[names.MCP_METHOD] = names.MCP_TOOL_CALL
     if (request_id := getattr(envelope, "request_id", None)) is not None:
         call.record.extra[names.JSONRPC_REQUEST_ID] = str(request_id)
     if version := text_of(getattr(envelope, "protocol_version", None)):

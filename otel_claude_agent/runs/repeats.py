@@ -10,9 +10,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 
+from otel_claude_agent.core.usage import UsageSource
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attribute_values import RECONCILED, TRANSCRIPT_SCOPE
+from otel_claude_agent.spans.attribute_values import TRANSCRIPT_SCOPE
 
 _NEAR = 6
 """How many spans of transports and frameworks may lie between two views of one call."""
@@ -177,7 +178,7 @@ def _pairs(spans: list[Node], kept: list[Node], is_same: Callable[[Node, Node], 
 
 def _identity(node: Node) -> str | None:
     """What an agent's own totals add to its calls has no response, and so goes by its conversation."""
-    return node.conversation if _usage_source(node) == RECONCILED else node.call_id
+    return node.conversation if _usage_source(node) == UsageSource.RECONCILED else node.call_id
 
 
 def _neighbours(in_time: list[Node], node: Node) -> list[Node]:
@@ -188,7 +189,7 @@ def _neighbours(in_time: list[Node], node: Node) -> list[Node]:
 def _is_same_chat(one: Node, other: Node) -> bool:
     (input_one, output_one), (input_other, output_other) = _counts(one), _counts(other)
     has_same_id = _identity(one) is not None and _identity(one) == _identity(other)
-    if has_same_id and _usage_source(one) == _usage_source(other) == RECONCILED:
+    if has_same_id and _usage_source(one) == _usage_source(other) == UsageSource.RECONCILED:
         return True
     if has_same_id and (_overlap_ns(one, other) > 0 or _counts(one) == _counts(other)):
         is_timed = not (_usage_source(one) or _usage_source(other))

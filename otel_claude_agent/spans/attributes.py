@@ -88,7 +88,9 @@ def _identity_of_call(endpoint: Endpoint, model: str | None) -> SpanIdentity:
 @functools.lru_cache(maxsize=_REMEMBERED_IDENTITIES)
 def _identity_of_tool(name: str, tool_type: str, is_served: bool) -> SpanIdentity:
     attributes = {names.TOOL_NAME: name, names.TOOL_TYPE: tool_type}
-    return _identity(names.EXECUTE_TOOL, name, "SERVER" if is_served else "INTERNAL", attributes)
+    identity = _identity(names.EXECUTE_TOOL, name, "INTERNAL", attributes)
+    # The conventions for MCP name a server's span after the method.
+    return identity._replace(name=f"{names.MCP_TOOL_CALL} {name}", kind="SERVER") if is_served else identity
 
 
 def _identity_of_agent(agent: AgentRecord) -> SpanIdentity:
@@ -177,7 +179,7 @@ def _describe_request(request: ModelRequest, attributes: dict[str, Any]) -> None
     if request.stream:
         attributes[names.REQUEST_STREAM] = True
     if request.source:
-        attributes[names.USAGE_SOURCE] = request.source
+        attributes[names.USAGE_SOURCE] = request.source.value
     if "thread" in params and (previous := previous_turn_of(params)):
         attributes[names.PREVIOUS_RESPONSE_ID] = previous
     if not _RARE_PARAMETERS.isdisjoint(params):
@@ -200,7 +202,7 @@ def _describe_rare_parameters(params: Mapping[str, Any], attributes: dict[str, A
 def _describe_response(call: CallRecord, attributes: dict[str, Any]) -> None:
     response = call.response
     if call.request.source:
-        attributes[names.USAGE_SOURCE] = call.request.source
+        attributes[names.USAGE_SOURCE] = call.request.source.value
     if response.id:
         attributes[names.RESPONSE_ID] = response.id
     if response.model:

@@ -9,6 +9,7 @@ from opentelemetry.context import Context
 from opentelemetry.metrics import Meter
 
 from otel_claude_agent.core.steps import LocalDetails, Step
+from otel_claude_agent.core.usage import UsageSource
 from otel_claude_agent.spans import names
 
 _SECONDS = [0.01 * 2**power for power in range(14)]
@@ -92,7 +93,7 @@ class Meters:
         # Usage that is learned after the fact has no true duration, and a reconciled sum is not one call.
         if source is None:
             self._duration(seconds, outcome, context)
-        if source != "reconciled":
+        if source != UsageSource.RECONCILED:
             self._input_size(attributes.get(names.INPUT_TOKENS, 0), outcome)
             self._output_size(attributes.get(names.OUTPUT_TOKENS, 0), outcome)
         if (first_chunk := attributes.get(names.TIME_TO_FIRST_CHUNK)) is not None:

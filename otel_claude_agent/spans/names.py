@@ -147,6 +147,7 @@ COMPACTION_TOKENS_BEFORE = "claude_agent.compaction.tokens_before"
 COMPACTION_TOKENS_AFTER = "claude_agent.compaction.tokens_after"
 
 # A tool call that an MCP server serves
+MCP_TOOL_CALL = "tools/call"
 MCP_METHOD = "mcp.method.name"
 MCP_PROTOCOL_VERSION = "mcp.protocol.version"
 JSONRPC_REQUEST_ID = "jsonrpc.request.id"

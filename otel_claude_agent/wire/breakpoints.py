@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
+from otel_claude_agent.core.fields import blocks_of
 from otel_claude_agent.wire.events import Json
 from otel_claude_agent.wire.routes import CONVERSE
 
@@ -42,7 +43,7 @@ def with_breakpoints(format: str, body: Mapping[str, Any], breakpoints: Iterable
 
 
 def _with_cache_control(content: Any, position: int, lifetime: Mapping[str, str]) -> list[Json]:
-    blocks: list[Json] = [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
+    blocks: list[Json] = list(blocks_of(content))
     blocks[position] = {**blocks[position], "cache_control": {"type": "ephemeral", **lifetime}}
     return blocks
 

@@ -54,7 +54,10 @@ def message_of(body: Mapping[str, Any]) -> Json:
 
 
 class ConverseStream:
-    """Only a tool call has an event for its start, and the usage comes last, after `messageStop`."""
+    """Translates the events of a ConverseStream into the Messages API's.
+
+    Only a tool call has an event for its start, and the usage comes last, after `messageStop`.
+    """
 
     def __init__(self) -> None:
         self._started: set[int] = set()

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_claude_agent.core.records import CallRecord, ModelRequest, ModelResponse
+from otel_claude_agent.core.usage import UsageSource
 from otel_claude_agent.importers.transcripts.calls import Call, Invocation
 from otel_claude_agent.pricing.prices import Prices
-from otel_claude_agent.spans.attribute_values import RECONCILED
 from otel_claude_agent.wire.cli_totals import CliTotals, Counts
 
 
@@ -111,7 +111,9 @@ def _rest_of(
     end_ns = max((call.record.end_ns or 0 for call in seen if call.invocation is home), default=home.start_ns)
     for model, usage in totals.settle():
         record = CallRecord(
-            ModelRequest(model, {}, source=RECONCILED), ModelResponse(usage=usage), start_ns=end_ns
+            ModelRequest(model, {}, source=UsageSource.RECONCILED),
+            ModelResponse(usage=usage),
+            start_ns=end_ns,
         )
         prices.price(record)
         yield Call(f"{home.session} {model}", home, record)

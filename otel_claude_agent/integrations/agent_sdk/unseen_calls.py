@@ -6,11 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from otel_claude_agent.core.records import Endpoint, ModelRequest, ModelResponse
-from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.usage import Usage, UsageSource
 from otel_claude_agent.tracing.operations import AgentRun, ModelCall
 from otel_claude_agent.wire.cli_totals import same_model
-
-_SOURCE = "reconciled"
 
 
 @dataclass(slots=True)
@@ -45,9 +43,9 @@ class UnseenCalls:
         for model, usage in unseen:
             if last.span and same_model(last.span.request.model or "", model):
                 span, last.span = last.span, None
-                span.request.source = _SOURCE
+                span.request.source = UsageSource.RECONCILED
             else:
-                request = ModelRequest(model, {}, self._endpoint, source=_SOURCE)
+                request = ModelRequest(model, {}, self._endpoint, source=UsageSource.RECONCILED)
                 span = ModelCall(request, self._run.as_parent(), max(last.start_ns, self._run.start_ns))
             span.finish(ModelResponse(usage=usage), None, last.end_ns or at)
         for compaction in self._compactions:

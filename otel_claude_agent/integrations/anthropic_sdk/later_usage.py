@@ -11,6 +11,7 @@ from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.records import Failure, ModelRequest, ModelResponse
+from otel_claude_agent.core.usage import UsageSource
 from otel_claude_agent.integrations.anthropic_sdk.clients import ClientProfile, profile_of
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.operations import ModelCall
@@ -82,7 +83,7 @@ class _Recorder:
         response = read_message(fields_of(fields_of(fields_of(item).get("result")).get("message")))
         if response.usage is not None and self._memory.is_new(response.id):
             response.usage.service_tier = "batch"
-            self._record("batch", response)
+            self._record(UsageSource.BATCH, response)
 
     @guarded
     def read_session_item(self, item: Any) -> None:
@@ -98,11 +99,11 @@ class _Recorder:
             failure = Failure("model_request_error") if fields.get("is_error") else None
             end_ns = _time_of(fields)
             start_ns = self._memory.started_ns.take(text_of(fields.get("model_request_start_id")) or "")
-            self._record("managed_agent", response, failure, start_ns or end_ns, end_ns)
+            self._record(UsageSource.MANAGED_AGENT, response, failure, start_ns or end_ns, end_ns)
 
     def _record(
         self,
-        source: str,
+        source: UsageSource,
         response: ModelResponse,
         failure: Failure | None = None,
         start_ns: int | None = None,

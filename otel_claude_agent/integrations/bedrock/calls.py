@@ -17,9 +17,9 @@ from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.bedrock.payloads import operation_and_parameters, peek
 from otel_claude_agent.integrations.bedrock.results import tap_event_stream, tap_streaming_body
 from otel_claude_agent.integrations.exchange import account_of
-from otel_claude_agent.integrations.outgoing import (
-    Outgoing,
+from otel_claude_agent.integrations.routed import (
     RoutedExchange,
+    WireRequest,
     model_to_trace,
     origin_unless_followed,
 )
@@ -66,7 +66,7 @@ class BedrockExchange(RoutedExchange):
     @property
     def can_change(self) -> bool:
         # A file that could not be read has left no body.
-        return bool(self.outgoing.body)
+        return bool(self.wire_request.body)
 
     def change(self, breakpoints: Sequence[NewBreakpoint], arguments: CallArguments) -> CallArguments:
         operation, parameters = operation_and_parameters(*arguments[0], **arguments[1])
@@ -126,10 +126,10 @@ def begin(client: Any, route: Route, parameters: Mapping[str, Any]) -> BedrockEx
         return None
     content = b"" if route.format == CONVERSE else peek(parameters.get("body"))
     body = parameters if route.format == CONVERSE else fields_of(parse_json(content))
-    outgoing = Outgoing(route, client.meta.endpoint_url, lambda name: None, body, content)
-    if (model := model_to_trace(outgoing)) is None:
+    wire_request = WireRequest(route, client.meta.endpoint_url, lambda name: None, body, content)
+    if (model := model_to_trace(wire_request)) is None:
         return None
-    exchange = BedrockExchange(outgoing, model, origin)
+    exchange = BedrockExchange(wire_request, model, origin)
     exchange.watch(client)
     return exchange
 

@@ -12,9 +12,9 @@ from otel_claude_agent.core.records import Failure
 from otel_claude_agent.integrations.bodies import headers_of, tap_httpx_response
 from otel_claude_agent.integrations.exchange import sdk_http_clients
 from otel_claude_agent.integrations.http.native_call import waiting_call
-from otel_claude_agent.integrations.outgoing import (
-    Outgoing,
+from otel_claude_agent.integrations.routed import (
     RoutedExchange,
+    WireRequest,
     model_to_trace,
     origin_unless_followed,
 )
@@ -50,11 +50,11 @@ class HttpExchange(RoutedExchange):
 
     __slots__ = ()
 
-    def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
+    def __init__(self, wire_request: WireRequest, model: str, origin: Origin) -> None:
         unanswered = owner.current().memory(_Unanswered)
-        if unanswered and (parent := unanswered.take(hash(outgoing.content))) and not origin.parent:
+        if unanswered and (parent := unanswered.take(hash(wire_request.content))) and not origin.parent:
             origin = origin.under(parent)
-        super().__init__(outgoing, model, origin)
+        super().__init__(wire_request, model, origin)
 
     def received(self, status: int, header: Header) -> None:
         super().received(status, header)
@@ -67,7 +67,7 @@ class HttpExchange(RoutedExchange):
 
     def _note_unanswered(self) -> None:
         if parent := self.call.origin.parent:
-            owner.current().memory(_Unanswered).put(hash(self.outgoing.content), parent)
+            owner.current().memory(_Unanswered).put(hash(self.wire_request.content), parent)
 
 
 class HttpxExchange(HttpExchange):
@@ -75,14 +75,14 @@ class HttpxExchange(HttpExchange):
 
     __slots__ = ("_replaced",)
 
-    def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
-        super().__init__(outgoing, model, origin)
+    def __init__(self, wire_request: WireRequest, model: str, origin: Origin) -> None:
+        super().__init__(wire_request, model, origin)
         self._replaced: Any = None
         """The program's own `Request`, while a changed one is sent."""
 
     @property
     def can_change(self) -> bool:
-        is_signed = any(map(self.outgoing.header, _HEADERS_BOUND_TO_THE_BODY))
+        is_signed = any(map(self.wire_request.header, _HEADERS_BOUND_TO_THE_BODY))
         return self.format != CHAT_COMPLETIONS and not is_signed
 
     def change(self, breakpoints: Sequence[NewBreakpoint], arguments: CallArguments) -> CallArguments:
@@ -119,9 +119,9 @@ def begin(kind: type[E], route: Route, url: str, header: Header, content: bytes)
     origin = origin_unless_followed()
     if origin is None:
         return None
-    outgoing = Outgoing(route, url, header, fields_of(parse_json(content)), content)
-    model = model_to_trace(outgoing)
-    return None if model is None else kind(outgoing, model, origin)
+    wire_request = WireRequest(route, url, header, fields_of(parse_json(content)), content)
+    model = model_to_trace(wire_request)
+    return None if model is None else kind(wire_request, model, origin)
 
 
 def begin_httpx(client: Any, request: Any, route: Route) -> HttpxExchange | None:

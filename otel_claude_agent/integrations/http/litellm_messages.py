@@ -28,7 +28,7 @@ from otel_claude_agent.wire.routes import is_claude, may_call_claude, route_of_u
 
 if TYPE_CHECKING:
     from otel_claude_agent.integrations.bodies import Body
-    from otel_claude_agent.integrations.outgoing import RoutedExchange
+    from otel_claude_agent.integrations.routed import RoutedExchange
 
 _LOGGING = "litellm.litellm_core_utils.litellm_logging"
 _EXECUTION = "litellm.rust_bridge.execution"

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from otel_claude_agent.integrations.outgoing import RoutedExchange
+    from otel_claude_agent.integrations.routed import RoutedExchange
 
 
 class NativeCall:

@@ -91,7 +91,7 @@ def test_stdout_is_the_same_traced_or_not(shell):
 def test_one_span_a_call_under_the_caller(serve):
     meta = {"traceparent": TRACEPARENT, "claudecode/toolUseId": "toolu_1", "progressToken": 1}
     [tool], spans = serve(call("add", meta, a=1, b=2))
-    assert (tool["name"], tool["traceId"], tool["parentSpanId"]) == ("execute_tool add", TRACE_ID, SPAN_ID)
+    assert (tool["name"], tool["traceId"], tool["parentSpanId"]) == ("tools/call add", TRACE_ID, SPAN_ID)
     assert [
         text(tool, name) for name in ("mcp.method.name", "jsonrpc.request.id", "gen_ai.tool.call.id")
     ] == [
@@ -113,7 +113,7 @@ def test_the_environment_gives_the_parent_when_the_request_has_none(serve):
 def test_failures_have_a_type_and_no_text(serve):
     tools, spans = serve(call("hang"), call("fail"), call("add", a=1, b=2))
     errors = {tool["name"]: text(tool, "error.type") for tool in tools if tool["status"].get("code")}
-    assert errors == {"execute_tool hang": "cancelled", "execute_tool fail": "tool_error"}
+    assert errors == {"tools/call hang": "cancelled", "tools/call fail": "tool_error"}
     assert "private words" not in json.dumps(spans)
 
 
@@ -146,5 +146,5 @@ def test_a_server_that_an_agent_starts_shares_the_calls_id(api, shell, spans):
     anyio.run(main)
     [asked] = spans.tools
     assert (asked.status.is_ok, asked.attributes["gen_ai.tool.call.id"]) == (True, "toolu_shared")
-    [served] = [span for span in saved_spans(shell) if span["name"] == "execute_tool add"]
+    [served] = [span for span in saved_spans(shell) if span["name"] == "tools/call add"]
     assert "toolu_shared" in json.dumps(served)

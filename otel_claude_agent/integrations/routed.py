@@ -1,4 +1,4 @@
-"""A request to Claude as it is about to leave, for the routes that see no more than HTTP does."""
+"""Calls that are known by their route: those of the clients that see no more than HTTP does."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _PROVIDER_HOSTS = (
 _AWS_KEY_ID = re.compile(r"AWS4-\S+ Credential=([^/]*)")
 
 
-class Outgoing(NamedTuple):
+class WireRequest(NamedTuple):
     """A request as its client is about to send it."""
 
     route: Route
@@ -45,41 +45,41 @@ class Outgoing(NamedTuple):
 class RoutedExchange(Exchange):
     """A call that is known by its route, in any of the wire formats."""
 
-    __slots__ = ("_base_url", "_content", "_request_header", "outgoing")
+    __slots__ = ("_base_url", "_content", "_request_header", "wire_request")
 
-    def __init__(self, outgoing: Outgoing, model: str, origin: Origin) -> None:
-        route = outgoing.route
-        params = request_of(route.format, outgoing.body)
-        endpoint, self._base_url = _destination_of(route, outgoing.url)
-        self.outgoing = outgoing
+    def __init__(self, wire_request: WireRequest, model: str, origin: Origin) -> None:
+        route = wire_request.route
+        params = request_of(route.format, wire_request.body)
+        endpoint, self._base_url = _destination_of(route, wire_request.url)
+        self.wire_request = wire_request
         """The program's own request."""
-        self._content, self._request_header = outgoing.content, outgoing.header
+        self._content, self._request_header = wire_request.content, wire_request.header
         is_stream = route.is_stream or params.get("stream") is True
-        account = _account_of(self._base_url, route, outgoing.header)
+        account = _account_of(self._base_url, route, wire_request.header)
         super().__init__(ModelRequest(model, params, endpoint, is_stream), account, origin)
 
     @property
     def format(self) -> str:
-        return self.outgoing.route.format
+        return self.wire_request.route.format
 
     def request_header(self, name: str) -> str | None:
         return self._request_header(name)
 
-    def changed_request(self, breakpoints: Sequence[NewBreakpoint]) -> Outgoing:
+    def changed_request(self, breakpoints: Sequence[NewBreakpoint]) -> WireRequest:
         """A copy of the request with those breakpoints, which the span follows from now on."""
-        body = with_breakpoints(self.format, self.outgoing.body, breakpoints)
-        content = compact_body(body) if self.outgoing.content else b""
+        body = with_breakpoints(self.format, self.wire_request.body, breakpoints)
+        content = compact_body(body) if self.wire_request.content else b""
         self.call.request.params, self._content = request_of(self.format, body), content
-        return self.outgoing._replace(body=body, content=content)
+        return self.wire_request._replace(body=body, content=content)
 
     def undo_change(self) -> None:
-        self.call.request.params = request_of(self.format, self.outgoing.body)
-        self._content = self.outgoing.content
+        self.call.request.params = request_of(self.format, self.wire_request.body)
+        self._content = self.wire_request.content
 
     def sent_with(self, header: Header) -> None:
         """The request's headers, for a client that makes them only as it signs."""
         self._request_header = header
-        self.account = _account_of(self._base_url, self.outgoing.route, header)
+        self.account = _account_of(self._base_url, self.wire_request.route, header)
 
     def received(self, status: int, header: Header) -> None:
         """The response has begun."""
@@ -95,14 +95,14 @@ class RoutedExchange(Exchange):
         return self.follow_body(status, header)
 
 
-def model_to_trace(outgoing: Outgoing) -> str | None:
+def model_to_trace(wire_request: WireRequest) -> str | None:
     """None unless it is Claude."""
-    model = outgoing.route.model or text_of(outgoing.body.get("model")) or ""
+    model = wire_request.route.model or text_of(wire_request.body.get("model")) or ""
     if not hides_model(model):
         return model if is_claude(model) else None
     # Only Claude takes an `anthropic_version`. Failing that, the user can name the ARN in a price file.
     is_priced = owner.current().options.prices.tariff_of_call(BEDROCK, None, model, None) is not None
-    return model if is_priced or "anthropic_version" in outgoing.body else None
+    return model if is_priced or "anthropic_version" in wire_request.body else None
 
 
 def origin_unless_followed() -> Origin | None:

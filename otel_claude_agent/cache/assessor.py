@@ -16,7 +16,7 @@ def assess(call: CallRecord, described: Described, prices: Prices, judge: CacheJ
     """Fills in the response's cost and verdict, and returns the tariff that priced it."""
     response, tariff = call.response, prices.price(call)
     description, texts = described
-    if response.usage is None or call.request.source is UsageSource.RECONCILED:
+    if response.usage is None or call.request.source == UsageSource.RECONCILED:
         return tariff
     if description is None:
         response.cache = outcome_of(response.usage)

@@ -12,6 +12,7 @@ import os
 from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from otel_claude_agent.core.clock import time_ns
 from otel_claude_agent.core.records import BEDROCK, VERTEX
 from otel_claude_agent.pricing.price_cache import cached
 from otel_claude_agent.pricing.rates import (
@@ -51,7 +52,7 @@ PriceList = dict[str, dict[date, ListedRates]]
 
 def listed_card(release: Release, provider: str) -> RateCard | None:
     """Today's rates on the provider's global endpoint. Anthropic's own fill the gaps in a cloud's table."""
-    price_list, today = load_price_list(), datetime.now(UTC).date()
+    price_list, today = load_price_list(), datetime.fromtimestamp(time_ns() / 1e9, UTC).date()
     for family in (release.family, _PRICED_LIKE.get(release.family, release.family)):
         for platform in (_CLOUDS.get(provider, _FIRST_PARTY), _FIRST_PARTY):
             rates_by_day = price_list.get(_key(platform, release._replace(family=family)))

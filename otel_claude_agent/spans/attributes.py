@@ -179,7 +179,7 @@ def _describe_request(request: ModelRequest, attributes: dict[str, Any]) -> None
     if request.stream:
         attributes[names.REQUEST_STREAM] = True
     if request.source:
-        attributes[names.USAGE_SOURCE] = request.source.value
+        attributes[names.USAGE_SOURCE] = str(request.source)
     if "thread" in params and (previous := previous_turn_of(params)):
         attributes[names.PREVIOUS_RESPONSE_ID] = previous
     if not _RARE_PARAMETERS.isdisjoint(params):
@@ -202,7 +202,7 @@ def _describe_rare_parameters(params: Mapping[str, Any], attributes: dict[str, A
 def _describe_response(call: CallRecord, attributes: dict[str, Any]) -> None:
     response = call.response
     if call.request.source:
-        attributes[names.USAGE_SOURCE] = call.request.source.value
+        attributes[names.USAGE_SOURCE] = str(call.request.source)
     if response.id:
         attributes[names.RESPONSE_ID] = response.id
     if response.model:

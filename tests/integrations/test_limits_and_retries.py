@@ -1,7 +1,9 @@
 """Rate limits, error codes and retries are on the span, on every route."""
 
+import time
+from types import SimpleNamespace
+
 import anthropic
-import botocore.retryhandler
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -78,7 +80,7 @@ def test_a_retry_after_a_lost_connection(spans, monkeypatch):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_retry_of_boto3_has_its_cause_and_its_wait(api, spans, monkeypatch, stream):
-    monkeypatch.setattr(botocore.retryhandler.random, "random", lambda: 0.03)
+    monkeypatch.setattr("botocore.endpoint.time", SimpleNamespace(sleep=lambda seconds: time.sleep(0.03)))
     api.script(Rejection(429, "ThrottlingException"), "Hello")
     list(call_bedrock(bedrock_client(api.url, attempts=2), "converse", stream).get("stream", ()))
     span = only(spans.chats)

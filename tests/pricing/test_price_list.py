@@ -66,13 +66,7 @@ def test_nothing_is_left_in_the_home_folder_of_another_user(price, home):
 
 @pytest.mark.parametrize(("year", "has_premium"), [(2025, True), (2027, False)])
 def test_a_kept_price_follows_the_date(monkeypatch, year, has_premium):
-    class Clock(datetime):
-        @classmethod
-        def now(cls, tz=None):
-            return datetime(year, 12, 1, tzinfo=UTC)
-
-    price_list.load_price_list()
-    monkeypatch.setattr(price_list, "datetime", Clock)
+    monkeypatch.setattr(price_list, "time_ns", lambda: datetime(year, 12, 1, tzinfo=UTC).timestamp() * 1e9)
     card = price_list.listed_card(release_of("claude-sonnet-4-6"), "anthropic")
     assert bool(card.long_context) is has_premium
 

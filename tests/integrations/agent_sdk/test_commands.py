@@ -98,7 +98,7 @@ def test_what_the_agent_starts_is_traced_silently_and_counted_once(api, shell):
     ]
     assert [result["content"] for result in results] == ["From the child."]
     assert "Trace summary: 4 model calls · 2 tool calls" in run.stderr
-    assert "execute_tool count" in [span["name"] for span in saved_spans(shell)]
+    assert "tools/call count" in [span["name"] for span in saved_spans(shell)]
     summary = json.loads(shell.otel_claude("report", "--json", "run.jsonl").stdout)["summary"]
     assert (summary["modelCalls"], summary["toolCalls"]) == (4, 2)
 

@@ -1,41 +1,21 @@
 """OTLP collectors on loopback: a healthy one, and one that never answers."""
 
 import socket
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from benchmarks.overhead.evidence import Attributes, model_calls
+from benchmarks.overhead.exporting import Collector
+from benchmarks.overhead.subjects import OURS
 
 
 @contextmanager
-def healthy_collector() -> Iterator[tuple[str, set[bytes]]]:
-    """Its URL, and the ids of the spans that have arrived for model calls."""
-    chats: set[bytes] = set()
-
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-
-        def do_POST(self) -> None:
-            body = self.rfile.read(int(self.headers["content-length"]))
-            if self.path == "/v1/traces":
-                resources = ExportTraceServiceRequest.FromString(body).resource_spans
-                spans = (span for each in resources for scope in each.scope_spans for span in scope.spans)
-                chats.update([span.span_id for span in spans if span.name.startswith("chat")])
-            self.send_response(200)
-            self.send_header("content-length", "0")
-            self.end_headers()
-
-        def log_message(self, *arguments: object) -> None:
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", chats
-        finally:
-            server.shutdown()
+def healthy_collector() -> Iterator[tuple[str, list[Attributes]]]:
+    """Its URL, and a list that holds the model calls that have arrived once the block has ended."""
+    chats: list[Attributes] = []
+    with Collector() as collector, collector.serving():
+        yield collector.url_for(OURS.name), chats
+        chats += model_calls(collector.take_spans(OURS.name))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+from benchmarks.overhead.exporting import delivery_process
 from benchmarks.overhead.subjects import scratch_variables
 
 _CHECKOUT = str(Path(__file__).resolve().parents[2])
@@ -57,18 +58,6 @@ def _resident_mb(process: psutil.Process) -> float:
     return 0
 
 
-def _delivery_in(home: str) -> psutil.Process:
-    """It is nobody's child, so it is known by the scratch folder that it runs in."""
-    deadline = time.monotonic() + 60
-    while time.monotonic() < deadline:
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.cwd() == home and "otel_claude_agent.launch.delivery" in process.cmdline():
-                    return process
-        time.sleep(_SAMPLE_SECONDS)
-    raise SystemExit("No delivery process started.")
-
-
 @contextmanager
 def start(name: str, flags: Sequence[str] | None) -> Iterator[Running]:
     """A function of `programs`, under `run` with these flags. With None it is not traced."""
@@ -87,6 +76,6 @@ def start(name: str, flags: Sequence[str] | None) -> Iterator[Running]:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
         with subprocess.Popen(command, cwd=home, env=variables, **pipes) as program:
             try:
-                yield Running(program, None if flags is None else _delivery_in(os.path.realpath(home)))
+                yield Running(program, None if flags is None else delivery_process(home))
             finally:
                 program.kill()

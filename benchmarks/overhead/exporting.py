@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from benchmarks.overhead.evidence import Attributes
 
+_START_SECONDS, _POLL_SECONDS = 60, 0.02
 _SHOW_VARIABLES_AND_WAIT = (
     "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
 )
@@ -35,7 +37,7 @@ class Collector(ThreadingHTTPServer):
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         try:
             yield
         finally:
@@ -96,13 +98,17 @@ def open_run(url: str) -> Iterator[OpenRun]:
         subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program,
     ):
         variables = json.loads(program.stdout.readline())
-        yield OpenRun(variables, delivery_process(folder, program.pid))
+        yield OpenRun(variables, delivery_process(folder))
 
 
-def delivery_process(folder: str, program: int) -> psutil.Process:
-    """It is nobody's child, so it is known by the scratch folder that it and the program run in."""
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.pid != program and process.cwd() == os.path.realpath(folder):
-                return process
+def delivery_process(folder: str) -> psutil.Process:
+    """That of the run in this scratch folder. It is nobody's child, so it has to be looked for."""
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                is_there = process.cwd() == os.path.realpath(folder)
+                if is_there and "otel_claude_agent.launch.delivery" in process.cmdline():
+                    return process
+        time.sleep(_POLL_SECONDS)
     raise SystemExit("No delivery process started.")

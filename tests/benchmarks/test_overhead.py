@@ -6,9 +6,13 @@ from itertools import islice
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from benchmarks.overhead.conversations import Conversations
 from benchmarks.overhead.evidence import NO_SPANS, span_gaps
+from benchmarks.overhead.exporting import Collector
 from benchmarks.overhead.results import DELIVERY, Figure, Row, added, table
 
 SLOWDOWNS = st.tuples(st.floats(1, 10), st.floats(1, 10))
@@ -49,6 +53,18 @@ def test_the_delivery_process_stands_beside_the_program_and_not_in_its_ratio():
     text = table("Title", [row], with_ratios=True)
     assert "| run | 50 | 100 | 0.50 | 200 | 2.50 |" in text
     assert "With the delivery process, the mean is 2.50." in text
+
+
+def test_the_collector_keeps_each_subjects_spans_apart():
+    with Collector() as collector, collector.serving():
+        for subject in ("one", "other"):
+            provider = TracerProvider(shutdown_on_exit=False)
+            exporter = OTLPSpanExporter(f"{collector.url_for(subject)}/v1/traces")
+            provider.add_span_processor(SimpleSpanProcessor(exporter))
+            provider.get_tracer("test").start_span("chat", attributes={"by": subject, "counts": [1, 2]}).end()
+            provider.shutdown()
+    assert collector.take_spans("one") == [{"by": "one", "counts": [1, 2]}]
+    assert collector.take_spans("one") == []
 
 
 @pytest.mark.parametrize(

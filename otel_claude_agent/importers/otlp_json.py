@@ -4,7 +4,7 @@ import base64
 import functools
 import math
 from collections.abc import Container, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -23,6 +23,9 @@ from otel_claude_agent.importers.json_values import (
 _KINDS = ("INTERNAL", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 _KIND_NAMES = {key: name for code, name in enumerate(_KINDS) for key in (code, f"SPAN_KIND_{name}")}
 _STATUS_NAMES = {1: "OK", "STATUS_CODE_OK": "OK", 2: "ERROR", "STATUS_CODE_ERROR": "ERROR"}
+
+_DECODED_AT_ONCE_BYTES = 2**20
+"""In a larger document each span is decoded when its turn comes, so that they are not all in memory."""
 
 _Time = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
@@ -90,26 +93,29 @@ class _Scope(_Message, frozen=True):
     name: str = ""
 
 
-class _ScopeSpans(_Message, frozen=True):
+_SpanForm = TypeVar("_SpanForm", _Span, Raw)
+
+
+class _ScopeSpans(_Message, Generic[_SpanForm], frozen=True):
     scope: _Scope = _Scope()
     instrumentation_library: _Scope = _Scope()
-    spans: tuple[Raw, ...] = ()
+    spans: tuple[_SpanForm, ...] = ()
 
 
-class _ResourceSpans(_Message, frozen=True):
+class _ResourceSpans(_Message, Generic[_SpanForm], frozen=True):
     resource: Raw = Raw(b"{}")
-    scope_spans: tuple[_ScopeSpans, ...] = ()
-    instrumentation_library_spans: tuple[_ScopeSpans, ...] = ()
+    scope_spans: tuple[_ScopeSpans[_SpanForm], ...] = ()
+    instrumentation_library_spans: tuple[_ScopeSpans[_SpanForm], ...] = ()
 
 
-class _Document(_Message, frozen=True):
-    resource_spans: tuple[_ResourceSpans, ...] | None = None
+class _Document(_Message, Generic[_SpanForm], frozen=True):
+    resource_spans: tuple[_ResourceSpans[_SpanForm], ...] | None = None
     resource_metrics: Raw = Raw()
     resource_logs: Raw = Raw()
-    result: "_Document | None" = None
+    result: "_Document[_SpanForm] | None" = None
     """Jaeger's wrapper. Tempo has `trace`, or in its older API `batches`."""
-    trace: "_Document | None" = None
-    batches: tuple[_ResourceSpans, ...] | None = None
+    trace: "_Document[_SpanForm] | None" = None
+    batches: tuple[_ResourceSpans[_SpanForm], ...] | None = None
 
 
 def _decoder(schema: type) -> Any:
@@ -117,12 +123,13 @@ def _decoder(schema: type) -> Any:
     return msgspec.json.Decoder(schema, strict=False).decode
 
 
-_document, _span, _array, _pairs, _resource = map(_decoder, (_Document, _Span, _Array, _Pairs, _Attributed))
+_whole_document, _document_of_raw_spans = _decoder(_Document[_Span]), _decoder(_Document[Raw])
+_span, _array, _pairs, _resource = map(_decoder, (_Span, _Array, _Pairs, _Attributed))
 
 
 def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[Step | None]:
     """None stands for a damaged span. A damaged document raises one of `DAMAGE` at once."""
-    decoded = decode_leniently(_document, document)
+    decoded = _decoded(document)
     decoded = decoded.result or decoded.trace or decoded
     resources = decoded.batches if decoded.resource_spans is None else decoded.resource_spans
     if resources is None and not decoded.resource_metrics and not decoded.resource_logs:
@@ -135,9 +142,19 @@ def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[
     )
 
 
-def _step(encoded: Raw, scope: str, resource: Raw, left_out: Container[str]) -> Step | None:
+def _decoded(document: bytes | bytearray) -> Any:
+    if len(document) <= _DECODED_AT_ONCE_BYTES:
+        try:
+            return _whole_document(document)
+        except DAMAGE:
+            # One damaged span must not cost the others.
+            pass
+    return decode_leniently(_document_of_raw_spans, document)
+
+
+def _step(encoded: _Span | Raw, scope: str, resource: Raw, left_out: Container[str]) -> Step | None:
     try:
-        span: _Span = _span(encoded)
+        span: _Span = encoded if isinstance(encoded, _Span) else _span(encoded)
         attributes = _mapping(span.attributes, left_out)
         for name in STRUCTURED.intersection(attributes):
             attributes[name] = parsed(attributes[name])

@@ -101,6 +101,7 @@ def column(folder: Path, run: list[str], calls: int) -> dict[str, str]:
         "`report`, each call also seen by another tracer": doubled,
         "`report --html`": measure(folder, "report", saved, "--html", folder / "page.html"),
         "`show`": measure(folder, "show", saved),
+        "`show --step`, in the middle": measure(folder, "show", saved, "--step", calls),
         "`compare`, with a small run": measure(folder, "compare", small, saved),
     }
 

@@ -16,7 +16,8 @@ from otel_claude_agent.export.feed import Message, Moment
 from otel_claude_agent.instrumentor import nested_options, open_tracing
 from otel_claude_agent.render.json_text import dump_step
 from otel_claude_agent.render.text import TextTrace, summary_line
-from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
+from otel_claude_agent.runs.event_types import Event
+from otel_claude_agent.runs.events import Shown, end_event, note_event, start_event
 from otel_claude_agent.runs.summary import Summary, SummaryJson
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import owner

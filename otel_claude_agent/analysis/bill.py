@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -47,16 +47,20 @@ class PromptChange(NamedTuple):
 class Bill:
     """The cost of some calls, split into parts. Time and memory are linear in the size of the spans."""
 
-    def __init__(self, calls: Iterable[CallRow], context: Iterable[CallRow] = ()) -> None:
+    def __init__(
+        self, calls: Iterable[CallRow], context: Iterable[CallRow] = (), needed: Container[CallRow] = ()
+    ) -> None:
         """Give each billed call once, in any order.
 
         `context` is calls that are not to be counted, but may describe blocks of those that are.
+        Those in `needed` keep their prompts, which spares `restore_prompts` another pass over a long run.
         """
         self.calls = sorted(calls, key=attrgetter("start_ns"))
         self.cost_usd = sum(call.cost_usd for call in self.calls)
         self._context = set(context)
         allocator = CostAllocator()
-        Rebuilding([call for call in self.calls if not _is_only_sized(call)], self._context).count(allocator)
+        described = [call for call in self.calls if not _is_only_sized(call)]
+        Rebuilding(described, self._context).count(allocator, needed)
         allocate_by_size(filter(_is_only_sized, self.calls), allocator)
         self.parts = allocator.parts
         """Costliest first. They add up to `cost_usd`."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from otel_claude_agent.analysis.bill import Bill
+from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.conversations import name_conversations
 from otel_claude_agent.runs.run import Run
 from otel_claude_agent.runs.selection import Selection, select
@@ -17,9 +19,9 @@ class BilledRun(NamedTuple):
     bill: Bill
 
     @classmethod
-    def of(cls, run: Run) -> BilledRun:
-        """From a whole run that was read with its rates."""
-        bill = Bill([call for call in run.calls if call.is_billed])
+    def of(cls, run: Run, needed: Container[CallRow] = ()) -> BilledRun:
+        """From a whole run that was read with its rates. The calls in `needed` keep their prompts."""
+        bill = Bill([call for call in run.calls if call.is_billed], needed=needed)
         # The bill has found out which call continues which.
         name_conversations(run.traces)
         return cls(run, bill)

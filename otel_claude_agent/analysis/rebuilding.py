@@ -7,7 +7,7 @@ A long run is read a batch at a time. Holding all prompts would nearly double th
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from operator import attrgetter
 
 from otel_claude_agent.analysis.parts import CostAllocator
@@ -43,8 +43,8 @@ class Rebuilding:
         self._let_go_ns = -1
         """The calls up to this time are no longer remembered."""
 
-    def count(self, allocator: CostAllocator) -> None:
-        """Splits the cost of every call. Of a long run only a sample keep their prompts, to be simulated."""
+    def count(self, allocator: CostAllocator, needed: Container[CallRow] = ()) -> None:
+        """Splits the cost of every call. Of a long run only a sample and the `needed` keep their prompts."""
         sample = KeptPrompts(self._calls)
         for batch, stretch in self._finished_batches(allocator):
             asking = [call.sent for call in batch if call.sent and call.asked_for_tool]
@@ -52,7 +52,7 @@ class Rebuilding:
                 allocator.add_unseen_calls(tools)
             if self._is_long:
                 for call in batch:
-                    if call.sent and not sample.takes(call, stretch):
+                    if call.sent and not sample.takes(call, stretch) and call not in needed:
                         call.sent = None
 
     def restore(self, wanted: set[CallRow]) -> None:

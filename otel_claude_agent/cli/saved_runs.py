@@ -79,7 +79,7 @@ class Opener:
 
     def __init__(self, selection: Selection, prices: str | None, services: Sequence[str]) -> None:
         self.selection = selection
-        self._prices = prices
+        self.prices = prices
         self._services = services
 
     def run(self, files: Sequence[str], **options: Any) -> Run:
@@ -115,7 +115,7 @@ class Opener:
         keys = [*keys, *self.selection.keys]
         query = JaegerQuery(self._services, self.selection.since_ns, self.selection.until_ns)
         with _progress(files) as advance:
-            run = open_run(files, prices=self._prices, query=query, keys=keys, on_progress=advance, **options)
+            run = open_run(files, prices=self.prices, query=query, keys=keys, on_progress=advance, **options)
         _warn_of(run.warnings)
         return run
 

@@ -15,11 +15,11 @@ from otel_claude_agent.cli.saved_runs import (
     reads_saved_runs,
     warn,
 )
-from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.settings import TRACE_FORMATS, Settings, read_variable
 
 if TYPE_CHECKING:
-    from otel_claude_agent.analysis.billed_run import BilledRun
+    from otel_claude_agent.runs.events import Shown
+    from otel_claude_agent.runs.run import Run
 
 
 @click.command(epilog=FILES_HELP)
@@ -53,24 +53,58 @@ def show(
     opener: Opener,
 ) -> None:
     """Show saved runs as a tree with a timeline, or one step whole."""
-    from otel_claude_agent.render import replay
-    from otel_claude_agent.render.text import TextTrace, summary_line, wants_colour
-    from otel_claude_agent.render.tree import Tree, chosen_steps
-    from otel_claude_agent.runs.events import EVENT_ATTRIBUTES, Shown
-    from otel_claude_agent.spans.attribute_values import CONTENT
+    from otel_claude_agent.render.text import wants_colour
+    from otel_claude_agent.runs.events import Shown
 
     colour = wants_colour(1)
     if step is not None:
+        from otel_claude_agent.cli.show_step import show_step
+
         if errors or misses or trace_format:
             raise click.UsageError("--step goes with none of --errors, --misses and --trace-format")
-        _show_step(opener.billed_run(files, left_out=(), asked_for=CONTENT, keep_steps=True), step, colour)
+        show_step(files, step, opener, colour)
         return
     args, results = _switch("include_args", include_args), _switch("include_results", include_results)
     shown = Shown(args, results, include_content)
+    # Arguments are shown by default, but those in a transcript only if some content was asked for.
     asks_for_args = args and bool(include_args or read_variable("include_args") or results or include_content)
-    asked_for = CONTENT - replay.not_shown(shown._replace(args=asks_for_args))
-    left_out, kept = ((), None) if trace_format == "spans" else (replay.not_shown(shown), EVENT_ATTRIBUTES)
-    run = opener.run(files, left_out=left_out, asked_for=asked_for, keep_steps=True, kept=kept)
+    run = _open(
+        files, opener, shown, shown._replace(args=asks_for_args), every_attribute=trace_format == "spans"
+    )
+    _print_steps(run, shown, trace_format, colour, errors=errors, misses=misses, every_span=every_span)
+
+
+def _open(
+    files: tuple[str, ...], opener: Opener, shown: Shown, asked_for: Shown, *, every_attribute: bool
+) -> Run:
+    """Reads no more of each span than is going to be shown."""
+    from otel_claude_agent.render.replay import not_shown
+    from otel_claude_agent.runs.events import EVENT_ATTRIBUTES
+    from otel_claude_agent.spans.attribute_values import CONTENT
+
+    return opener.run(
+        files,
+        left_out=() if every_attribute else not_shown(shown),
+        asked_for=CONTENT - not_shown(asked_for),
+        keep_steps=True,
+        kept=None if every_attribute else EVENT_ATTRIBUTES,
+    )
+
+
+def _print_steps(
+    run: Run,
+    shown: Shown,
+    trace_format: str | None,
+    colour: bool,
+    *,
+    errors: bool,
+    misses: bool,
+    every_span: bool,
+) -> None:
+    from otel_claude_agent.render import replay
+    from otel_claude_agent.render.text import TextTrace, summary_line
+    from otel_claude_agent.render.tree import Tree, chosen_steps
+
     summary, wanted = run.summary.as_json(), chosen_steps(errors=errors, misses=misses)
     nodes = list(filter(wanted, run.nodes()) if wanted else run.nodes())
     if trace_format == "spans":
@@ -78,33 +112,20 @@ def show(
         return
     if trace_format == "json":
         print_json({"trace": {"events": replay.events_of(nodes, shown), "summary": summary}})
+    elif trace_format == "text":
+        print_lines(map(TextTrace(colour).lines, replay.events_of(nodes, shown)))
+        print_lines(["", summary_line(summary, colour)])
     else:
-        if trace_format == "text":
-            print_lines((*map(TextTrace(colour).lines, replay.events_of(nodes, shown)), ""))
-        else:
-            print_lines(
-                Tree(run, shown, output_width(), colour, wanted=wanted, every_span=every_span).lines()
-            )
+        print_lines(Tree(run, shown, output_width(), colour, wanted=wanted, every_span=every_span).lines())
         print_lines([summary_line(summary, colour)])
     if not nodes:
         warn("no step " + " or ".join(["failed or was retried"] * errors + ["missed the cache"] * misses))
-    if absent := replay.not_captured(nodes, shown):
+    absent = replay.not_captured(nodes, shown)
+    if absent:
         warn(f"no {' or '.join(absent)} to show: they are saved only with --capture-content")
 
 
-def _show_step(billed: BilledRun, number: int, colour: bool) -> None:
-    from otel_claude_agent.render.one_step import StepView
-
-    run = billed.run
-    if (node := run.step(number)) is None:
-        numbers = [each.number for each in run.nodes() if each.number]
-        known = (
-            f"the steps are {min(numbers):,} to {max(numbers):,}" if numbers else "there is no Claude call"
-        )
-        raise InputError(f"there is no step {number:,}: {known}")
-    print_lines(StepView(billed, node, output_width(), colour).lines())
-
-
 def _switch(setting: str, flag: bool | None) -> bool:
+    """The flag if it was given, or else its variable, or else the default."""
     choices = flag, read_variable(setting), Settings._field_defaults[setting]
     return next(bool(choice) for choice in choices if choice is not None)

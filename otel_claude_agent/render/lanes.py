@@ -6,7 +6,7 @@ import zlib
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from otel_claude_agent.runs.events import Event
+from otel_claude_agent.runs.event_types import Event
 
 _REMEMBERED_SPANS = 4096
 _ONE_AT_A_TIME = ("llm_request", "subagent_start")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from collections import deque
-from typing import Any
+from typing import TypedDict
 
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.steps import Step
@@ -17,8 +17,9 @@ from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.render.best_fix import BestFixLine
 from otel_claude_agent.render.json_text import dump_step
 from otel_claude_agent.render.text import TextTrace, summary_line, wants_colour
-from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
-from otel_claude_agent.runs.summary import Summary
+from otel_claude_agent.runs.event_types import Event
+from otel_claude_agent.runs.events import Shown, end_event, note_event, start_event
+from otel_claude_agent.runs.summary import Summary, SummaryJson
 from otel_claude_agent.spans import names
 
 MAX_KEPT_EVENTS = 200_000
@@ -31,6 +32,13 @@ def event_of(moment: Moment, step: Step, shown: Shown) -> Event | None:
     if moment is Moment.STARTED:
         return start_event(step, shown)
     return end_event(step, shown) if moment is Moment.ENDED else None
+
+
+class TraceJson(TypedDict):
+    """A whole trace, as users get it."""
+
+    events: list[Event]
+    summary: SummaryJson
 
 
 class _Tally:
@@ -96,7 +104,7 @@ class LiveTrace(Destination):
             elif is_aloud:
                 self._stderr.print(self._text.lines(event), may_be_skipped=True)
 
-    def document(self) -> dict[str, Any]:
+    def document(self) -> dict[str, TraceJson]:
         """The JSON trace."""
         summary, events = Summary(), list(self._own.events)
         summary.merge(self._own.summary)

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-from otel_claude_agent.analysis.bill import PromptBlock
-from otel_claude_agent.analysis.billed_run import BilledRun
+from otel_claude_agent.analysis.bill import Bill, PromptBlock
 from otel_claude_agent.core.fields import fields_of, list_of
 from otel_claude_agent.core.wording import (
     at_least,
@@ -38,12 +37,11 @@ from otel_claude_agent.render.text import (
     outcome,
     paint,
 )
-from otel_claude_agent.runs.conversations import requests_before
 from otel_claude_agent.runs.events import Shown
 from otel_claude_agent.runs.summary import Spend
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.attribute_values import CONTENT, labels_of
+from otel_claude_agent.spans.attribute_values import CONTENT, count_of, labels_of
 from otel_claude_agent.spans.content import structured
 
 _SHORTEST_FOLD = 4
@@ -54,11 +52,12 @@ _PLAIN = 0
 
 
 class StepView:
-    """The lines of `show --step`."""
+    """The lines of `show --step`. `before` is the request that a model call is compared with."""
 
-    def __init__(self, billed: BilledRun, node: Node, width: int, colour: bool) -> None:
-        self._run, self._bill = billed
+    def __init__(self, bill: Bill, node: Node, before: Node | None, width: int, colour: bool) -> None:
+        self._bill = bill
         self._node = node
+        self._before = before
         self._width = max(width, _NARROWEST)
         self._colour = colour
         self._attributes = _attributes_of(node)
@@ -82,7 +81,7 @@ class StepView:
             yield joined((calls, _tokens(node.spend), total_cost(node.spend.as_json()))), _PLAIN
         if end and (ending := outcome(end)):
             yield ending, RED if node.error else _PLAIN
-        yield from lines_below(end or {})
+        yield from lines_below(end)
         yield from ((remark, YELLOW) for remark in note_remarks(node, notes))
         if labels := labels_of(self._attributes):
             yield f"labels: {arguments(labels)}", _PLAIN
@@ -93,7 +92,7 @@ class StepView:
         yield f"trace {visible(node.trace_id)} · span {visible(node.span_id)}", DIM
 
     def _prompt(self) -> Iterator[str]:
-        call, before = self._node.call, requests_before(self._run.chats()).get(self._node)
+        call, before = self._node.call, self._before
         if before:
             is_other = before.conversation != self._node.conversation
             yield from self._heading(
@@ -105,17 +104,19 @@ class StepView:
             ):
                 yield from self._wrapped(text, _PLAIN)
         yield from self._heading("What the prompt held")
-        if not (blocks := self._bill.blocks_of(call, before.call if before else None) if call else []):
-            sizes = ((names.MESSAGE_COUNT, "message"), (names.TOOL_COUNT, "tool"))
-            known = (
-                counted(count, noun)
-                for name, noun in sizes
-                if type(count := self._attributes.get(name)) is int
-            )
-            yield joined((*known, "the span does not describe its blocks"))
+        blocks = self._bill.blocks_of(call, before.call if before else None) if call else []
+        if blocks:
+            yield from self._block_table(blocks)
             return
+        sizes = {"message": names.MESSAGE_COUNT, "tool": names.TOOL_COUNT}
+        counts = {noun: count_of(self._attributes, name) for noun, name in sizes.items()}
+        known = (counted(count, noun) for noun, count in counts.items() if count is not None)
+        yield joined((*known, "the span does not describe its blocks"))
+
+    def _block_table(self, blocks: list[PromptBlock]) -> Iterator[str]:
+        before = self._before
         rows = [
-            ("block", "holds", "tokens", "billed", "status" if before else "", "marker"),
+            ("block", "holds", "tokens", "billed", "status" if before else "", "breakpoint"),
             *_block_rows(blocks),
         ]
         places, kinds, tokens = (max(len(row[column]) for row in rows) for column in range(3))

@@ -9,7 +9,8 @@ from otel_claude_agent.core.wording import counted, duration, joined, visible
 from otel_claude_agent.importers.json_values import parsed_messages
 from otel_claude_agent.render.json_text import dump_step
 from otel_claude_agent.render.text import arguments, note_heading
-from otel_claude_agent.runs.events import Event, Shown, end_event, note_event, start_event
+from otel_claude_agent.runs.event_types import Event
+from otel_claude_agent.runs.events import Shown, end_event, note_event, start_event
 from otel_claude_agent.runs.retries import Retry
 from otel_claude_agent.runs.traces import Node
 from otel_claude_agent.spans import names

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
 from otel_claude_agent.core.wording import (
     at_least,
@@ -23,7 +22,8 @@ from otel_claude_agent.core.wording import (
     visible,
 )
 from otel_claude_agent.render.lanes import Lanes
-from otel_claude_agent.runs.events import Event
+from otel_claude_agent.runs.event_types import CacheVerdict, Event
+from otel_claude_agent.runs.summary import SummaryJson
 
 BOLD, DIM, RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = 1, 2, 31, 32, 33, 34, 35, 36
 
@@ -90,11 +90,11 @@ class TextTrace:
         return "\n".join((first, *below))
 
 
-def summary_line(summary_json: Mapping[str, Any], colour: bool = False) -> str:
+def summary_line(summary_json: SummaryJson, colour: bool = False) -> str:
     return f"{paint('Trace summary:', BOLD, colour)} {joined(summary_parts(summary_json))}"
 
 
-def summary_parts(summary: Mapping[str, Any]) -> list[str]:
+def summary_parts(summary: SummaryJson) -> list[str]:
     partial, faults = summary["partialCalls"], summary["cacheFaults"]
     output = at_least(f"{summary['tokensOut']:,}", partial)
     parts = (
@@ -171,7 +171,7 @@ def outcome(event: Event) -> str:
     return ": ".join(filter(None, ("failed", *said)))
 
 
-def _cache_line(cache: Mapping[str, Any]) -> str | None:
+def _cache_line(cache: CacheVerdict) -> str | None:
     cause, api_reason, lost = cache.get("cause"), cache.get("apiReason"), cache.get("lostUsd")
     if not cause and not api_reason:
         return None
@@ -184,12 +184,17 @@ def _cache_line(cache: Mapping[str, Any]) -> str | None:
     return f"! {heading}: {joined(parts)}"
 
 
-def lines_below(event: Event) -> Iterator[tuple[str, int]]:
-    if (cache := event.get("cache")) and (line := _cache_line(cache)):
-        yield line, YELLOW
-        for key, label in (("before", "was"), ("after", "now")):
-            if key in cache:
-                yield f"  {label}: {literal(cache[key], _LONG_TEXT)}", YELLOW
+def lines_below(event: Event | None) -> Iterator[tuple[str, int]]:
+    """What is said below an event's first line, each with its colour: a cache miss, and content."""
+    if event is None:
+        return
+    cache = event.get("cache", {})
+    miss = _cache_line(cache)
+    if miss:
+        yield miss, YELLOW
+        for label, text in (("was", cache.get("before")), ("now", cache.get("after"))):
+            if text is not None:
+                yield f"  {label}: {literal(text, _LONG_TEXT)}", YELLOW
         if "fix" in cache:
             yield f"  fix: {cache['fix']}", DIM
     if "prompt" in event:
@@ -203,7 +208,7 @@ def note_heading(event: Event) -> str:
     return "! " + visible(event["name"], 40).replace("_", " ").replace(".", " ").capitalize()
 
 
-def arguments(given: Any) -> str:
+def arguments(given: object) -> str:
     if not isinstance(given, dict):
         return literal(given, _ALL_ARGUMENTS)
     first = itertools.islice(given.items(), _ALL_ARGUMENTS // 4)

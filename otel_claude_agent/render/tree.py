@@ -154,7 +154,7 @@ class Tree:
             yield f"args: {arguments(start['args'])}", DIM
         if gained := self._jumps.get(node.number):
             yield f"! the prompt grew by {gained:,} tokens", YELLOW
-        yield from lines_below(start or {})
+        yield from lines_below(start)
         yield from ((remark, YELLOW) for remark in note_remarks(node, notes))
         if end is None:
             if node.error:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, field
 
+from otel_claude_agent.core.errors import BudgetExceededError
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.pricing.rates import TokenRates
@@ -194,7 +195,7 @@ class CallRow(Struct, eq=False, kw_only=True):
     @property
     def is_over_budget(self) -> bool:
         """Whether a budget refused it, so that it was never sent."""
-        return self.error == "budget_exceeded"
+        return self.error == BudgetExceededError.error_type
 
     @property
     def was_turned_down(self) -> bool:

@@ -3,11 +3,12 @@
 import functools
 import time
 from collections.abc import Container, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.steps import LocalDetails, Step, StepEvent
+from otel_claude_agent.runs.event_types import Event, EventType
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import (
     CONTENT,
@@ -24,7 +25,8 @@ from otel_claude_agent.spans.attribute_values import (
 from otel_claude_agent.spans.content import structured
 from otel_claude_agent.wire.messages import since_the_model_spoke
 
-Event = dict[str, Any]
+_Fields = dict[str, object]
+"""Some keys of an `Event`, with None for what is not known."""
 
 _TOLD = (
     *(names.OPERATION, names.AGENT_NAME, names.TOOL_NAME, names.TOOL_CALL_ID, names.TOOL_INFERRED),
@@ -53,15 +55,18 @@ _NO_DETAILS = LocalDetails()
 
 
 class Shown(NamedTuple):
+    """The content that events carry: tool arguments, tool results, and prompts and replies."""
+
     args: bool = True
     results: bool = False
     content: bool = False
 
 
 def start_event(step: Step, shown: Shown) -> Event | None:
+    """None for a step whose start is not worth an event."""
     attributes = step.attributes
     operation = attributes.get(names.OPERATION)
-    fields: Event
+    fields: _Fields
     if operation == names.EXECUTE_TOOL:
         arguments = (step.local or _NO_DETAILS).arguments
         arguments = attributes.get(names.TOOL_ARGUMENTS) if arguments is None else arguments
@@ -89,9 +94,11 @@ def start_event(step: Step, shown: Shown) -> Event | None:
 
 
 def end_event(step: Step, shown: Shown) -> Event | None:
+    """None for another tracer's span, and for a main agent that succeeded."""
     attributes = step.attributes
     operation = attributes.get(names.OPERATION)
     local = step.local or _NO_DETAILS
+    kind: EventType
     if operation == names.CHAT:
         kind, fields = "llm_response", _response(step, shown)
     elif operation == names.EXECUTE_TOOL:
@@ -124,11 +131,12 @@ def note_event(step: Step, event: StepEvent) -> Event | None:
         name.removeprefix(f"{event.name}.").removeprefix(_NOTE_PREFIX): _plain(value)
         for name, value in event.attributes.items()
     }
-    fields = {"name": event.name.removeprefix(_NOTE_PREFIX), "details": details}
+    fields: _Fields = {"name": event.name.removeprefix(_NOTE_PREFIX), "details": details}
     return _event("note", step, event.time_ns, fields)
 
 
 def timestamp(time_ns: int) -> str:
+    """As in `2027-01-02T12:34:56.001Z`."""
     seconds, milliseconds = divmod(time_ns // 1_000_000, 1000)
     return f"{_utc_second(seconds)}.{milliseconds:03}Z"
 
@@ -138,7 +146,7 @@ def _utc_second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
-def _event(kind: str, step: Step, time_ns: int, fields: Event) -> Event:
+def _event(kind: EventType, step: Step, time_ns: int, fields: _Fields) -> Event:
     place = {
         "traceId": step.trace_id,
         "spanId": step.span_id,
@@ -147,14 +155,14 @@ def _event(kind: str, step: Step, time_ns: int, fields: Event) -> Event:
         "route": label_of(step.attributes, names.ROUTE),
         "labels": labels_of(step.attributes) or None,
     }
-    return _known({"type": kind, "timestamp": timestamp(time_ns), **fields, **place})
+    return cast(Event, _known({"type": kind, "timestamp": timestamp(time_ns), **fields, **place}))
 
 
-def _known(fields: Event) -> Event:
+def _known(fields: _Fields) -> _Fields:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _tool(step: Step) -> Event:
+def _tool(step: Step) -> _Fields:
     return {
         "tool": tool_of(step.attributes),
         "callId": label_of(step.attributes, names.TOOL_CALL_ID),
@@ -162,7 +170,7 @@ def _tool(step: Step) -> Event:
     }
 
 
-def _response(step: Step, shown: Shown) -> Event:
+def _response(step: Step, shown: Shown) -> _Fields:
     attributes = step.attributes
     cost = amount_of(attributes, names.COST)
     first_chunk = amount_of(attributes, names.TIME_TO_FIRST_CHUNK)
@@ -186,10 +194,10 @@ def _response(step: Step, shown: Shown) -> Event:
     }
 
 
-def _cache(step: Step, shown: Shown) -> Event:
+def _cache(step: Step, shown: Shown) -> _Fields:
     attributes = step.attributes
     cause = label_of(attributes, names.CACHE_CAUSE)
-    verdict: Event = {
+    verdict: _Fields = {
         "outcome": label_of(attributes, names.CACHE_OUTCOME),
         "apiReason": label_of(attributes, names.API_MISS_REASON),
     }

@@ -48,6 +48,8 @@ class NodeMaker:
         self._needs_spans = keep_steps or any(key not in BUILT_IN for key in keys)
         self._kept = kept
         self._shared_texts: dict[str, str] = {}
+        self._kept_names: dict[str, str | None] = {}
+        """For each attribute's name one copy of it, or None if it is not kept."""
 
     def nodes_of(self, steps: Iterable[tuple[str, Step | PlacedInvocation]]) -> Iterator[tuple[str, Node]]:
         """Each comes and goes with the name of its file. The order may change."""
@@ -100,10 +102,15 @@ class NodeMaker:
         """Most of a span's memory is names and short values that the spans before it had too."""
         if len(self._shared_texts) > _MOST_SHARED_TEXTS:
             self._shared_texts.clear()
+        if len(self._kept_names) > _MOST_SHARED_TEXTS:
+            self._kept_names.clear()
+        for name in attributes.keys() - self._kept_names.keys():
+            self._kept_names[name] = name if self._kept is None or name in self._kept else None
         shared = self._shared_texts.setdefault
         compact = {}
         for name, value in attributes.items():
-            if self._kept is None or name in self._kept:
+            kept_name = self._kept_names[name]
+            if kept_name is not None:
                 is_short_text = type(value) is str and len(value) < _LONGEST_SHARED_TEXT
-                compact[shared(name, name)] = shared(value, value) if is_short_text else value
+                compact[kept_name] = shared(value, value) if is_short_text else value
         return compact

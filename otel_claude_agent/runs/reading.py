@@ -25,11 +25,16 @@ def open_run(
     **options: Any,
 ) -> Run:
     """`options` are those of `build_run`. See `PathReader` for `query`, `left_out` and `asked_for`."""
-    price_file = prices or read_variable("prices")
-    own_rates = Prices(price_file) if price_file else None
+    own_rates = own_prices(prices)
     reader = PathReader(own_rates, left_out, asked_for, on_progress)
     run = build_run(reader.steps(paths, query), prices=own_rates, **options)
     run.warnings[:0] = reader.warnings
     run.gaps += [RecordedGap(gap, None, None) for gap in reader.gaps]
     run.damaged_lines = reader.damaged_lines
     return run
+
+
+def own_prices(price_file: str | None) -> Prices | None:
+    """The rates in the file of `--prices`, or in that of its variable."""
+    price_file = price_file or read_variable("prices")
+    return Prices(price_file) if price_file else None

@@ -187,7 +187,7 @@ def test_show_keeps_every_attribute_that_an_event_reads():
         events.start_event(step, events.Shown(True, True, True))
         events.end_event(step, events.Shown(True, True, True))
     assert names.CACHE_LOST in asked
-    assert asked <= events.EVENT_ATTRIBUTES
+    assert [name for name in asked if name not in events.EVENT_ATTRIBUTES] == []
 
 
 @settings(max_examples=30)

@@ -2,11 +2,16 @@ import json
 import os
 import re
 
+import msgspec
 import pytest
 from rich.cells import cell_len
 
+import otel_claude_agent as oca
+from otel_claude_agent.runs.event_types import Event
 from otel_claude_agent.spans import names
-from tests.support.saved import HOSTILE, Saved, agent_run
+from otel_claude_agent.testing import ScriptedAPI
+from tests.support.conversations import prose
+from tests.support.saved import HOSTILE, SONNET, Saved, agent_run
 
 
 def test_the_tree(cli, file):
@@ -159,3 +164,45 @@ def test_a_failed_write_gives_one_line(command, shell):
         done = shell.otel_claude(*command, "run.jsonl", stdout=full)
     expected = "otel-claude: cannot write to standard output: No space left on device\n"
     assert (done.returncode, done.stderr) == (2, expected)
+
+
+def test_every_event_fits_its_type(cli, file):
+    shown = cli("show", agent_run().write(file), "--trace-format=json", "--include-results").out
+    events = json.loads(shown)["trace"]["events"]
+    # It would drop a key that the type lacks.
+    assert msgspec.convert(events, list[Event]) == events
+
+
+@pytest.mark.parametrize("step", range(1, 9))
+def test_a_step_that_is_read_again_is_shown_as_one_that_was_kept(step, cli, file, tmp_path):
+    lines = agent_run().write(file).read_text().splitlines()
+    pretty = [json.dumps(json.loads(line), indent=1) for line in lines]
+    (tmp_path / "pretty").write_text("\n".join(pretty))
+    (tmp_path / "mixed").write_text("\n".join([lines[0], *pretty[1:]]))
+    shown = [
+        cli("show", path, "--step", step).out for path in (file, tmp_path / "pretty", tmp_path / "mixed")
+    ]
+    assert shown[0].startswith(f"Step {step} ")
+    assert shown[0] == shown[1] == shown[2]
+
+
+def test_a_tool_that_is_read_again_still_borrows_the_content_of_its_repeat(cli, file):
+    saved, call = Saved(), {names.TOOL_CALL_ID: "toolu_1"}
+    saved.tool("search", 0, 100, None, call | {names.TOOL_INFERRED: True, names.TOOL_RESULT: "three rows"})
+    saved.as_tracer("framework").tool("search", 10, 90, None, call)
+    assert "three rows" in cli("show", saved.write(file), "--step=1").out
+
+
+def test_a_step_of_a_long_run_is_shown_as_one_of_a_short_run(cli, file, monkeypatch):
+    with oca.configure(save=str(file)), ScriptedAPI(responder=lambda request: "Yes.") as api:
+        history, client = [], api.client()
+        for turn in range(12):
+            history.append({"role": "user", "content": prose(turn, 2000)})
+            client.messages.create(model=SONNET, max_tokens=9, messages=history)
+            history.append({"role": "assistant", "content": "Yes."})
+        client.close()
+    short = cli("show", file, "--step=9").out
+    assert "Changed since step 8\nIt only grew: 2 blocks added" in short
+    for module in ("analysis.rebuilding", "cli.show_step"):
+        monkeypatch.setattr(f"otel_claude_agent.{module}.BATCH_CALLS", 2)
+    assert cli("show", file, "--step=9").out == short

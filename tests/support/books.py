@@ -5,7 +5,7 @@ from unittest import mock
 
 from otel_claude_agent.analysis.bill import Bill
 from otel_claude_agent.core.records import SentRequest
-from otel_claude_agent.runs.billed_call import BilledCall
+from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import prompt_cache
 from otel_claude_agent.wire.messages import read_usage
@@ -55,9 +55,7 @@ class Books:
             names.CACHE_CAUSE: verdict.cause and verdict.cause.value,
             names.CACHE_LOST: verdict.lost_usd,
         }
-        self.calls.append(
-            BilledCall.of(attributes, started, usage, tariff, site=site, step=len(self.calls) + 1)
-        )
+        self.calls.append(CallRow.of(attributes, started, usage, tariff, site=site, step=len(self.calls) + 1))
         self.verdicts.append(verdict)
         return verdict
 

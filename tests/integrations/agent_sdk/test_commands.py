@@ -67,7 +67,7 @@ def test_our_settings_do_not_switch_on_the_clis_telemetry(api, shell):
     assert shell.otel_claude("run", *flags, "python", shell.write("a.py", AGENT), cli).returncode == 0
     variables = [line.partition("=")[0] for line in (shell.folder / "cli.env").read_text().splitlines()]
     about_telemetry = [name for name in variables if "OTEL" in name or "TELEMETRY" in name]
-    assert about_telemetry == ["_OTEL_CLAUDE_RUNS"]
+    assert set(about_telemetry) == {"_OTEL_CLAUDE_RUNS", "_OTEL_CLAUDE_RUN_SECRET"}
 
 
 SERVER = """

@@ -174,3 +174,10 @@ def test_the_cost_that_a_gateway_reports_prices_its_alias(api, spans):
     api.script(Reply("Hello.", fields={"model": "house-model"}, usage={"cost": 0.25}))
     run_query(settings=options(model="house-model"))
     assert spans.chats[0].attributes[names.COST] == 0.25
+
+
+def test_writes_for_an_hour_behind_a_gateway_that_does_not_say_so(api, spans):
+    api.script(Reply("Hello.", usage={**usage(0, 5000), "cache_creation": {}}))
+    run_query(settings=options(env={"ENABLE_PROMPT_CACHING_1H": "1"}))
+    [chat] = spans.chats
+    assert chat.attributes[names.CACHE_WRITE_1H_TOKENS] == 5000

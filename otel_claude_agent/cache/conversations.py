@@ -93,6 +93,9 @@ class Conversations(Generic[Call]):
             previous.is_continued = True
         self._by_messages[messages.id] = self._by_messages[setup + messages.id] = call
         self._by_last_block[messages.block.fingerprint] = call
+        if messages.index:
+            # The last block may be a note, such as the time, which the next turn leaves out.
+            self._by_last_block[messages.before.block.fingerprint] = call
         reply_key = _reply_key(messages, setup)
         call.has_sibling = self._by_last_reply.get(reply_key) is not None
         self._by_last_reply[reply_key] = call

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from otel_claude_agent.cache.conversations import PromptCall, is_edit_of, repeat_of
@@ -130,22 +131,30 @@ def changed_text(call: JudgedCall, old: JudgedCall, *, is_next_turn: bool) -> Fi
         return None
     section, shared = difference
     start = Point.of(section, shared)
-    if start >= old.marked_to or (start >= call.marked_to and start.section == MESSAGES):
+    if start >= old.marked_to or (section == MESSAGES and _is_harmless(call, old, start, is_next_turn)):
         return None
-    if call.by_agent and section == MESSAGES and (not is_next_turn or is_compacted(call.total, old.total)):
-        return None  # Another task for the same agent, or a compaction.
     if is_next_turn or (section == MESSAGES and _is_same_turn(call, old, shared)):
         tokens = sum(_sent_again(call, old, each) for each in (TOOLS, SYSTEM, MESSAGES))
     else:
         tokens = _sent_again_by_like_prompt(call, old, section)
-    tokens = min(tokens, call.cached - call.read)
-    if call.read_to <= start and old.cache == call.cache and old.is_measured:
-        tokens = min(tokens, old.cached - call.read)
+    tokens = min(tokens, _most_readable(call, old, start))
     if tokens <= 0 or call.read + tokens < call.minimum:
         return None
     if old.cache != call.cache:
         return other_setup(call, old, section, tokens)
     return _name_change(old.prompt, call.prompt, start, tokens)
+
+
+def _is_harmless(call: JudgedCall, old: JudgedCall, change: Point, is_next_turn: bool) -> bool:
+    """Does the change of messages lie after the last breakpoint, or is it an agent's new task or summary?"""
+    is_meant = call.by_agent and (not is_next_turn or is_compacted(call.total, old.total))
+    return is_meant or change >= call.marked_to
+
+
+def _most_readable(call: JudgedCall, old: JudgedCall, change: Point) -> int:
+    """The counters' bound on what a change lost. Up to the change, the two calls' counts are comparable."""
+    is_comparable = call.read_to <= change and old.cache == call.cache and old.is_measured
+    return (min(call.cached, old.cached) if is_comparable else call.cached) - call.read
 
 
 def _is_same_turn(call: JudgedCall, old: JudgedCall, shared: Prefix) -> bool:
@@ -156,15 +165,17 @@ def _is_same_turn(call: JudgedCall, old: JudgedCall, shared: Prefix) -> bool:
 
 
 def _marked_part(call: JudgedCall, section: int) -> Prefix:
-    last_section, blocks = call.marked_to
-    row = call.prompt.sections[section]
-    return row if section < last_section else row.first(blocks if section == last_section else 0)
+    return _part_before(call.prompt, call.marked_to, section)
 
 
 def _read_part(call: JudgedCall, section: int) -> Prefix:
-    last_section, blocks = call.read_to
-    row = call.prompt.sections[section]
-    return row if section < last_section else row.first(blocks if section == last_section else 0)
+    return _part_before(call.prompt, call.read_to, section)
+
+
+def _part_before(prompt: Prompt, point: Point, section: int) -> Prefix:
+    """As much of a section as lies before the point."""
+    row = prompt.sections[section]
+    return row if section < point.section else row.first(point.blocks if section == point.section else 0)
 
 
 def _sent_again(call: JudgedCall, old: JudgedCall, section: int, *, anywhere: bool = True) -> float:
@@ -222,8 +233,10 @@ def _is_most_of(tokens: float, call: JudgedCall, old: JudgedCall, section: int) 
 def _name_change(old: Prompt, new: Prompt, start: Point, tokens: float) -> Finding:
     section, count = start.section, start.blocks + 1
     was, now = old.sections[section].first(count), new.sections[section].first(count)
-    place = location(section, now if now.count == count else was)
-    offset = _offset(was.block, now.block) if was.count == now.count else None
+    # One of the two may have ended, or gone on to its next message.
+    blocks = [prefix for prefix in (now, was) if prefix.count == count]
+    place = location(section, min(blocks, key=attrgetter("message")))
+    offset = _offset(was.block, now.block) if len(blocks) == 2 and was.message == now.message else None
     return Finding(_CHANGED[section], tokens, place, offset)
 
 
@@ -252,7 +265,7 @@ def is_worth_a_fix(call: JudgedCall, tokens: float, also_written: float = 0) -> 
 
 def unmarked_repeat(call: JudgedCall, old: JudgedCall) -> Finding | None:
     """A text was sent again after the call's last breakpoint, or with none at all."""
-    if not _came_soon_after(call, old):
+    if old.cache != call.cache or not _came_soon_after(call, old):
         return None
     section, prefix = repeat_of(call.prompt, old)
     if section == TOOLS and call.prompt.system.count:
@@ -270,9 +283,23 @@ def unmarked_repeat(call: JudgedCall, old: JudgedCall) -> Finding | None:
     return Finding(Cause.NO_BREAKPOINT, tokens - call.read)
 
 
+def unmarked_history(call: JudgedCall, previous: JudgedCall) -> Finding | None:
+    """Behind what it read, a turn sent earlier messages again with no breakpoint, and not all in place."""
+    messages, before = call.prompt.messages, previous.prompt.messages
+    if not call.read or call.total - call.cached <= NOISE_TOKENS or not _came_soon_after(call, previous):
+        return None
+    marked = _marked_part(call, MESSAGES)
+    sent_before = {prefix.block.fingerprint for prefix in before.after(min(marked.count, before.count))}
+    unmarked = (prefix.block for prefix in messages.after(marked.count))
+    tokens = sum(block.tokens for block in unmarked if block.fingerprint in sent_before)
+    tokens = min(tokens, call.total - call.cached)
+    is_fault = is_worth_a_fix(call, tokens, call.total - call.cached - tokens)
+    return Finding(Cause.NO_BREAKPOINT, tokens) if is_fault else None
+
+
 def rewritten_repeat(call: JudgedCall, old: JudgedCall, *, is_next_turn: bool) -> Finding | None:
     """A text was sent again and written, since the old call had no breakpoint where the repeat ends."""
-    if call.by_agent or not old.cached or not _came_soon_after(call, old):
+    if call.by_agent or not old.cached or old.cache != call.cache or not _came_soon_after(call, old):
         return None
     section, prefix = repeat_of(call.prompt, old)
     end = Point.of(section, prefix)
@@ -286,16 +313,18 @@ def rewritten_repeat(call: JudgedCall, old: JudgedCall, *, is_next_turn: bool) -
         is_fault = section == MESSAGES and prefix.id == old.prompt.messages.id
     else:
         # A new conversation may yet read what it wrote, so a cold write is a fault only as a habit.
-        preamble = call.prompt.system if call.prompt.system.count else call.prompt.tools
         call.rewrites = old.rewrites + 1 if end < call.marked_to else 0
-        is_habit = call.rewrites + 1 >= WRITES_THAT_MAKE_A_HABIT or (call.read and call.rewrites)
-        is_fault = bool(is_habit) and (prefix is preamble or section == MESSAGES)
+        is_habit = call.rewrites >= (1 if call.read else WRITES_THAT_MAKE_A_HABIT - 1)
+        preamble = call.prompt.system if call.prompt.system.count else call.prompt.tools
+        is_fault = is_habit and (prefix is preamble or section == MESSAGES)
     return Finding(Cause.NO_BREAKPOINT, tokens) if is_fault else None
 
 
 def _came_soon_after(call: JudgedCall, old: JudgedCall) -> bool:
     """Would an entry that the old call had written still be there for this one?"""
-    return old.cache == call.cache and 0 <= call.started_ns - old.started_ns < FIVE_MINUTES_NS
+    breakpoints = call.prompt.breakpoints
+    lifetime_ns = breakpoints[-1].lifetime_ns if breakpoints else FIVE_MINUTES_NS
+    return 0 <= call.started_ns - old.started_ns < lifetime_ns
 
 
 def _shared_part_of_next_block(prompt: Prompt, old: Prompt) -> float:

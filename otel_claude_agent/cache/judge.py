@@ -11,7 +11,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from operator import attrgetter
 
-from otel_claude_agent.cache.calibration import READ_ERROR, Minimums, warm_what_was_read
+from otel_claude_agent.cache.api_account import by_dropped_block, by_miss_reason
+from otel_claude_agent.cache.calibration import READ_ERROR, SAME_READ, Minimums, warm_what_was_read
 from otel_claude_agent.cache.conversations import Conversations, Openings
 from otel_claude_agent.cache.counters import CounterJudge
 from otel_claude_agent.cache.encoding import PromptDecoder, open_envelope
@@ -24,6 +25,7 @@ from otel_claude_agent.cache.findings import (
     other_setup,
     rewritten_repeat,
     shared_breakpoint,
+    unmarked_history,
     unmarked_repeat,
 )
 from otel_claude_agent.cache.generations import Memory
@@ -33,7 +35,7 @@ from otel_claude_agent.cache.simulator import CacheSimulator, Entry, FoundEntry
 from otel_claude_agent.cache.sizes import BlockSizes
 from otel_claude_agent.core.records import Verdict
 from otel_claude_agent.core.usage import Usage, first_pass
-from otel_claude_agent.core.verdicts import ApiAccount, Cause, Outcome, PromptDescription
+from otel_claude_agent.core.verdicts import Cause, Outcome, PromptDescription
 from otel_claude_agent.pricing.prices import Tariff
 
 REMEMBERED_BLOCKS = 60_000
@@ -48,10 +50,6 @@ MOST_BYTES_PER_TOKEN = 6
 UNCOUNTED_BYTES_PER_TOKEN = 20
 """With more than this, a gateway has left the cache's counts out of the usage."""
 
-_CAUSES_OF_THE_API = {
-    cause.value: cause
-    for cause in (Cause.MODEL_CHANGED, Cause.TOOLS_CHANGED, Cause.SYSTEM_CHANGED, Cause.MESSAGES_CHANGED)
-}
 _CAUSES_WITHOUT_A_CACHE = (Cause.NO_BREAKPOINT, Cause.TOO_SHORT, Cause.UNKNOWN)
 
 
@@ -87,7 +85,7 @@ class CacheJudge:
             if call.read != first.cache_read_tokens:
                 first = replace(first, cache_read_tokens=call.read)
         if description.api:
-            finding = _by_the_api(description.api, finding, first)
+            finding = by_miss_reason(description.api, finding, first)
         is_compaction = bool(usage.iterations) and usage.iterations[0].kind == "compaction"
         outcome = outcome_of(first).outcome
         if finding is None or is_compaction:
@@ -123,7 +121,7 @@ class CacheJudge:
         finding = None
         if not (previous and _read_all_of(call, previous)):
             finding = self._find(call, previous, alike, description)
-            finding = _by_dropped_block(call, previous or alike, finding)
+            finding = by_dropped_block(call, previous or alike, finding)
         self._play(call)
         # The server may rework what it holds of a thread, so a short read alone proves nothing.
         is_unproven = description.continues_thread and finding and finding.cause is Cause.UNKNOWN
@@ -162,8 +160,12 @@ class CacheJudge:
         description: PromptDescription,
     ) -> Finding | None:
         """What the clock proves, or else the fault that lost most."""
-        related = [previous] if previous else list(dict.fromkeys(filter(None, (alike, *self._like(call)))))
+        related = [previous] if previous else self._like(call, alike)
+        if previous is None and self._is_only_a_new_question(call, alike):
+            return None
         findings = [unmarked_repeat(call, old) for old in dict.fromkeys((*related, alike)) if old]
+        if previous and not any(findings):
+            findings.append(unmarked_history(call, previous))
         if call.prompt.breakpoints and not call.cached:
             return self._ignored_breakpoint(call, _greatest(findings))
         if call.prompt.breakpoints and call.cached > call.read:
@@ -174,14 +176,22 @@ class CacheJudge:
                 return unread
             # With an entry there to read, a likeness to some other conversation explains nothing.
             findings += self._lost_against(call, related, previous, with_changes=bool(previous or not unread))
-            moved = min(description.cached_elsewhere, call.cached) - call.read
-            if previous is None and moved > NOISE_TOKENS:
-                findings.append(Finding(Cause.ACCOUNT_CHANGED, moved))
-            findings.append(unread)
+            findings += unread, None if previous else _moved_between_keys(call, description)
         return _greatest(findings)
 
-    def _like(self, call: JudgedCall) -> list[JudgedCall | None]:
-        """The latest calls with a variant of its longest opening block, and with its tools in any order."""
+    def _is_only_a_new_question(self, call: JudgedCall, alike: JudgedCall | None) -> bool:
+        """The usual healthy first turn: it read what precedes its one message, and that is like no other."""
+        prompt, messages = call.prompt, call.prompt.messages
+        if alike is None or messages.count != 1 or messages.block.original or not call.is_measured:
+            return False
+        if alike.prompt.messages.first(1).id == messages.id or (prompt.breakpoints and not call.cached):
+            return False
+        preamble = prompt.tools.tokens + prompt.system.tokens
+        has_read_the_rest = preamble <= call.read * (1 + SAME_READ) + NOISE_TOKENS or preamble < call.minimum
+        return has_read_the_rest and self._by_marked_text.get(prompt.text_key(MESSAGES) + messages.id) is None
+
+    def _like(self, call: JudgedCall, alike: JudgedCall | None) -> list[JudgedCall]:
+        """`alike`, and the latest calls with a variant of a long opening block or with the same tools."""
         prompt = call.prompt
         keys: list[Hashable] = []
         for row in (prompt.system, prompt.messages.first(2)):
@@ -192,7 +202,7 @@ class CacheJudge:
             keys.append((call.cache, frozenset(prefix.block.name for prefix in prompt.tools.after())))
         found = [self._by_likeness.get(key) for key in keys]
         self._by_likeness.update(dict.fromkeys(keys, call))
-        return found
+        return [old for old in dict.fromkeys((alike, *found)) if old]
 
     def _end_of_read(self, call: JudgedCall, entries: list[FoundEntry]) -> Point:
         """The counters give a read in tokens. It ended at the entry or the breakpoint of about that size."""
@@ -213,7 +223,9 @@ class CacheJudge:
         nearest = min(errors, key=errors.__getitem__, default=None)
         if nearest is not None and errors[nearest] <= READ_ERROR:
             return nearest
-        return Point.of(*prompt.prefix_of(call.read))
+        section, prefix = prompt.prefix_of(call.read)
+        is_read_whole = prompt.tokens_to(section, prefix) <= call.read * READ_ERROR
+        return Point.of(section, prefix if is_read_whole else prefix.before)
 
     def _unread_entry(
         self, call: JudgedCall, entries: list[FoundEntry], previous: JudgedCall | None
@@ -303,12 +315,17 @@ class CacheJudge:
 
 
 def _greatest(findings: list[Finding | None]) -> Finding | None:
-    """The one that lost most. A cause with a name goes before `unknown`, unless it explains far less."""
+    """The one that lost most. Where a change explains why an entry was not read, that is not `unknown`."""
+    found = [finding for finding in findings if finding]
+    if any(finding.cause not in _CAUSES_WITHOUT_A_CACHE for finding in found):
+        found = [finding for finding in found if finding.cause is not Cause.UNKNOWN]
+    return max(found, key=attrgetter("tokens"), default=None)
 
-    def weight(finding: Finding) -> float:
-        return finding.tokens / MINIMUM_ERROR if finding.cause is Cause.UNKNOWN else finding.tokens
 
-    return max(filter(None, findings), key=weight, default=None)
+def _moved_between_keys(call: JudgedCall, description: PromptDescription) -> Finding | None:
+    """The describer saw the turn before under another credential, whose fingerprints we cannot compare."""
+    tokens = min(description.cached_elsewhere, call.cached) - call.read
+    return Finding(Cause.ACCOUNT_CHANGED, tokens) if tokens > NOISE_TOKENS else None
 
 
 def _read_all_of(call: JudgedCall, previous: JudgedCall) -> bool:
@@ -342,22 +359,3 @@ def _is_meant_to_differ(call: JudgedCall, cause: Cause) -> bool:
     """Two conversations may well be on two accounts, and a subagent on a model of its own."""
     is_subagent = call.by_agent and call.is_first_turn
     return cause is Cause.ACCOUNT_CHANGED or (cause is Cause.MODEL_CHANGED and is_subagent)
-
-
-def _by_dropped_block(call: JudgedCall, old: JudgedCall | None, finding: Finding | None) -> Finding | None:
-    """Blames a miss on a block that the API newly removed, unless a change of the app's led to that."""
-    dropped = [each for each in call.dropped_blocks if old is None or each not in old.dropped_blocks]
-    if not (dropped and finding and call.cached) or finding.cause in _CAUSES_OF_THE_API.values():
-        return finding
-    return Finding(Cause.MESSAGES_CHANGED, finding.tokens, dropped[0])
-
-
-def _by_the_api(account: ApiAccount, finding: Finding | None, first: Usage) -> Finding | None:
-    """The API names the section that changed. The block and the loss are ours, if we have them."""
-    cause = _CAUSES_OF_THE_API.get(account.miss_reason or "")
-    written = first.cache_write_tokens
-    if cause is None or not written or (finding and finding.cause is cause):
-        return finding
-    # The API's own count is rough, and may include text that no call had cached.
-    tokens = finding.tokens if finding else min(account.missed_tokens, written)
-    return Finding(cause, tokens, "model" if cause is Cause.MODEL_CHANGED else None)

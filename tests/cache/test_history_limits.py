@@ -1,5 +1,6 @@
 """The describer and the judge stay bounded, and take any input from any thread."""
 
+import gc
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from otel_claude_agent.cache import findings
+from otel_claude_agent.cache import findings, judge
 from otel_claude_agent.cache.generations import Generations
 from otel_claude_agent.cache.likeness import common_prefix
 from otel_claude_agent.cache.reading import MAX_BLOCKS, MAX_BODY_BYTES
@@ -122,3 +123,25 @@ def test_conversations_in_many_threads(bench, restless_threads):
     with ThreadPoolExecutor(8) as pool:
         causes = pool.map(lambda calls: {bench.finish(call).cause for call in calls}, conversations)
     assert list(causes) == [{None}] * 16
+
+
+def test_the_judge_forgets_old_calls_and_still_judges_new_ones(bench, monkeypatch):
+    monkeypatch.setattr(judge, "REMEMBERED_BLOCKS", 20 * judge.CALL_IN_BLOCKS)
+    bench.worker = Worker()
+    for user in range(200):
+        verdict = bench.send(turns(*story(user, 3), mark=MARK), system=[text(f"{user} {HANDBOOK}", MARK)])
+        if user == 100:
+            held = sum(isinstance(each, findings.JudgedCall) for each in reachable_from(bench.worker))
+    assert verdict.cause == "system_changed"
+    assert 10 < held < 45
+    assert sum(isinstance(each, findings.JudgedCall) for each in reachable_from(bench.worker)) < 45
+
+
+def reachable_from(worker):
+    found, waiting = {}, [worker.cache_judge]
+    while waiting:
+        each = waiting.pop()
+        if id(each) not in found and not callable(each):
+            found[id(each)] = each
+            waiting += gc.get_referents(each)
+    return found.values()

@@ -1,13 +1,15 @@
-"""Turn tracing on and off."""
+"""Turning tracing on and off.
+
+`instrument` and `configure` both work out `Options` from those in effect, and open a `Tracing` with them.
+`configure` also opens destinations in this process. Under `run`, `launch/startup.py` does the same with the
+channel as the destination.
+"""
 
 from __future__ import annotations
 
-import atexit
 import dataclasses
 import os
-import sys
 import time
-import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -25,17 +27,17 @@ from otel_claude_agent.core.settings import (
     resolve,
 )
 from otel_claude_agent.core.system import stderr_identity, system
-from otel_claude_agent.export import EXIT_SECONDS, global_provider
+from otel_claude_agent.export import global_provider
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.tracing import owner
-from otel_claude_agent.tracing.operations import abandon_open_operations, end_loops
+from otel_claude_agent.tracing.operations import end_loops
 from otel_claude_agent.tracing.owner import Options, Tracing
+from otel_claude_agent.tracing.shutdown import conclude_with
 
 if TYPE_CHECKING:
     from opentelemetry._logs import LoggerProvider
     from opentelemetry.metrics import MeterProvider
 
-    from otel_claude_agent.export.destinations import Destinations
     from otel_claude_agent.export.feed import Outlet
     from otel_claude_agent.render.live_trace import LiveTrace
     from otel_claude_agent.tracing.listeners import ChatModelListener
@@ -128,7 +130,7 @@ def nested_options(
     metric_labels: Iterable[str] = (),
     **named: Any,
 ) -> Options:
-    """Those in effect, with the changes that `instrument` was given."""
+    """The options in effect, with the changes that `instrument` was given."""
     outer = owner.current().options if owner.is_instrumented() else None
     options = dataclasses.replace(
         outer or Options(), **{name: value for name, value in named.items() if value}
@@ -144,7 +146,7 @@ def nested_options(
 
 
 def share_content(options: Options, capture_content: bool | None) -> Options:
-    """What the program says of content holds for the destinations that are already open, too."""
+    """The options, in which what the program says of content also holds for the open destinations."""
     if capture_content is None:
         return options
     feeds = tuple(dataclasses.replace(feed, with_content=capture_content) for feed in options.feeds)
@@ -152,6 +154,7 @@ def share_content(options: Options, capture_content: bool | None) -> Options:
 
 
 def open_tracing(options: Options, *, shares_memory: bool = True) -> Tracing:
+    """Put a `Tracing` with these options in effect, and wrap the clients if they are not wrapped yet."""
     is_outermost = not owner.is_instrumented()
     tracing = owner.nest(options, shares_memory=shares_memory)
     if is_outermost:
@@ -174,7 +177,10 @@ def add_controls(tracing: Tracing, settings: Settings, ledger_folder: str | None
 def with_outlet(
     options: Options, outlet: Outlet, settings: Settings, *, with_content: bool, is_remote: bool = False
 ) -> Options:
-    """The first one also brings a provider of ours, and the trace context of the environment."""
+    """The options, with a feed to that outlet.
+
+    The first feed also brings a provider of ours, and the trace context of the environment.
+    """
     from otel_claude_agent.export.feed import Feed
     from otel_claude_agent.export.providers import Providers
 
@@ -192,7 +198,10 @@ def with_outlet(
 def open_destinations(
     options: Options, settings: Settings, *, prints_document: bool = True
 ) -> tuple[Tracing, LiveTrace | None]:
-    """Without `prints_document`, the caller takes the JSON trace from the live trace that is returned."""
+    """Open a `Tracing` that sends to the settings' destinations, less those that are open already.
+
+    Without `prints_document`, the caller takes the JSON trace from the live trace that is returned.
+    """
     from otel_claude_agent.export.destinations import Destinations
 
     for feed in options.feeds:
@@ -215,28 +224,15 @@ def open_destinations(
         tracing.on_close.callback(providers.close)
         tracing.on_close.callback(global_provider.stand_in(lambda: providers.own, providers.join))
     add_controls(tracing, settings)
-    if not settings.has_destination:
-        return tracing, live_trace
-
-    @tracing.on_close.callback
-    @guarded
-    def conclude() -> None:
-        atexit.unregister(tracing.close)
-        _in_process.discard(destinations)
-        abandon_open_operations(lambda consumer: getattr(consumer, "outlet", None) is destinations)
-        destinations.conclude(time.monotonic() + EXIT_SECONDS)
-        destinations.close()
-
-    atexit.register(tracing.close)
-    _in_process.add(destinations)
+    if settings.has_destination:
+        conclude_with(tracing, destinations)
     return tracing, live_trace
 
 
 def _inherit_trace_context() -> context.Context:
-    if (
-        not {"TRACEPARENT", "BAGGAGE"} & os.environ.keys()
-        or trace.get_current_span().get_span_context().is_valid
-    ):
+    """Make the context of the standard variables current, unless a span is. Returns it, or an empty one."""
+    is_given = "TRACEPARENT" in os.environ or "BAGGAGE" in os.environ
+    if not is_given or trace.get_current_span().get_span_context().is_valid:
         return context.Context()
     from opentelemetry import propagate
 
@@ -244,24 +240,3 @@ def _inherit_trace_context() -> context.Context:
     inherited = propagate.extract({name: value for name, value in variables.items() if value})
     context.attach(context.Context({**context.get_current(), **inherited}))
     return inherited
-
-
-_in_process: weakref.WeakSet[Destinations] = weakref.WeakSet()
-
-
-@guarded
-def _after_fork() -> None:
-    for destinations in _in_process:
-        destinations.start_afresh()
-        # A worker of `multiprocessing` runs no exit handlers but that package's own.
-        if util := sys.modules.get("multiprocessing.util"):
-            util.register_after_fork(destinations, _flush_when_the_worker_ends)
-
-
-def _flush_when_the_worker_ends(destinations: Destinations) -> None:
-    finalize = sys.modules["multiprocessing.util"].Finalize
-    finalize(None, lambda: destinations.drain(time.monotonic() + EXIT_SECONDS), exitpriority=0)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

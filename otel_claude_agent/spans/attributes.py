@@ -26,6 +26,7 @@ from otel_claude_agent.core.records import (
 from otel_claude_agent.core.steps import StepEvent
 from otel_claude_agent.core.verdicts import Outcome
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.secrets_in_text import mask_text
 from otel_claude_agent.spans.usage import describe_usage
 
 VERDICT_ATTRIBUTES = (
@@ -61,6 +62,7 @@ class SpanIdentity(NamedTuple):
 
 
 def identity_of(record: Record) -> SpanIdentity:
+    """The name, the kind and the first attributes of the record's span."""
     if isinstance(record, CallRecord):
         identity = _identity_of_call(record.request.endpoint, record.request.model)
     elif isinstance(record, ToolRecord):
@@ -109,7 +111,10 @@ def _identity(operation: str, subject: str | None, kind: str, attributes: Mappin
 
 @functools.lru_cache(maxsize=_REMEMBERED_IDENTITIES)
 def _name_of_site(site: CallSite) -> str:
-    """As in `support.answer`. It is a guess at a name, so it goes in the span's name and in no attribute."""
+    """A name for an agent from the function that started it, such as `support.answer`.
+
+    It is a guess, so it goes in the span's name and in no attribute.
+    """
     module, function = os.path.splitext(os.path.basename(site.path))[0], site.function.rpartition(".")[2]
     return module if function.startswith("<") else f"{module}.{function}"
 
@@ -163,6 +168,7 @@ def describe_agent_cost(cost: CostTotal, attributes: dict[str, Any]) -> None:
 
 
 def finish_reason_of(call: CallRecord) -> str | None:
+    """Why the answer ended, in the conventions' words."""
     if stop_reason := call.response.stop_reason:
         return _FINISH_REASONS.get(stop_reason, stop_reason)
     return "error" if call.failure else None
@@ -191,7 +197,7 @@ def _describe_rare_parameters(params: Mapping[str, Any], attributes: dict[str, A
         if isinstance(number := params.get(parameter), (int, float)):
             attributes[name] = kind(number)
     if stop_sequences := list_of(params.get("stop_sequences")):
-        attributes[names.STOP_SEQUENCES] = tuple(map(str, stop_sequences))
+        attributes[names.STOP_SEQUENCES] = tuple(mask_text(str(sequence)) for sequence in stop_sequences)
     output_config = fields_of(params.get("output_config"))
     if effort := text_of(output_config.get("effort")):
         attributes[names.REASONING_LEVEL] = effort
@@ -246,7 +252,7 @@ def describe_bill(response: ModelResponse, attributes: dict[str, Any]) -> None:
 
 
 def describe_verdict(verdict: Verdict, attributes: dict[str, Any]) -> None:
-    """Its attributes are those of `VERDICT_ATTRIBUTES`."""
+    """A cache verdict, as the attributes of `VERDICT_ATTRIBUTES`."""
     attributes[names.CACHE_OUTCOME] = verdict.outcome.value
     if verdict.cause:
         attributes.update(_cache_fault_of(verdict))

@@ -38,7 +38,7 @@ def test_every_field_is_masked(api, file, monkeypatch, has_own_provider):
         ) as span:
             span.add_event(f"saw {key('event')}")
             with oca.labels(customer=key("label"), api_key="named-CANARY"):
-                client.messages.create(**QUESTION)
+                client.messages.create(**QUESTION, stop_sequences=[key("stop")])
         context.detach(token)
 
     saved = file.read_text()

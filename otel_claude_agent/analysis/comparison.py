@@ -104,23 +104,25 @@ class Totals(NamedTuple):
 
 def _gaps(run: Run) -> Iterator[Gap]:
     yield from run.summary.gaps
-    if unpriced := run.summary.spend.unpriced_calls:
+    unpriced = run.summary.spend.unpriced_calls
+    if unpriced:
         yield Gap(f"{counted(unpriced, 'unpriced call')}; give the rates with --prices", (COST,))
-    # An agent's own totals make up for what the spans of its calls lack.
-    settled = {
-        chat.main_agent
-        for chat in run.chats()
-        if chat.call
-        and chat.call.usage_source == UsageSource.RECONCILED
-        and chat.main_agent
-        and not chat.call.is_partial
-    }
-    if partial := sum(
-        chat.call.is_partial for chat in run.chats() if chat.call and chat.main_agent not in settled
-    ):
+    partial = _calls_with_unknown_output(run)
+    if partial:
         yield Gap(f"{counted(partial, 'call')} whose output is not known", (COST, TOKENS))
     if run.damaged_lines:
         yield Gap(counted(run.damaged_lines, "damaged line"))
+
+
+def _calls_with_unknown_output(run: Run) -> int:
+    """An agent's own totals make up for what the spans of its calls lack."""
+    chats = [(chat.call, chat.main_agent) for chat in run.chats() if chat.call]
+    settled = {
+        agent
+        for call, agent in chats
+        if agent and call.usage_source == UsageSource.RECONCILED and not call.is_partial
+    }
+    return sum(call.is_partial for call, agent in chats if agent not in settled)
 
 
 class Change(NamedTuple):
@@ -160,7 +162,8 @@ def read_limits(options: Iterable[str]) -> dict[str, float]:
     """Percentages by measure, from options such as `cost=10%,tokens=5%`."""
     limits: dict[str, float] = {}
     for text in (text for option in options for text in option.split(",")):
-        if not (found := _LIMIT.fullmatch(text)):
+        found = _LIMIT.fullmatch(text)
+        if not found:
             raise InputError(
                 f"--fail-over takes cost, tokens or duration and a percentage, as in cost=10%, not {text!r}"
             )
@@ -242,7 +245,8 @@ class Comparison:
         """A guard must not pass because a figure is missing."""
         for run in (self.base, self.new):
             for measure in limits:
-                if gap := run.gap_in(_GUARDED[measure]):
+                gap = run.gap_in(_GUARDED[measure])
+                if gap:
                     raise InputError(
                         f"cannot apply --fail-over to {measure}: the totals of {run.name} leave out "
                         + visible(gap.what, 1000)
@@ -272,9 +276,11 @@ class Comparison:
             for gap in run.gaps
         ]
         for run in runs:
-            if simulated := run.summary["simulatedCalls"]:
+            simulated = run.summary["simulatedCalls"]
+            if simulated:
                 found.append(f"the usage of {counted(simulated, 'call')} in {run.name} is simulated")
-            if estimated := run.summary["estimatedCalls"]:
+            estimated = run.summary["estimatedCalls"]
+            if estimated:
                 found.append(f"the cost of {counted(estimated, 'call')} in {run.name} is an estimate")
         if self._periods and self._periods.growth != 1:
             found.append(self._unequal_periods(self._periods))

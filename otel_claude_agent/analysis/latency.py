@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from otel_claude_agent.runs.busy_time import Interval, covered_ns
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.traces import Node, Trace
 from otel_claude_agent.spans import names
@@ -19,8 +20,6 @@ SLOWEST_TRACES = 50
 _DEEPEST_IN_A_TOOL = 64
 """How far above a step its tool is looked for. With no limit, one very deep trace would take for ever."""
 _MILLISECOND = 1_000_000
-
-Interval = tuple[int, int]
 
 
 class Percentiles(NamedTuple):
@@ -109,7 +108,7 @@ def tools_used(traces: Iterable[Trace]) -> list[ToolUse]:
                 inside[tool].append((max(node.start_ns, tool.start_ns), min(node.end_ns, tool.end_ns)))
     inside_ns: dict[str, int] = defaultdict(int)
     for tool, intervals in inside.items():
-        inside_ns[tool.name] += _covered_ns(intervals)
+        inside_ns[tool.name] += covered_ns(intervals)
     tools = [_use_of(name, calls, inside_ns[name]) for name, calls in by_name.items()]
     return sorted(tools, key=lambda tool: (-tool.calls, tool.name))
 
@@ -156,13 +155,13 @@ class TimeSplit(NamedTuple):
                 has_retries = has_retries or bool(node.call.retries)
             elif node.operation == names.EXECUTE_TOOL:
                 tools.append((node.start_ns, node.end_ns))
-        calls_ns = _covered_ns(calls)
-        busy_ns = _covered_ns(calls + tools) if tools else calls_ns
+        calls_ns = covered_ns(calls)
+        busy_ns = covered_ns(calls + tools) if tools else calls_ns
         split = cls(calls_ns, 0, busy_ns - calls_ns, trace.end_ns - trace.start_ns - busy_ns)
         return split._with_waits(trace.calls()) if has_retries else split
 
     def _with_waits(self, calls: list[CallRow]) -> TimeSplit:
-        model_ns = _covered_ns([attempt for call in calls for attempt in _attempts_of(call)])
+        model_ns = covered_ns([attempt for call in calls for attempt in _attempts_of(call)])
         unknown = sum(retry.wait_ms is None for call in calls for retry in call.retries)
         return self._replace(model_ns=model_ns, retry_wait_ns=self.model_ns - model_ns, unknown_waits=unknown)
 
@@ -239,18 +238,6 @@ class TimeSpent(NamedTuple):
         total = TimeSplit(*map(sum, zip(*map(TimeSplit.of, counted), strict=True)))
         slowest = heapq.nlargest(SLOWEST_TRACES, counted, key=lambda trace: trace.end_ns - trace.start_ns)
         return cls(len(counted), total, [SlowTrace(trace, TimeSplit.of(trace)) for trace in slowest])
-
-
-def _covered_ns(intervals: list[Interval]) -> int:
-    """The time during which at least one of the intervals lasts."""
-    covered_ns = reached_ns = 0
-    for start_ns, end_ns in sorted(intervals):
-        if start_ns > reached_ns:
-            reached_ns = start_ns
-        if end_ns > reached_ns:
-            covered_ns += end_ns - reached_ns
-            reached_ns = end_ns
-    return covered_ns
 
 
 def _milliseconds(time_ns: int) -> float:

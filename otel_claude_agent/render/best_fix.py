@@ -35,13 +35,15 @@ class BestFixLine:
     def line(self, colour: bool = False) -> str | None:
         """Two lines: the costliest part of the bill, and the fix. None when there is nothing to fix."""
         bill = Bill(self._calls)
-        if not (fixes := find_fixes(bill)):
+        fixes = find_fixes(bill)
+        if not fixes:
             return None
         fix, whole = fixes[0], bill.cost_usd + self._later_usd
         change = before_and_after(whole, whole * fix.bill_after_usd / bill.cost_usd, bool(self._later_usd))
         facts = joined((change, fix.site and visible(fix.site, 200), visible(fix.advice, 1000)))
         lines = [f"{paint('Best fix:', BOLD, colour)} {facts}"]
-        if part := next((part for part in bill.parts if part.kind != "unknown" and part.cost_usd > 0), None):
+        part = next((part for part in bill.parts if part.kind != "unknown" and part.cost_usd > 0), None)
+        if part:
             of_what = f"the first {LIVE_CALLS:,} calls' cost" if self._later_usd else "the bill"
             sizes = f"{part.tokens:,.0f} tokens", f"in {counted(part.calls, 'call')}"
             share = f"{percent(part.cost_usd / bill.cost_usd)} of {of_what}"

@@ -26,6 +26,8 @@ _JUMP_TOKENS, _JUMP_FACTOR, _ENOUGH_FOR_A_MEDIAN = 4000, 5, 5
 
 
 class Row(NamedTuple):
+    """One row of the tree: a step, or a fold of several."""
+
     node: Node
     """For a fold, a stand-in that has the time and the totals of all its steps."""
     folded: str | None = None
@@ -52,7 +54,7 @@ def _has_more_messages(call: CallRow, before: CallRow) -> bool:
 
 
 class Folder:
-    """Give it the traces in order: it remembers the kinds of step that have been shown."""
+    """Turns traces into rows. Give it them in order: it remembers the kinds of step that it has shown."""
 
     def __init__(self, run: Run, shown: Shown, jumps: dict[int, int]) -> None:
         self._jumps, self._shown = jumps, shown
@@ -89,7 +91,8 @@ class Folder:
         while start < len(nodes):
             length, rounds = _loop_at(start, nodes, looks)
             yield from ((Row(node), rounds > 1) for node in nodes[start : start + length])
-            if rest := nodes[start + length : start + length * rounds]:
+            rest = nodes[start + length : start + length * rounds]
+            if rest:
                 again = f"{rounds - 1:,} more times with the same arguments"
                 yield Row(_stand_in(rest), joined((again, *_mishaps(rest)))), True
             start += length * rounds

@@ -65,25 +65,33 @@ class StepView:
     def lines(self) -> Iterator[str]:
         node = self._node
         yield paint(f"Step {node.number} · {visible(node.title, 200)}", BOLD, self._colour)
-        for text, hue in self._figures():
+        for text, hue in (*self._figures(), *self._remarks(), *self._identity()):
             yield from self._wrapped(text, hue)
         if node.operation == names.CHAT:
             yield from self._prompt()
         yield from self._content()
 
     def _figures(self) -> Iterator[tuple[str, int]]:
-        node, (_, notes, end) = self._node, events_of_node(self._node, Shown(args=False))
+        node, spend = self._node, self._node.spend
         first_chunk_ms = node.call and node.call.first_chunk_ms
         times = duration(node.duration_ms), first_chunk_ms and f"first chunk after {duration(first_chunk_ms)}"
         yield joined((local_time(node.start_ns), *times, node.site and visible(node.site, 300))), _PLAIN
-        if node.spend and (node.spend.priced_calls or node.spend.is_incomplete):
-            calls = node.operation == names.INVOKE_AGENT and counted(node.spend.calls, "model call")
-            yield joined((calls, _tokens(node.spend), total_cost(node.spend.as_json()))), _PLAIN
-        if end and (ending := outcome(end)):
-            yield ending, RED if node.error else _PLAIN
+        if spend and (spend.priced_calls or spend.is_incomplete):
+            calls = node.operation == names.INVOKE_AGENT and counted(spend.calls, "model call")
+            yield joined((calls, _tokens(spend), total_cost(spend.as_json()))), _PLAIN
+
+    def _remarks(self) -> Iterator[tuple[str, int]]:
+        node = self._node
+        _, notes, end = events_of_node(node, Shown(args=False))
+        if end and outcome(end):
+            yield outcome(end), RED if node.error else _PLAIN
         yield from lines_below(end)
         yield from ((remark, YELLOW) for remark in note_remarks(node, notes))
-        if labels := labels_of(self._attributes):
+
+    def _identity(self) -> Iterator[tuple[str, int]]:
+        node = self._node
+        labels = labels_of(self._attributes)
+        if labels:
             yield f"labels: {arguments(labels)}", _PLAIN
         if node.call and node.call.request_id:
             yield f"request {visible(node.call.request_id, 200)}", DIM
@@ -147,7 +155,8 @@ class StepView:
             "Reply": [("", text) for _, text in _message_texts(attributes.get(names.OUTPUT_MESSAGES))],
         }
         for heading, texts in sections.items():
-            if texts := [(label, value) for label, value in texts if value not in (None, "")]:
+            texts = [(label, value) for label, value in texts if value not in (None, "")]
+            if texts:
                 yield from self._heading(heading)
             for label, value in texts:
                 if label:
@@ -259,7 +268,8 @@ def _prompt_texts(attributes: Mapping[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _message_texts(messages: Any) -> list[tuple[str, str]]:
-    if isinstance(messages := structured(messages), str):
+    messages = structured(messages)
+    if isinstance(messages, str):
         return [("user", messages)]
     return [
         (

@@ -93,7 +93,8 @@ def fixes_outcome(report: Report) -> str:
 def ranked_parts(report: Report) -> list[Part]:
     """Costliest first, with the definitions of all tools as one part."""
     parts = [part for part in report.parts if part.kind != _DEFINITIONS]
-    if tools := [part for part in report.parts if part.kind == _DEFINITIONS]:
+    tools = [part for part in report.parts if part.kind == _DEFINITIONS]
+    if tools:
         parts.append(_sum_of(tools, _DEFINITIONS))
     return sorted(parts, key=lambda part: -part.cost_usd)
 
@@ -101,7 +102,8 @@ def ranked_parts(report: Report) -> list[Part]:
 def part_table(report: Report, top: int) -> Table:
     parts = ranked_parts(report)
     named = [(part_name(part.kind, part.name), part) for part in parts[:top]]
-    if rest := parts[top:]:
+    rest = parts[top:]
+    if rest:
         named.append((f"{len(rest):,} more", _sum_of(rest, "")))
     spend = report.run.summary.spend
     rows = [
@@ -149,7 +151,8 @@ def findings(report: Report) -> list[str]:
             f"{visible(loop.name or 'A tool')} was called {loop.times:,} times with the same arguments, "
             f"from step {loop.first_call.step}: {money(loop.cost_usd)}."
         )
-    if unused := bill.unused_tools:
+    unused = bill.unused_tools
+    if unused:
         whole, tools = _sum_of(unused, _DEFINITIONS), [visible(tool.name or "", 40) for tool in unused]
         found.append(
             f"{counted(len(unused), 'tool was', 'tools were')} offered and never called "
@@ -179,7 +182,8 @@ def tool_table(tools: list[ToolUse], top: int) -> Table:
         (visible(tool.name), f"{tool.calls:,}", f"{tool.errors:,}", *map(duration, tool.latency))
         for tool in tools[:top]
     ]
-    if rest := tools[top:]:
+    rest = tools[top:]
+    if rest:
         calls, errors = sum(tool.calls for tool in rest), sum(tool.errors for tool in rest)
         rows.append((f"{len(rest):,} more", f"{calls:,}", f"{errors:,}", "", "", "", ""))
     shares = shares_of([tool.calls for tool in tools[:top]])
@@ -201,7 +205,8 @@ def miss_table(misses: list[Miss], top: int, advice: Mapping[str, str] = FIXES) 
         rows.append(
             _miss_row(cache_fault(miss.cause, miss.location, miss.offset) + fix, miss.spend, miss.first_step)
         )
-    if rest := misses[top:]:
+    rest = misses[top:]
+    if rest:
         rows.append(_miss_row(f"{len(rest):,} more", Spend.total(miss.spend for miss in rest), ""))
     shares = shares_of([miss.spend.lost_usd for miss in misses[:top]])
     return Table(("Cache miss", "First step", "Calls", "Lost"), rows, shares)
@@ -251,12 +256,14 @@ def caveats(report: Report) -> list[str]:
         f"This run is incomplete: its totals leave out {visible(gap.what, 1000)}."
         for gap in report.run.summary.gaps
     ]
-    if unpriced := [visible(model.name) for model in report.models.groups if model.spend.unpriced_calls]:
+    unpriced = [visible(model.name) for model in report.models.groups if model.spend.unpriced_calls]
+    if unpriced:
         found.append(
             f"No price is known for calls to {listed(unpriced)}. "
             "Costs marked + leave them out; --prices adds rates."
         )
-    if partial := report.summary["partialCalls"]:
+    partial = report.summary["partialCalls"]
+    if partial:
         found.append(
             f"The output of {counted(partial, 'call')} is not known{_why_partial(report)}. "
             "Figures marked + leave it out."

@@ -152,7 +152,8 @@ class Tree:
         start, notes, end = events_of_node(node, self._shown)
         if start and start.get("args"):
             yield f"args: {arguments(start['args'])}", DIM
-        if gained := self._jumps.get(node.number):
+        gained = self._jumps.get(node.number)
+        if gained:
             yield f"! the prompt grew by {gained:,} tokens", YELLOW
         yield from lines_below(start)
         yield from ((remark, YELLOW) for remark in note_remarks(node, notes))
@@ -160,9 +161,11 @@ class Tree:
             if node.error:
                 yield f"failed: {visible(node.error)}", RED
             return
-        if (ending := outcome(end)) not in _UNREMARKABLE:
+        ending = outcome(end)
+        if ending not in _UNREMARKABLE:
             yield ending, RED if node.error else YELLOW
-        if source := end.get("usageSource"):
+        source = end.get("usageSource")
+        if source:
             yield f"usage source: {visible(source)}", DIM
         yield from lines_below(end)
 
@@ -207,13 +210,10 @@ def _figures(node: Node) -> list[str]:
 
 
 def _tokens(count: int) -> str:
-    return (
-        f"{count:,}"
-        if count < 100_000
-        else f"{count / 1e3:.0f}k"
-        if count < 999_500
-        else f"{count / 1e6:.1f}M"
-    )
+    """In at most six characters."""
+    if count < 100_000:
+        return f"{count:,}"
+    return f"{count / 1e3:.0f}k" if count < 999_500 else f"{count / 1e6:.1f}M"
 
 
 def _aligned(figures: list[str]) -> str:

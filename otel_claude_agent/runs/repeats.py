@@ -29,38 +29,47 @@ _start = attrgetter("start_ns")
 
 
 def mark_repeats(nodes: Iterable[Node]) -> None:
+    """Marks every span whose call another span stands for. The nodes must be in their trees."""
     nodes = list(nodes)
     if all(node.tracer == TRANSCRIPT_SCOPE for node in nodes):
         return  # Their importer has left one of each call.
-    chats, tools, transcript_agents = [], [], []
-    for node in nodes:
-        if node.operation == names.CHAT:
-            chats.append(node)
-        elif node.operation == names.EXECUTE_TOOL:
-            tools.append(node)
-        elif node.operation and node.tracer == TRANSCRIPT_SCOPE:
-            transcript_agents.append(node)
+    chats = [node for node in nodes if node.call]
+    tools = [node for node in nodes if node.operation == names.EXECUTE_TOOL]
     repeats = dict(_seen_twice_by_one_tracer(chats))
     repeats.update(_wrappers(chats))
     repeats.update(_seen_by_several(chats, repeats, _rank_of_chat, _is_same_chat))
     repeats.update(_nested_tools(tools))
     repeats.update(_seen_by_several(tools, repeats, _rank_of_tool, _is_same_tool))
     for repeat, kept in repeats.items():
-        kept.conversation = kept.conversation or repeat.conversation
-        if repeat.tags:
-            kept.tags = repeat.tags | (kept.tags or {})
-        # A framework's span may have lost its content on the way to the file, while ours has it.
-        if kept.step and repeat.step:
-            for name in _BORROWED:
-                if name in repeat.step.attributes:
-                    kept.step.attributes.setdefault(name, repeat.step.attributes[name])
+        _hand_over(repeat, kept)
     for repeat in repeats:
         repeat.mark_as_repeat()
-    if repeats and transcript_agents:
-        with_calls = {agent for chat in chats if chat.operation for agent in (chat.agent, chat.main_agent)}
-        for agent in transcript_agents:
-            if agent not in with_calls:
-                agent.mark_as_repeat()
+    if repeats:
+        _mark_emptied_agents(nodes, chats)
+
+
+def _hand_over(repeat: Node, kept: Node) -> None:
+    """Gives the span that counts what only its repeat knows."""
+    kept.conversation = kept.conversation or repeat.conversation
+    if repeat.tags:
+        kept.tags = repeat.tags | (kept.tags or {})
+    # A framework's span may have lost its content on the way to the file, while ours has it.
+    if kept.step and repeat.step:
+        for name in _BORROWED:
+            if name in repeat.step.attributes:
+                kept.step.attributes.setdefault(name, repeat.step.attributes[name])
+
+
+def _mark_emptied_agents(nodes: list[Node], chats: list[Node]) -> None:
+    """A transcript's agent is a repeat too, if all its calls were also traced."""
+    with_calls = {agent for chat in chats if chat.call for agent in (chat.agent, chat.main_agent)}
+    for node in nodes:
+        if (
+            node.operation == names.INVOKE_AGENT
+            and node.tracer == TRANSCRIPT_SCOPE
+            and node not in with_calls
+        ):
+            node.mark_as_repeat()
 
 
 def _rank_of_chat(node: Node) -> tuple[int, str]:
@@ -164,15 +173,22 @@ def _pairs(spans: list[Node], kept: list[Node], is_same: Callable[[Node, Node], 
         for node in spans:
             if node in pairs or not free:
                 continue
-            if same := [other for other in candidates(node) if other in free and is_same(node, other)]:
+            same = [other for other in candidates(node) if other in free and is_same(node, other)]
+            if same:
                 pairs[node] = min(same, key=lambda other: _distance(node, other))
                 free.remove(pairs[node])
-    # Some tracers give a stream two spans: one for the request, with no usage, and one for the response.
+    return pairs | _requests_of_streams([node for node in spans if node not in pairs], kept)
+
+
+def _requests_of_streams(spans: list[Node], kept: list[Node]) -> dict[Node, Node]:
+    """Some tracers give a stream two spans: one for the request, with no usage, and one for the response."""
+    pairs = {}
     for node in spans:
-        if node not in pairs and node.operation == names.CHAT and not any(_counts(node)):
-            near = (other for other in _neighbours(kept, node) if _has_same_name(node, other))
-            if other := next((other for other in near if _overlap_ns(node, other) > 0), None):
-                pairs[node] = other
+        if node.call and not any(_counts(node)):
+            for other in _neighbours(kept, node):
+                if _has_same_name(node, other) and _overlap_ns(node, other) > 0:
+                    pairs[node] = other
+                    break
     return pairs
 
 
@@ -187,15 +203,18 @@ def _neighbours(in_time: list[Node], node: Node) -> list[Node]:
 
 
 def _is_same_chat(one: Node, other: Node) -> bool:
-    (input_one, output_one), (input_other, output_other) = _counts(one), _counts(other)
     has_same_id = _identity(one) is not None and _identity(one) == _identity(other)
     if has_same_id and _usage_source(one) == _usage_source(other) == UsageSource.RECONCILED:
         return True
     if has_same_id and (_overlap_ns(one, other) > 0 or _counts(one) == _counts(other)):
         is_timed = not (_usage_source(one) or _usage_source(other))
         return not is_timed or _overlap_ns(one, other) > -_CLOCK_SKEW_NS
-    if _overlap_ns(one, other) <= 0:
-        return False
+    return _overlap_ns(one, other) > 0 and _look_like_one_chat(one, other)
+
+
+def _look_like_one_chat(one: Node, other: Node) -> bool:
+    """For two calls that overlap in time: by their places, or else their counts, or else their times."""
+    (input_one, output_one), (input_other, output_other) = _counts(one), _counts(other)
     # A framework may make up an id of its own, so one that differs proves nothing here.
     if _is_inside(one, other) or _is_inside(other, one):
         return not (output_one and output_other) or output_one == output_other or not _has_two_ids(one, other)

@@ -102,9 +102,19 @@ def select(run: Run, selection: Selection) -> Run:
     """The chosen steps of a run, with the agents and spans around them. Its conversations must have names."""
     if selection == EVERYTHING:
         return run
-    nodes = list(_matching(run, selection.where) if selection.where else run.nodes())
-    nodes = [node for node in nodes if selection.covers(node.start_ns)]
     warnings = list(run.warnings)
+    nodes = _chosen_nodes(run, selection, warnings)
+    if run.traces and not nodes:
+        raise InputError(f"no step is left by the filters: {_what_there_is(run, selection)}")
+    chosen = set(nodes)
+    traces = [kept for trace in run.traces if (kept := _chosen_of(trace, chosen))]
+    gaps = list(_gaps_within(run.gaps, traces, selection))
+    return replace(run, traces=traces, gaps=gaps, warnings=warnings, chosen=nodes)
+
+
+def _chosen_nodes(run: Run, selection: Selection, warnings: list[str]) -> list[Node]:
+    candidates = _matching(run, selection.where) if selection.where else run.nodes()
+    nodes = [node for node in candidates if selection.covers(node.start_ns)]
     if selection.last:
         newest = _newest_runs(run, warnings)
         nodes = [node for node in nodes if node.run_id == newest[node.source]]
@@ -112,12 +122,7 @@ def select(run: Run, selection: Selection) -> Run:
         known = {node.conversation for node in run.nodes() if node.conversation}
         conversation = _find_conversation(selection.conversation, known)
         nodes = [node for node in nodes if node.conversation == conversation]
-    if run.traces and not nodes:
-        raise InputError(f"no step is left by the filters: {_what_there_is(run, selection)}")
-    chosen = set(nodes)
-    traces = [kept for trace in run.traces if (kept := _chosen_of(trace, chosen))]
-    gaps = list(_gaps_within(run.gaps, traces, selection))
-    return replace(run, traces=traces, gaps=gaps, warnings=warnings, chosen=nodes)
+    return nodes
 
 
 def _matching(run: Run, where: Collection[Condition]) -> Iterator[Node]:

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from otel_claude_agent.core.cost_totals import CostTotal
 from otel_claude_agent.core.steps import Step
+from otel_claude_agent.runs.busy_time import BusyTime
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.gaps import COST, Gap, gap_of
@@ -171,54 +172,6 @@ class Spend(CostTotal, gc=False):
             "autoCacheSavedUsd": self.auto_cache_saved_usd
             and round(self.auto_cache_saved_usd, DOLLAR_DIGITS),
         }
-
-
-_KEPT_INTERVALS = 4096
-
-
-class BusyTime:
-    """The time that some intervals cover together.
-
-    Unless it is `exact`, memory is bounded: the oldest intervals are added up and forgotten. That loses
-    only the gaps between the early children of a step that has thousands.
-    """
-
-    def __init__(self, *, exact: bool = False) -> None:
-        self._exact = exact
-        self._intervals: list[tuple[int, int]] = []
-        self._tidy_at = 2 * _KEPT_INTERVALS
-        self._forgotten_ns = 0
-        self._forgotten_until = 0
-
-    def add(self, start_ns: int, end_ns: int) -> None:
-        if start_ns < self._forgotten_until <= end_ns:
-            start_ns = self._forgotten_until
-        self._intervals.append((start_ns, end_ns))
-        if len(self._intervals) >= self._tidy_at:
-            self._tidy()
-
-    def total_ns(self) -> int:
-        self._tidy()
-        return self._forgotten_ns + sum(end - start for start, end in self._intervals)
-
-    def merge(self, other: BusyTime) -> None:
-        self._forgotten_ns += other._forgotten_ns
-        for interval in tuple(other._intervals):
-            self.add(*interval)
-
-    def _tidy(self) -> None:
-        merged: list[tuple[int, int]] = []
-        for interval in sorted(self._intervals):
-            if not merged or interval[0] > merged[-1][1]:
-                merged.append(interval)
-            elif interval[1] > merged[-1][1]:
-                merged[-1] = merged[-1][0], interval[1]
-        if not self._exact and len(merged) > _KEPT_INTERVALS:
-            old, merged = merged[:-_KEPT_INTERVALS], merged[-_KEPT_INTERVALS:]
-            self._forgotten_ns += sum(end - start for start, end in old)
-            self._forgotten_until = old[-1][1]
-        self._intervals = merged
-        self._tidy_at = 2 * max(len(merged), _KEPT_INTERVALS)
 
 
 class Summary:

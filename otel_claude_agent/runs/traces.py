@@ -87,6 +87,7 @@ class Node(Struct, eq=False):
         )
         if call:
             node.name, node.call_id = call.model, label_of(attributes, names.RESPONSE_ID)
+            call.trace_id = node.trace_id  # One copy for the whole trace.
         elif operation == names.EXECUTE_TOOL:
             node.name, node.call_id = intern(tool_of(attributes)), label_of(attributes, names.TOOL_CALL_ID)
             node.is_inferred = attributes.get(names.TOOL_INFERRED) is True
@@ -197,6 +198,7 @@ class Trace:
         return self.without(lambda node: node.is_repeat or node not in needed)
 
     def add_up_agents(self) -> None:
+        """Gives each agent its `total`."""
         for node in self.nodes:
             if node.operation == names.INVOKE_AGENT:
                 node.total = Spend()
@@ -230,7 +232,8 @@ def arrange(nodes: list[Node]) -> Trace:
             if parent:
                 _place(node, parent)
             ordered.append(node)
-            if below := children.get(node.span_id):
+            below = children.get(node.span_id)
+            if below:
                 stack += [(child, node) for child in reversed(below)]
         if not by_id:
             break

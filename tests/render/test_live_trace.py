@@ -205,7 +205,7 @@ def test_merged_summaries_count_each_millisecond_once(intervals):
 
 
 def test_a_long_run_keeps_its_duration_in_a_bounded_state(monkeypatch):
-    monkeypatch.setattr("otel_claude_agent.runs.summary._KEPT_INTERVALS", 8)
+    monkeypatch.setattr("otel_claude_agent.runs.busy_time._KEPT_INTERVALS", 8)
     summary = summary_of(*(tool(start=2 * n, end=2 * n + 1) for n in range(1000)))
     assert summary.as_json()["totalDurationMs"] == 1000
     assert len(pickle.dumps(summary)) < 1000

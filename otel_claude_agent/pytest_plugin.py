@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import socket
 from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,8 @@ _LONGEST_NAME = 100
 _PLAYER: pytest.StashKey[Player] = pytest.StashKey()
 _HAS_PASSED = pytest.StashKey[bool]()
 _SECTION = "Claude tape"
+_REAL_SOCKETS = socket.socket, socket.socket.connect, socket.getaddrinfo
+"""Plugins are loaded before a suite can block sockets."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -40,13 +43,19 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def claude_trace(_claude_tape: None) -> Iterator[TraceContext]:
+def claude_trace(request: pytest.FixtureRequest, _claude_tape: None) -> Iterator[TraceContext]:
     """The test's Claude calls, from all its threads, tasks and Python processes."""
     from otel_claude_agent.trace_context import TraceContext
 
     trace = TraceContext()
     with trace.whole_process(), _children_traced(on_step=trace._collector.take_from_child) as catch_up:
-        trace._collector.catch_up = catch_up
+
+        def catch_up_with_replay() -> None:
+            catch_up()
+            player = request.node.stash.get(_PLAYER, None)
+            trace._collector.gaps = player.gaps() if player else ()
+
+        trace._collector.catch_up = catch_up_with_replay
         yield trace
 
 
@@ -84,13 +93,23 @@ def _replay(item: pytest.Item, path: Path) -> Iterator[None]:
         )
     from otel_claude_agent.replay.in_process import replaying
 
-    with replaying(path) as player, _children_traced(replay_url=player.url):
+    with ExitStack() as stack:
+        with _let_through(port=0):
+            player = stack.enter_context(replaying(path))
+        stack.enter_context(_let_through(player.port))
+        stack.enter_context(_children_traced(replay_url=player.url))
         item.stash[_PLAYER] = player
         yield
         del item.stash[_PLAYER]
         # A fixture may have made a call after the test had passed.
         if item.stash.get(_HAS_PASSED, False) and (outcome := player.outcome()).has_failed:
             _report(item, "teardown", outcome)
+
+
+def _let_through(port: int) -> AbstractContextManager[None]:
+    from otel_claude_agent.loopback.blocked_sockets import SocketFunctions, let_through
+
+    return let_through(port, SocketFunctions(*_REAL_SOCKETS))
 
 
 def _children_traced(**what_for: Any) -> AbstractContextManager[Callable[[], None]]:
@@ -106,7 +125,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """A call that is not on the tape fails the test, even if the code under test swallows the error."""
     player = item.stash.get(_PLAYER, None)
     try:
-        yield
+        # A fixture that came after ours may have blocked sockets.
+        with _let_through(player.port) if player else nullcontext():
+            yield
     except BaseException:
         if player:
             item.add_report_section("call", _SECTION, "\n".join(player.outcome().lines))

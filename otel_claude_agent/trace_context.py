@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 from otel_claude_agent import integrations
@@ -20,6 +20,7 @@ from otel_claude_agent.runs.event_types import Event
 from otel_claude_agent.runs.events import Shown, end_event, note_event, start_event
 from otel_claude_agent.runs.summary import Summary, SummaryJson
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.gaps import Gap
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.origin import Scope, current_scope
 
@@ -38,6 +39,8 @@ class _Collector(Consumer):
         """A child's are known by their span's id."""
         self.catch_up: Callable[[], None] = lambda: None
         """Brings in what child processes have sent."""
+        self.gaps: Sequence[Gap] = ()
+        """What the replay around the block cannot know."""
 
     def started(self, record: Record) -> None:
         if isinstance(record, CallRecord):
@@ -129,7 +132,8 @@ class TraceContext:
         __tracebackhide__ = True  # For pytest.
         if not usd > 0:
             raise InputError(f"the limit must be a number of dollars above 0, not {usd!r}")
-        spend = self._summary().spend
+        summary = self._summary()
+        spend = summary.spend
         if self._collector.running_calls:
             problem = "a call is still running, so its cost is not known: read or close its stream first"
         elif not (spend.priced_calls or spend.unpriced_calls or spend.partial_calls):
@@ -138,6 +142,8 @@ class TraceContext:
             problem = f"the calls cost ${spend.cost_usd:.6g}, which is not below ${usd:g}"
         elif spend.unpriced_calls:
             problem = "a call's model has no known price, so the cost is not known: give one in a price file"
+        elif spend.gaps:
+            problem = f"the cost is not known, since it leaves out {summary.gaps[0].what}"
         elif spend.is_incomplete:
             problem = "a call ended before its usage was counted, so the cost is not known"
         else:
@@ -160,6 +166,8 @@ class TraceContext:
         summary = Summary(exact_time=True)
         for step in tuple(self._collected().steps):
             summary.add(step)
+        for gap in self._collector.gaps:
+            summary.add_gap(gap)
         return summary
 
     def format(self, trace_format: str = "text") -> str:

@@ -49,6 +49,8 @@ class ModelRequest:
     stream: bool = False
     source: str | None = None
     """Where the usage came from when the call itself was not seen: batch, managed_agent or reconciled."""
+    by_agent: bool = False
+    """The Claude CLI made it. Then `params` has only the newest of its messages."""
 
 
 class SentRequest(Struct):

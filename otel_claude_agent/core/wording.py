@@ -1,6 +1,7 @@
 """How numbers and other people's text are written in every view."""
 
 import json
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -69,6 +70,17 @@ def preview(text: str, limit: int) -> str:
     if len(text) <= limit:
         return literal(text, 6 * limit)
     return literal(f"{text[: limit // 4]} … {text[-(limit * 3 // 4) :]}", 10 * limit)
+
+
+def first_difference(before: str, after: str) -> int:
+    """The index of the first character in which two texts differ."""
+    return len(os.path.commonprefix((before, after)))  # noqa: RUF071
+
+
+def text_around(text: str, index: int, before: int, after: int) -> str:
+    """So many characters on either side of an index, with an ellipsis wherever more is left out."""
+    start, end = max(index - before, 0), index + after
+    return ("…" if start else "") + text[start:end] + ("…" if end < len(text) else "")
 
 
 def joined(parts: Iterable[object]) -> str:

@@ -73,7 +73,8 @@ class DeliveryLoop:
             notice = no_call_notice(self._orders.folder, reader.facts, self._orders.untraceable)
             self._receiver.take_notice(f"otel-claude: {notice}")
         if self._deck:
-            self._deck.conclude(reader.facts, has_lost_calls=reader.has_lost_frames)
+            for gap in self._deck.conclude(reader.facts, has_lost_calls=reader.has_lost_frames) or ():
+                self._receiver.add_gap(gap)
         self._destinations.conclude(time.monotonic() + EXIT_SECONDS)
         with contextlib.suppress(OSError, ValueError, AttributeError):
             sys.stdout.flush()  # The exporter `console` prints there.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from otel_claude_agent.core.errors import InputError
@@ -16,6 +16,7 @@ from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.launch.folder import NOT_STARTED, SUCCEEDED
 from otel_claude_agent.launch.orders import TapeOption
 from otel_claude_agent.replay import Outcome
+from otel_claude_agent.spans.gaps import Gap
 
 CALLS_WERE_LOST = "some calls were lost on their way to the tape, so the recording has failed"
 _BODIES = "agent-bodies"
@@ -76,7 +77,8 @@ class TapeDeck:
             self._maker.take(call)
 
     @guarded
-    def conclude(self, facts: Collection[str], *, has_lost_calls: bool) -> None:
+    def conclude(self, facts: Collection[str], *, has_lost_calls: bool) -> Sequence[Gap]:
+        """Finish the tape. Returns the reasons why a replay's totals cannot be judged."""
         if self._player:
             self._outcome = self._player.outcome()
         elif self._maker and NOT_STARTED not in facts:
@@ -84,11 +86,12 @@ class TapeDeck:
             if has_lost_calls:
                 outcome = outcome._replace(lines=[CALLS_WERE_LOST, *outcome.lines], has_failed=True)
             self._outcome = outcome
+        return self._outcome.gaps if self._outcome else ()
 
     def tell_outcome(self) -> None:
         """Call it after the request to finish has been answered, since `run` reads only then."""
         if self._outcome:
-            self._tell(self._outcome)
+            self._tell([self._outcome.lines, self._outcome.has_failed])
         os.close(self._descriptor)
 
     def _tell(self, news: object) -> None:

@@ -3,11 +3,16 @@
 To record, `recorder` hears each call, `tape_maker` gathers them, and `tape` writes the file.
 
 To replay, `redirect` sends the program's calls to the `player`. That reduces each request to an `outline`,
-finds its recording (`matching`) and what has changed (`differences`), works out the usage (`billing`), and
-sends the response (`answers`).
+finds its recording (`matching`) and what has changed (`differences`), works out the usage (`billing`) and
+what it cannot know (`blind_spots`), and sends the response (`answers`). The `log` says how it went.
+
+Two runs of one program differ in what is `incidental`, in `timestamps`, in `tool_ids` and in `timing`.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from otel_claude_agent.spans.gaps import Gap
 
 
 class Outcome(NamedTuple):
@@ -15,3 +20,5 @@ class Outcome(NamedTuple):
 
     lines: list[str]
     has_failed: bool = False
+    gaps: Sequence[Gap] = ()
+    """Why the totals of a replay cannot be judged."""

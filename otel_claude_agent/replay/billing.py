@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,10 +10,16 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace as replace_fields
 
-from otel_claude_agent.cache.conversations import PromptCall
+from otel_claude_agent.cache.calibration import (
+    SIZE_ERROR,
+    Minimums,
+    read_less_than,
+    read_more_than,
+    warm_what_was_read,
+)
+from otel_claude_agent.cache.conversations import Conversations, PromptCall
 from otel_claude_agent.cache.prompt import EMPTY, Block, Prefix, Prompt
 from otel_claude_agent.cache.reading import PromptReader
-from otel_claude_agent.cache.rules import NOISE_TOKENS, cacheable_tokens
 from otel_claude_agent.cache.simulator import CacheSimulator
 from otel_claude_agent.cache.sizes import BlockSizes
 from otel_claude_agent.core.records import previous_turn_of
@@ -24,11 +30,11 @@ from otel_claude_agent.replay.recording import Json, usage_as_json
 from otel_claude_agent.wire.messages import read_usage
 
 _MILLISECOND = 1_000_000
-_SAME_READ = 0.02
-"""A recorded read within this share of the simulated one is the same prefix, sized a little differently."""
 
 
 class _Counts(NamedTuple):
+    """The input tokens of one call, by how they are billed."""
+
     fresh_tokens: float
     cache_read_tokens: float
     cache_write_tokens: float
@@ -40,8 +46,12 @@ class _Baseline(NamedTuple):
 
     call: PromptCall
     simulated: _Counts
-    warmth: Prompt | None
-    """What it read that no call on the tape wrote: the cache was warm from an earlier run."""
+    was_warm: bool
+    """It read what no call on the tape wrote: the cache was warm from an earlier run."""
+    is_uncached: bool
+    """It should have used the cache and did not, as behind a gateway that drops breakpoints."""
+    most_read: float
+    """What it read, if it missed an entry that the simulator has. A change to it would miss that too."""
 
 
 class _Prompts:
@@ -53,7 +63,7 @@ class _Prompts:
         self._prefixes: dict[int, Prefix] = {EMPTY.id: EMPTY}
 
     def read(self, request: Json, messages: list[bytes], thread: Prompt | None) -> Prompt | None:
-        """`messages` is the JSON of each message, which `request` leaves out."""
+        """The prompt, unless it is too large. `messages` is the JSON of each, which `request` leaves out."""
         result = self._reader.read(msgspec.json.encode(request), request.get("betas"), thread, messages)
         if result is None:
             return None
@@ -77,21 +87,20 @@ class _Prompts:
 
 
 class Biller:
-    """Give it every call of the replay, changed or not, since each leaves something in the cache."""
+    """Estimates the usage of requests that differ from the tape. Pass every call: each affects the cache."""
 
     def __init__(self, taped_calls: Sequence[TapedCall]) -> None:
         self._prompts = _Prompts()
         self._sizes = BlockSizes()
+        self._minimums = Minimums()
         self._simulator = CacheSimulator()
         self._threads: dict[str, Prompt] = {}
-        self._shortest_cached: dict[str, float] = defaultdict(lambda: float("inf"))
         calls = {taped: call for taped in taped_calls if (call := self._recorded_call(taped))}
         self._sizes.note_reads(calls.values())
-        by_ending: dict[int, PromptCall] = {}
+        conversations = Conversations[PromptCall]()
         for call in calls.values():
-            before_last_reply = call.prompt.messages.before_last_reply
-            self._sizes.measure(call, by_ending.get(before_last_reply.id) if before_last_reply else None)
-            by_ending[call.prompt.messages.id] = call
+            self._minimums.note(call)
+            self._sizes.measure(call, conversations.add(call))
         self._threads.clear()
         simulator = CacheSimulator()
         self._baselines = {taped: self._baseline(simulator, taped, call) for taped, call in calls.items()}
@@ -99,52 +108,27 @@ class Biller:
     def bill(self, taped: TapedCall, request: Outline, *, is_changed: bool) -> Json | None:
         """The usage, or None where the recorded one holds, or nothing can be worked out."""
         baseline = self._baselines.get(taped)
-        if baseline is None or (prompt := self._read(taped, request)) is None:
+        prompt = self._read(taped, request) if baseline else None
+        if baseline is None or prompt is None:
             return None
-        call, model = baseline.call, str(request.settings.get("model"))
-        self._size_new_blocks(prompt, call.prompt)
-        if baseline.warmth:
-            self._send(self._simulator, taped, baseline.warmth, model, is_earlier=True)
-        counts = self._send(self._simulator, taped, prompt, model)
+        self._size_new_blocks(prompt, baseline.call.prompt)
+        call = replace_fields(baseline.call, cache=_cache_of(taped, request))
+        if baseline.was_warm:
+            warm_what_was_read(self._simulator, call)
+        counts = self._send(self._simulator, call, prompt, request)
         if not is_changed and counts == baseline.simulated:
             return None
         usage = read_usage(taped.recording.usage)
-        first = first_pass(usage)
-        recorded = _Counts(*(getattr(first, name) for name in _Counts._fields))
-        if counts == baseline.simulated:
-            counts = recorded
-        elif call.is_measured:
-            counts = _Counts(*(count * call.total / call.prompt.tokens for count in counts))
-        else:
-            # The server added to the prompt or cleared some of it, so only the change is known.
-            counts = _Counts(
-                *(max(a + b - c, 0) for a, b, c in zip(recorded, counts, baseline.simulated, strict=True))
-            )
+        counts = _calibrated(counts, baseline, first_pass(usage))
         return usage_as_json(_revised(usage, counts, taped.outline.settings, request.settings))
 
     def _recorded_call(self, taped: TapedCall) -> PromptCall | None:
-        recording = taped.recording
-        usage = first_pass(read_usage(recording.usage))
-        if (
-            not usage.input_tokens
-            or (prompt := self._read(taped, taped.outline)) is None
-            or not prompt.size_bytes
-        ):
+        recording, prompt = taped.recording, self._read(taped, taped.outline)
+        if prompt is None:
             return None
-        model = str(taped.outline.settings.get("model"))
-        if cached := usage.cache_read_tokens + usage.cache_write_tokens:
-            self._shortest_cached[model] = min(self._shortest_cached[model], cached)
-        return PromptCall(
-            prompt,
-            hash((recording.account, model)),
-            recording.started_ms * _MILLISECOND,
-            recording.answered_ms * _MILLISECOND,
-            usage.input_tokens,
-            usage.cache_read_tokens,
-            cached,
-            usage.output_tokens or 0,
-            is_measured=not (prompt.is_edited or prompt.has_server_tools),
-        )
+        started_ns, answered_ns = recording.started_ms * _MILLISECOND, recording.answered_ms * _MILLISECOND
+        cache, usage = _cache_of(taped, taped.outline), read_usage(recording.usage)
+        return PromptCall.of(prompt, cache, started_ns, answered_ns, usage)
 
     def _read(self, taped: TapedCall, request: Outline) -> Prompt | None:
         held = self._threads.get(previous_turn_of(request.settings) or "")
@@ -157,40 +141,29 @@ class Biller:
         return prompt
 
     def _baseline(self, simulator: CacheSimulator, taped: TapedCall, call: PromptCall) -> _Baseline:
-        prompt, model = call.prompt, str(taped.outline.settings.get("model"))
-        counts = self._send(simulator, taped, prompt, model)
-        slack = call.read * _SAME_READ + NOISE_TOKENS
-        if call.read <= counts.cache_read_tokens + slack:
-            return _Baseline(call, counts, None)
-        read = [
-            each
-            for each in prompt.breakpoints
-            if prompt.tokens_to(each.section, each.prefix) <= call.read + slack
-        ]
-        warmth = replace_fields(prompt, breakpoints=read)
-        self._send(simulator, taped, warmth, model, is_earlier=True)
-        return _Baseline(call, self._send(simulator, taped, prompt, model), warmth)
+        counts = self._send(simulator, call, call.prompt, taped.outline)
+        was_warm = read_more_than(call, counts.cache_read_tokens)
+        if was_warm:
+            warm_what_was_read(simulator, call)
+            counts = self._send(simulator, call, call.prompt, taped.outline)
+        cached = counts.cache_read_tokens + counts.cache_write_tokens
+        is_uncached = not call.cached and cached > self._minimum(call, taped.outline) * (1 + SIZE_ERROR)
+        most_read = call.read if read_less_than(call, counts.cache_read_tokens) else math.inf
+        return _Baseline(call, counts, was_warm, is_uncached, most_read)
 
-    def _send(
-        self,
-        simulator: CacheSimulator,
-        taped: TapedCall,
-        prompt: Prompt,
-        model: str,
-        *,
-        is_earlier: bool = False,
-    ) -> _Counts:
-        recording = taped.recording
-        started_ns = recording.started_ms * _MILLISECOND
-        times = (started_ns - 1,) * 2 if is_earlier else (started_ns, recording.answered_ms * _MILLISECOND)
-        minimum = min(cacheable_tokens(model), self._shortest_cached[model] * (1 - _SAME_READ))
-        use = simulator.send(prompt, hash((recording.account, model)), times[0], times[1], minimum)
+    def _send(self, simulator: CacheSimulator, call: PromptCall, prompt: Prompt, request: Outline) -> _Counts:
+        """Play a prompt in place of the recorded call's."""
+        minimum = self._minimum(call, request)
+        use = simulator.send(prompt, call.cache, call.started_ns, call.answered_ns, minimum)
         return _Counts(
             prompt.tokens - use.cached, use.read, use.cached - use.read, use.for_an_hour - use.read
         )
 
+    def _minimum(self, call: PromptCall, request: Outline) -> float:
+        return self._minimums.of(call.cache, str(request.settings.get("model")))
+
     def _size_new_blocks(self, prompt: Prompt, recorded: Prompt) -> None:
-        """A block is as dense as the one that the recording had in its place, and else as the whole tape."""
+        """Size each at the tokens per byte of the recorded block in its place, or else of the whole tape."""
         usual = self._sizes.tokens_per_byte
         for prefix, original in zip(prompt.sections, recorded.sections, strict=True):
             new = []
@@ -204,6 +177,28 @@ class Biller:
                 each.tokens = each.before.tokens + block.tokens
 
 
+def _cache_of(taped: TapedCall, request: Outline) -> int:
+    return hash((taped.recording.account, str(request.settings.get("model"))))
+
+
+def _calibrated(counts: _Counts, baseline: _Baseline, usage: Usage) -> _Counts:
+    """Simulated counts, corrected for what the simulator got wrong of the recorded call with this usage."""
+    call = baseline.call
+    recorded = _Counts(*(getattr(usage, name) for name in _Counts._fields))
+    if counts == baseline.simulated:
+        return recorded
+    if not call.is_measured:
+        # The server added to the prompt or cleared some of it, so only the change is known.
+        columns = zip(recorded, counts, baseline.simulated, strict=True)
+        return _Counts(*(max(real + now - before, 0) for real, now, before in columns))
+    fresh, read, written, for_an_hour = (count * call.scale for count in counts)
+    if baseline.is_uncached:
+        return _Counts(fresh + read + written, 0, 0, 0)
+    missed = max(read - baseline.most_read, 0)
+    is_for_an_hour = for_an_hour or recorded.cache_write_1h_tokens
+    return _Counts(fresh, read - missed, written + missed, for_an_hour + (missed if is_for_an_hour else 0))
+
+
 def _tokens_of(block: Block, old: Block, usual_rate: float) -> float:
     if (old.kind, old.name) != (block.kind, block.name) or not old.size_bytes:
         return block.size_bytes * usual_rate
@@ -213,7 +208,7 @@ def _tokens_of(block: Block, old: Block, usual_rate: float) -> float:
 
 
 def _revised(usage: Usage, counts: _Counts, recorded: Json, sent: Json) -> Usage:
-    """With the counts for its first pass, and on the terms that the request now asks for."""
+    """The usage with these counts for its first pass, and on the terms that the request now asks for."""
     whole: Json = {name: round(count) for name, count in counts._asdict().items()}
     terms: Json = {
         name: sent.get(name) for name in ("speed", "inference_geo") if sent.get(name) != recorded.get(name)

@@ -1,4 +1,4 @@
-"""Holds a request against its recording: where it first differs, and what it is without the incidental."""
+"""Compares a request with its recording: where it first differs, apart from what is incidental."""
 
 from __future__ import annotations
 
@@ -7,64 +7,89 @@ import json
 import operator
 from typing import Any, NamedTuple
 
-from otel_claude_agent.replay.incidental import FINE_TIME, Renames
+from otel_claude_agent.core.wording import first_difference, text_around
+from otel_claude_agent.replay.incidental import Renames
 from otel_claude_agent.replay.outline import SECTIONS, Item, Outline, Piece
 
-_BEFORE, _AFTER = 16, 40
+_SHOWN_BEFORE, _SHOWN_AFTER = 16, 40
 
 
 class Difference(NamedTuple):
+    """The first place in which a request differs from its recording."""
+
     location: str
     """Such as `system[0]` or `messages[2].content[1]`."""
     detail: str
 
 
 class Differences:
-    """For the calls of one replay."""
+    """Compares the requests of one replay with their recordings, and learns this run's paths and ids."""
 
     def __init__(self) -> None:
         self.renames = Renames()
         self._compared: set[tuple[Item, Item]] = set()
-        self._first_sent: dict[tuple[int, Item], Item] = {}
-        """By the recorded item and all that came before it."""
+        self._first_details: dict[int, list[str]] = {}
+        """What was first sent in place of a recorded piece, by a hash of it and of all that came before."""
         self._sent_as_recorded: set[Item] = set()
+        self._pieces_sent_as_recorded: set[Piece] = set()
 
     def compare(
         self, sent: Outline, recorded: Outline, *, by_agent: bool
     ) -> tuple[Outline, Difference | None]:
         """The request with the recorded item in place of each that differs only in dates, paths or ids."""
-        if by_agent and _is_same_system(sent, recorded):
+        if by_agent and _is_same_system(sent, recorded) and not self._system_varies(sent, recorded):
             sent = _with_system_of(sent, recorded)
         items, found, prefix = {}, None, 0
         for section in SECTIONS:
             mine, theirs = sent.items[section], recorded.items[section]
-            items[section] = kept = list(mine)
-            alike: dict[int, Item] = {}
-            # In a long history, all or nearly all of the messages are the recorded ones.
-            end = _end_of_differences(mine, theirs) if section == "messages" else None
-            for index, (item, original) in enumerate(itertools.zip_longest(mine[:end], theirs[:end])):
-                prefix = hash((prefix, id(original)))
-                if item is None or original is None or item.essence != original.essence:
-                    found = found or _difference(section, index, item, original)
-                    if item is not None:
-                        alike = alike or {each.essence: each for each in reversed(theirs)}
-                        kept[index] = alike.get(item.essence, item)
-                elif not by_agent and self._varies(prefix, item, original):
-                    found = found or Difference(f"{section}[{index}]", "now varies from call to call")
-                else:
-                    kept[index] = original
-                if item is not original and item and original:
-                    self._learn_names(item, original)
-            if end is not None:
-                self._sent_as_recorded.update(mine[end:])
+            items[section], difference = self._compare_section(section, mine, theirs, prefix, by_agent)
+            found = found or difference
+            prefix = hash((prefix, *theirs))
         found = found or _other_difference(sent, recorded)
         return Outline(items, sent.breakpoints, sent.settings), found
 
-    def _varies(self, prefix: int, item: Item, original: Item) -> bool:
-        """A time or an id that stood still on the tape, and now moves between calls, breaks the cache."""
-        first = original if original in self._sent_as_recorded else item
-        first = self._first_sent.setdefault((prefix, original), first)
-        return first is not item and _fine_details(first) != _fine_details(item)
+    def _compare_section(
+        self, section: str, mine: list[Item], theirs: list[Item], prefix: int, by_agent: bool
+    ) -> tuple[list[Item], Difference | None]:
+        kept, found = list(mine), None
+        by_essence: dict[int, Item] = {}
+        # In a long history, all or nearly all of the messages are the recorded ones.
+        end = _end_of_differences(mine, theirs)
+        for index, (item, original) in enumerate(itertools.zip_longest(mine[:end], theirs[:end])):
+            twin = original
+            if item is None or original is None or item.essence != original.essence:
+                found = found or _difference(section, index, item, original)
+                by_essence = by_essence or {each.essence: each for each in reversed(theirs)}
+                twin = item and by_essence.get(item.essence)
+            if twin and self._varies(prefix, item, twin, by_agent):
+                found = found or Difference(f"{section}[{index}]", "now varies from call to call")
+            elif twin:
+                kept[index] = twin
+            if item and original and item is not original:
+                self._learn_names(item, original)
+            prefix = hash((prefix, original))
+        for item in set(mine[end:]) - self._sent_as_recorded:
+            self._sent_as_recorded.add(item)
+            self._pieces_sent_as_recorded.update(item.pieces)
+        return kept, found
+
+    def _varies(self, prefix: int, item: Item, twin: Item, by_agent: bool) -> bool:
+        """Whether a time or an id that stood still on the tape now moves between calls.
+
+        That breaks the cache. It goes by pieces, since calls may share only the start of a message.
+        """
+        varies = False
+        for piece, recorded in zip(item.pieces, twin.pieces, strict=True):
+            prefix = hash((prefix, recorded))
+            if piece.times or piece.names:
+                first = recorded if recorded in self._pieces_sent_as_recorded else piece
+                details = self._first_details.setdefault(prefix, _fine_details(first, by_agent))
+                varies |= details != _fine_details(piece, by_agent)
+        return varies
+
+    def _system_varies(self, sent: Outline, recorded: Outline) -> bool:
+        times = [time for item in sent.items["system"] for piece in item.pieces for time in piece.times]
+        return self._first_details.setdefault(hash(tuple(recorded.items["system"])), times) != times
 
     def _learn_names(self, item: Item, original: Item) -> None:
         if (item, original) in self._compared:
@@ -85,9 +110,12 @@ def _end_of_differences(mine: list[Item], theirs: list[Item]) -> int:
     return bytes(map(operator.is_, mine, theirs)).rfind(False) + 1
 
 
-def _fine_details(item: Item) -> list[str]:
-    """The minute or the day may well turn during a replay, so only a finer time or an id counts."""
-    return sorted([*FINE_TIME.findall(item.text), *(name for each in item.pieces for name in each.names)])
+def _fine_details(piece: Piece, by_agent: bool) -> list[str]:
+    """The minute or the day may well turn during a replay, so only a finer time or an id counts.
+
+    An agent's ids are the CLI's own, and tell nothing of the program.
+    """
+    return [*piece.times, *(() if by_agent else piece.names)]
 
 
 def _is_same(one: Piece, other: Piece) -> bool:
@@ -95,7 +123,7 @@ def _is_same(one: Piece, other: Piece) -> bool:
 
 
 def _is_same_system(sent: Outline, recorded: Outline) -> bool:
-    """The CLI cuts its system prompt into other blocks when it has a base URL, as it has in a replay."""
+    """Whether only its blocks differ: the CLI cuts it elsewhere when it has a base URL, as in a replay."""
 
     def summary(outline: Outline) -> tuple[str, set[str]]:
         text = "".join(piece.essence for item in outline.items["system"] for piece in item.pieces)
@@ -123,7 +151,7 @@ def _difference(section: str, number: int, item: Item | None, original: Item | N
         return Difference(location, "is gone" if item is None else "is new")
     for piece, recorded in itertools.zip_longest(item.pieces, original.pieces):
         if piece is None or recorded is None or piece.essence != recorded.essence:
-            location += f".content[{(piece or recorded).index_}]" if section == "messages" else ""
+            location += f".content[{(piece or recorded).block}]" if section == "messages" else ""
             return Difference(
                 location, _change(recorded.essence if recorded else "", piece.essence if piece else "")
             )
@@ -131,14 +159,9 @@ def _difference(section: str, number: int, item: Item | None, original: Item | N
 
 
 def _change(before: str, after: str) -> str:
-    shared = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, before, after)))
-    start = max(shared - _BEFORE, 0)
-
-    def excerpt(text: str) -> str:
-        shown = text[start : start + _BEFORE + _AFTER]
-        return _quoted("…" * bool(start) + shown + "…" * (len(text) > start + _BEFORE + _AFTER))
-
-    return f"was {excerpt(before)}, is {excerpt(after)}"
+    index = first_difference(before, after)
+    was, now = (text_around(text, index, _SHOWN_BEFORE, _SHOWN_AFTER) for text in (before, after))
+    return f"was {_quoted(was)}, is {_quoted(now)}"
 
 
 def _other_difference(sent: Outline, recorded: Outline) -> Difference | None:
@@ -154,10 +177,10 @@ def _other_difference(sent: Outline, recorded: Outline) -> Difference | None:
 
 
 def _breakpoints(outline: Outline) -> dict[str, str]:
-    """A message's blocks are counted from its end, as the CLI's reminders before them come and go."""
+    """Each one's lifetime, by its place. A last block has no index, as the CLI's reminders come and go."""
     found = {}
     for (section, number, index), breakpoint in outline.breakpoints.items():
-        blocks = outline.items[section][number].value["content"] if section == "messages" else [None]
+        blocks = outline.items[section][number].blocks
         inside = f".content[{index}]" if index < len(blocks) - 1 else ""
         found[f"{section}[{number}]{inside}"] = _lifetime(breakpoint)
     return found

@@ -21,6 +21,7 @@ _TIME = re.compile(
     r"|1[6-9]\d{8}(?:\d{3}|\.\d+)?)(?![\da-z])"
 )
 FINE_TIME = re.compile(r"\d:\d\d:\d\d(?:[.,]\d+)?|\b1[6-9]\d{8}[.\d]*")
+TIME_IN_MINUTES = re.compile(r"(?<![\d:])(?<!:\d\d[+-])[0-2]?\d:[0-5]\d(?!:?\d)")
 _STEP = r"/[\w@+~-]*(?:\.[\w@+~-]+)*"
 _NAME = re.compile(
     rf"(?:{FOLDER}|{HOME})(?:{_STEP})*|/(?<![\w.:/<-]/)[\w.@-]+(?:{_STEP})+"
@@ -39,7 +40,7 @@ _REMEMBERED_LINES = 10_000
 
 
 def essence_of(text: str, names: list[str], *, by_agent: bool) -> str:
-    """The text without those. Its paths and ids are added to `names`, since an answer may repeat them."""
+    """The text without what is incidental. Its paths and ids go to `names`, as an answer may repeat them."""
     if by_agent:
         text = REMINDER.sub(r"\1", _OF_THE_CLI.sub("", text)).strip()
     # Line by line, since a prompt that differs in each call keeps most of its lines.

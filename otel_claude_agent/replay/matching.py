@@ -22,6 +22,8 @@ class TapedCall:
     recording: Recording
     outline: Outline
     attempts: int = 0
+    taken_by: Outline | None = None
+    """The request that it answered, if that was a changed one. Its own request may yet come."""
 
     @property
     def is_used(self) -> bool:
@@ -29,6 +31,8 @@ class TapedCall:
 
 
 class Matcher:
+    """Gives each request of a replay the recording that is to answer it."""
+
     def __init__(self, recordings: Sequence[Recording], outliner: Outliner) -> None:
         self.taped_calls = [
             TapedCall(number, recording, outliner.outline(recording.request, by_agent=recording.by_agent))
@@ -51,14 +55,24 @@ class Matcher:
         return tuple(filter(self._answers.__contains__, outline.said))
 
     def find(self, request: Outline, *, by_agent: bool) -> TapedCall | None:
-        """A program may have begun to drop old turns, so the model's last turn alone will do."""
+        """The closest unused recording, or the request's own if a changed call has used it.
+
+        A program may have begun to drop old turns, so failing the whole history, the last turn will do.
+        """
         history = self.history_of(request)
-        for taped_calls in (self._by_history.get(history, ()), self._by_last_turn.get(history[-1:], ())):
-            if unused := [
-                taped for taped in taped_calls if not taped.is_used and taped.recording.by_agent == by_agent
-            ]:
-                return self._closest(request, unused)
+        for alike in (self._by_history.get(history, ()), self._by_last_turn.get(history[-1:], ())):
+            taped_calls = [taped for taped in alike if taped.recording.by_agent == by_agent]
+            unused = [taped for taped in taped_calls if not taped.is_used]
+            taken = [taped for taped in taped_calls if taped.is_used and self._is_owed_to(request, taped)]
+            if unused or taken:
+                return self._closest(request, unused + taken)
         return None
+
+    def _is_owed_to(self, request: Outline, taped: TapedCall) -> bool:
+        """Whether the request has the recording's messages, and is closer than the call that took it."""
+        if taped.taken_by is None or request.essence_of_messages != taped.outline.essence_of_messages:
+            return False
+        return self._distance(request, taped.outline)[0] < self._distance(taped.taken_by, taped.outline)[0]
 
     def _closest(self, request: Outline, taped_calls: list[TapedCall]) -> TapedCall:
         """Of equally close ones, the earliest."""

@@ -18,6 +18,7 @@ from otel_claude_agent.loopback.messages import Request
 from otel_claude_agent.loopback.server import LoopbackServer, Response
 from otel_claude_agent.replay import Outcome, answers
 from otel_claude_agent.replay.billing import Biller
+from otel_claude_agent.replay.blind_spots import blind_spots
 from otel_claude_agent.replay.differences import Differences
 from otel_claude_agent.replay.log import ReplayLog
 from otel_claude_agent.replay.matching import Matcher, TapedCall
@@ -26,7 +27,10 @@ from otel_claude_agent.replay.portable import Portable, parse_request, with_text
 from otel_claude_agent.replay.recording import CANCELLED, Json, Recording, storable_json
 from otel_claude_agent.replay.redirect.barrier import STOPPED_PATH, why_stopped
 from otel_claude_agent.replay.tape import read_tape
-from otel_claude_agent.replay.timing import CallOrder, TapeClock, Timestamps
+from otel_claude_agent.replay.timestamps import Timestamps
+from otel_claude_agent.replay.timing import CallOrder, TapeClock
+from otel_claude_agent.replay.tool_ids import ToolIds
+from otel_claude_agent.spans.gaps import Gap
 from otel_claude_agent.testing.prompt_cache import CHARACTERS_PER_TOKEN
 from otel_claude_agent.wire.formats import request_of
 from otel_claude_agent.wire.reported import CLOCK_OFFSET_HEADER
@@ -36,23 +40,31 @@ _COUNTING_PATHS = ("/count_tokens", "/count-tokens", "/count-tokens:rawPredict")
 
 
 class Player:
+    """A server that answers a program's calls from a tape. It listens at `url` until it is closed."""
+
     def __init__(self, path: Path) -> None:
         self._portable, self._outliner, self._differences = Portable(), Outliner(), Differences()
         self._matcher = Matcher(read_tape(path), self._outliner)
         self._log = ReplayLog(path, self._matcher.taped_calls)
         self._lock = threading.Condition()
         self._order = CallOrder(self._matcher.taped_calls, self._lock)
-        self._stamps = Timestamps()
+        self._stamps = Timestamps(self._matcher.taped_calls, self._outliner)
+        self._tool_ids = ToolIds()
         self._biller: Biller | None = None
         """Made at the first change. Until then the recorded usage holds."""
         self._unbilled: list[TapedCall] = []
         self._clock = TapeClock()
         self._server = LoopbackServer(self._respond, parses_json=False)
-        self.url = self._server.url
+        self.url, self.port = self._server.url, self._server.server_port
 
     def outcome(self) -> Outcome:
         with self._lock:
             return self._log.outcome()
+
+    def gaps(self) -> list[Gap]:
+        """What the totals of the calls so far leave out."""
+        with self._lock:
+            return self._log.gaps()
 
     def close(self) -> None:
         self._server.close()
@@ -105,6 +117,9 @@ class Player:
                 why = f"call {taped.number} has {count} breakpoints, of {MAX_BREAKPOINTS} allowed"
                 return answers.refusal(self._log.refused(why), route)
             recording = taped.recording
+            if taped.is_used:
+                self._log.used_again(taped)
+                taped.attempts, taped.taken_by = 0, None
             taped.attempts += 1
             if not taped.is_used:
                 return answers.failed_attempt(recording.retries[taped.attempts - 1], route)
@@ -112,23 +127,19 @@ class Player:
                 response = self._answer(taped, sent, portable, route, body)
             finally:
                 self._order.done(taped)
+            held_seconds = self._stamps.hold_after(taped)
         if recording.error and recording.error.type == CANCELLED and not recording.answer:
             # The program gave up on this call, and needs the time to do so again.
-            time.sleep((recording.ended_ms - recording.started_ms) / 1000 + 1)
-        if seconds := self._stamps.seconds_to_hold():
-            time.sleep(seconds)
+            held_seconds = (recording.ended_ms - recording.started_ms) / 1000 + 1
+        if held_seconds:
+            time.sleep(held_seconds)
         return response
 
     def _answer(
         self, taped: TapedCall, sent: Outline, portable: Portable, route: Route, body: Json
     ) -> Response:
         recording, renames = taped.recording, self._differences.renames
-        effective, difference = self._differences.compare(sent, taped.outline, by_agent=recording.by_agent)
-        self._order.wait_for_turn(taped, is_billed_afresh=bool(difference or self._biller))
-        if difference:
-            effective = self._stamps.on_tape_clock(effective, taped.outline, recording.started_ms)
-        simulated = self._bill(taped, effective, is_changed=bool(difference))
-        self._log.answered(taped, difference, is_simulated=bool(simulated))
+        simulated = self._judge(taped, sent)
         if recording.answer is None:
             assert recording.error is not None
             return answers.failure(recording.error, route)
@@ -138,7 +149,8 @@ class Player:
             **recording.answer,
         }
         answer["content"] = with_text(
-            answer["content"], lambda text: portable.with_folders(renames.apply(text))
+            self._tool_ids.passed_on(answer["content"], taped.outline),
+            lambda text: portable.with_folders(renames.apply(text)),
         )
         if sent.settings.get("model") != taped.outline.settings.get("model"):
             answer["model"] = sent.settings.get("model")
@@ -154,6 +166,25 @@ class Player:
             headers[CLOCK_OFFSET_HEADER] = str(offset_ns)
         response.headers = headers
         return response
+
+    def _judge(self, taped: TapedCall, sent: Outline) -> Json | None:
+        """Note how the request differs from its recording. Returns its usage, if that is a new one."""
+        recording = taped.recording
+        restamped = self._stamps.on_tape_clock(sent, taped)
+        effective, difference = self._differences.compare(
+            restamped, taped.outline, by_agent=recording.by_agent
+        )
+        if difference:
+            taped.taken_by = sent
+            self._tool_ids.learn(effective, taped.outline)
+            for blind_spot in blind_spots(effective, taped.outline, recording):
+                self._log.cannot_know(taped, blind_spot)
+        if self._stamps.has_new_minutes(sent, taped):
+            self._log.cannot_know(taped, "a new time in minutes in the cached prefix")
+        self._order.wait_for_turn(taped, is_billed_afresh=bool(difference or self._biller))
+        simulated = self._bill(taped, effective, is_changed=bool(difference))
+        self._log.answered(taped, difference, is_simulated=bool(simulated))
+        return simulated
 
     def _bill(self, taped: TapedCall, request: Outline, *, is_changed: bool) -> Json | None:
         if self._biller is None and not is_changed:

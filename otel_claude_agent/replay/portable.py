@@ -14,6 +14,7 @@ from otel_claude_agent.replay.recording import Json, blocks_of, storable_json
 from otel_claude_agent.spans.masking import MASK, Masker, is_opaque
 
 FOLDER, HOME = "<<cwd>>", "<<home>>"
+SIZE_LEFT_OUT = re.compile(r"<<(\d{1,9}) kB masked>>")
 
 _FIELDS_WITH_SCHEMAS = ("output_config", "output_format")
 _SCHEMA_KEYWORDS = frozenset(("type", "$ref", "anyOf", "oneOf", "allOf", "description"))
@@ -48,7 +49,13 @@ def with_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 class _TapeMasker(Masker):
-    """A masker that keeps a secret's type and shape, so that a replayed tool call still fits its schema."""
+    """A masker that keeps a secret's type and shape, so that a replayed tool call still fits its schema.
+
+    Where much is left out, the text says how much, so that a replay sees it grow.
+    """
+
+    def text(self, text: str) -> str:
+        return _with_size_left_out(super().text(text), text)
 
     def in_place_of(self, secret: Any) -> Any:
         if isinstance(secret, dict):
@@ -57,7 +64,12 @@ class _TapeMasker(Masker):
             return [*map(self.in_place_of, secret)]
         if secret is None or isinstance(secret, bool) or secret == "":
             return secret
-        return MASK if isinstance(secret, str) else 0
+        return _with_size_left_out(MASK, secret) if isinstance(secret, str) else 0
+
+
+def _with_size_left_out(safe: str, original: str) -> str:
+    kilobytes = (len(original) - len(safe)) // 1000
+    return f"{safe}<<{kilobytes} kB masked>>" if kilobytes > 0 else safe
 
 
 class _SchemaMasker(_TapeMasker):
@@ -81,7 +93,7 @@ def masked(value: Any) -> Any:
 
 
 def parse_request(content: bytes) -> Json:
-    """With its messages left as JSON, since nearly all of them are known from the call before."""
+    """Parse a body. Its messages are left as JSON, since nearly all are known from the call before."""
     with contextlib.suppress(ValueError, KeyError):
         fields = _decode_fields(content)
         messages = _Unparsed(map(bytes, _decode_items(fields.pop("messages"))))
@@ -103,7 +115,7 @@ def _encoded(items: Any, limit: int | None = None) -> Iterable[bytes]:
 
 
 class Portable:
-    """For the calls made in one working folder. It and HOME become placeholders."""
+    """Masks the calls made in one working folder, and turns that folder and HOME into placeholders."""
 
     def __init__(self, folder: str | None = None) -> None:
         self._of_agents: dict[str, Portable] = {}
@@ -124,7 +136,7 @@ class Portable:
         )
 
     def for_request(self, request: Json) -> "Portable":
-        """An agent may have a working folder of its own, which the CLI names at the start."""
+        """The one for this request. An agent may have its own folder, which the CLI names at the start."""
         messages = blocks_of([*map(storable_json, _encoded(request.get("messages"), _OPENING_MESSAGES))])
         for content in (*(message.get("content") for message in messages), request.get("system")):
             for block in blocks_of(content):
@@ -141,7 +153,7 @@ class Portable:
         return with_text(value, lambda text: self._pattern.sub(lambda it: self._placeholders[it[0]], text))
 
     def request(self, request: Json) -> Json:
-        """Equal messages come back as one object, which must not be changed."""
+        """The request as a tape has it. Equal messages are one object, which must not be changed."""
         fields = {}
         for name, value in request.items():
             if name in ("tools", "system", "messages"):

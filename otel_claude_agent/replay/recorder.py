@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from otel_claude_agent.core.fields import fields_of
-from otel_claude_agent.core.records import INTERRUPTED, CallRecord, Consumer, Failure, ModelRequest, Record
+from otel_claude_agent.core.records import INTERRUPTED, CallRecord, Consumer, Failure, Record
 from otel_claude_agent.replay.recording import (
     CANCELLED,
     DISCONNECTED,
@@ -28,7 +28,7 @@ _FURTHER_FIELDS = ("stop_sequence", "stop_details", "container", "context_manage
 
 
 class Recorder(Consumer):
-    """`send` is given each `Recording` as JSON, still unmasked and on this machine's clock."""
+    """Gives `send` each call that ends, as the JSON of a `Recording`: unmasked, on this machine's clock."""
 
     wants_reply = True
 
@@ -51,7 +51,7 @@ def _recording_of(call: CallRecord) -> Recording:
     offset_ns = sent.clock_offset_ns if sent else 0
     ended_ns = call.end_ns or call.start_ns
     # Of a request that an agent's transcript lacks, only the newest messages are known.
-    by_agent = sent.by_agent if sent else _is_an_agents(call.request)
+    by_agent = sent.by_agent if sent else call.request.by_agent
     if sent:
         request = json.loads(sent.body.decode(errors="replace"))
         request |= {"model": sent.model, "betas": sent.betas}
@@ -83,10 +83,6 @@ def _recording_of(call: CallRecord) -> Recording:
     )
 
 
-def _is_an_agents(request: ModelRequest) -> bool:
-    return isinstance(request.params.get("messages"), tuple) and "model" not in request.params
-
-
 def _error_of(failure: Failure, *, has_answer: bool) -> RecordedError:
     # An SDK wraps the API's message in words of its own, and will do so again.
     reported = fields_of(fields_of(getattr(failure.exception, "body", None)).get("error"))
@@ -100,7 +96,7 @@ def _error_of(failure: Failure, *, has_answer: bool) -> RecordedError:
 
 
 def _plain(value: Any) -> Any:
-    """One of an SDK's models, or whatever else the program put into a request."""
+    """JSON for one of an SDK's models, or for whatever else the program put into a request."""
     if isinstance(value, msgspec.Struct):
         return msgspec.to_builtins(value)
     if isinstance(value, Mapping):

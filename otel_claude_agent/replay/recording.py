@@ -1,35 +1,42 @@
 """One call as a tape holds it."""
 
 import json
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from otel_claude_agent.core import fields as api_data
 from otel_claude_agent.core.usage import Usage
 
 Json = dict[str, Any]
+_Status = Annotated[int, Meta(ge=100, le=999)]
+_Milliseconds = Annotated[int, Meta(gt=-(2**43), lt=2**43)]
 
 TIMED_OUT, CANCELLED, DISCONNECTED = "timeout", "cancelled", "connection"
 """The types of a `RecordedError` where the API gave no answer."""
 
 
 class RecordedError(Struct, omit_defaults=True):
+    """How a recorded call failed."""
+
     type: str
     message: str = ""
-    status: int | None = None
+    status: _Status | None = None
     """None if the API did not refuse the call: its stream broke, or no answer came."""
 
 
 class Recording(Struct, omit_defaults=True, kw_only=True, eq=False):
-    started_ms: int
-    answered_ms: int
+    """One call: its request, its answer or error, its usage and its times."""
+
+    started_ms: _Milliseconds
+    answered_ms: _Milliseconds
     """When the response began. On a tape, the three times count from the start of its first call."""
-    ended_ms: int
+    ended_ms: _Milliseconds
     account: str = ""
     """Calls of one account share a prompt cache. On a tape it is only a number."""
     by_agent: bool = False
-    retries: list[int | None] = []
+    retries: list[_Status | None] = []
     """The status of each attempt that failed before the last. None for one that got no answer."""
     error: RecordedError | None = None
     usage: Json | None = None
@@ -44,7 +51,7 @@ class Recording(Struct, omit_defaults=True, kw_only=True, eq=False):
 
 
 def usage_as_json(usage: Usage) -> Json:
-    """What the API would report for it."""
+    """The usage as the API would report it."""
     long_writes = usage.cache_write_1h_tokens
     searches = {"web_search_requests": usage.web_searches, "web_fetch_requests": usage.web_fetches}
     fields = {
@@ -77,7 +84,7 @@ def usage_as_json(usage: Usage) -> Json:
 
 
 def storable_json(text: bytes) -> Any:
-    """Half of a surrogate pair becomes `?`, as it is on a tape. Raises `ValueError` if it is not JSON."""
+    """Parse JSON, or raise `ValueError`. Half of a surrogate pair becomes `?`, as it is on a tape."""
     try:
         return msgspec.json.decode(text)
     except ValueError:
@@ -86,7 +93,5 @@ def storable_json(text: bytes) -> Any:
 
 
 def blocks_of(content: Any) -> list[Json]:
-    """A string is one block of text."""
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+    """Content as blocks, leaving out whatever is not a JSON object."""
+    return [block for block in api_data.blocks_of(content) if isinstance(block, dict)]

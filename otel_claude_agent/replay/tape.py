@@ -13,26 +13,20 @@ import msgspec
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.replay.recording import Json, Recording, blocks_of
+from otel_claude_agent.replay.tape_checks import check_call
 
 FORMAT = "otel-claude-agent"
 VERSION = 1
 MAX_TAPE_BYTES = 512 * 2**20
 
 _LONG_FIELDS = ("text", "content", "description", "thinking")
-_ANSWER_FIELDS: dict[str, dict[str, type]] = {
-    "text": {"text": str},
-    "thinking": {"thinking": str},
-    "tool_use": {"id": str, "name": str, "input": object},
-    "server_tool_use": {"input": object},
-    "mcp_tool_use": {"input": object},
-}
 _RECORD_AGAIN = "Restore it, or record it again"
 
 _encode = msgspec.json.encode
 
 
 def write_tape(path: Path, recordings: Sequence[Recording]) -> None:
-    """The file is replaced in one step, so it is always a whole tape."""
+    """Write the calls to a file. It is replaced in one step, so it is always a whole tape."""
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(6).hex()}.tape-draft")
@@ -47,14 +41,14 @@ def write_tape(path: Path, recordings: Sequence[Recording]) -> None:
 
 
 def is_tape(path: Path) -> bool:
-    """Whether it begins like one, so that recording may replace it."""
+    """Whether the file begins like a tape, so that recording may replace it."""
     with path.open("rb") as file:
         opening = file.read(4096)
     return not opening.strip() or (f'"{FORMAT}"'.encode() in opening and b'"tape"' in opening)
 
 
 def read_tape(path: Path) -> list[Recording]:
-    """In the order in which the calls started."""
+    """A tape's calls, in the order in which they started. Raises `InputError` if it cannot be used."""
     try:
         if path.stat().st_size > MAX_TAPE_BYTES:
             raise InputError(f"the tape {path} is larger than {MAX_TAPE_BYTES // 2**20} MB")
@@ -97,12 +91,14 @@ class _History(NamedTuple):
     name: str | None
     breakpoints: list[Json]
     last_message: Json
-    """It is held so that no other message gets its id."""
+    """Held so that no other message gets its `id()`."""
     continued: dict[int, _History]
     """By the id of the next message."""
 
 
 class _Writer:
+    """Turns calls into rows. A block or a message is named by its hash, and written before its first use."""
+
     def __init__(self) -> None:
         self._written: set[str] = set()
         self._new_rows: list[Any] = []
@@ -145,7 +141,7 @@ class _Writer:
         return history
 
     def _blocks(self, content: Any, place: list[str | int], breakpoints: list[Json]) -> list[str]:
-        """Their names. Their breakpoints are added to `breakpoints`."""
+        """The names of the blocks. Their breakpoints are added to `breakpoints`."""
         names = []
         for index, block in enumerate(blocks_of(content)):
             if breakpoint := block.get("cache_control"):
@@ -176,6 +172,8 @@ def _name_of(value: Any) -> str:
 
 
 class _Reader:
+    """Turns rows back into calls. `number` and `line` are those of the row that it read last."""
+
     def __init__(self, text: str) -> None:
         self.number, self.line = 0, ""
         self._lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
@@ -214,17 +212,9 @@ class _Reader:
 
     def _recording(self, row: Json) -> Recording:
         recording = msgspec.convert(row, Recording)
-        for counter, count in (recording.usage or {}).items():
-            if counter.endswith("_tokens") and not (type(count) is int and count >= 0):
-                raise ValueError(f"its {counter} is not a count")
         if recording.answer is not None:
             recording.answer["content"] = self._named(recording.answer["content"])
-            for block in recording.answer["content"]:
-                for field, kind in _ANSWER_FIELDS.get(block["type"], {}).items():
-                    if not isinstance(block[field], kind):
-                        raise ValueError(f"the {field} of an answer's block is not text")
-        elif recording.error is None:
-            raise ValueError("the call has neither an answer nor an error")
+        check_call(recording)
         request = recording.request
         for section in ("tools", "system"):
             if section in request:
@@ -235,12 +225,12 @@ class _Reader:
             messages.append(message)
         request["messages"] = messages[::-1]
         for breakpoint in request.pop("markers"):
-            _mark(request, breakpoint["at"], breakpoint["value"])
+            _put_breakpoint(request, breakpoint["at"], breakpoint["value"])
         return recording
 
 
-def _mark(request: Json, place: list[Any], breakpoint: Json) -> None:
-    """On a copy, since other calls share the block and its message."""
+def _put_breakpoint(request: Json, place: list[Any], breakpoint: Json) -> None:
+    """Put it on a copy of the block, since other calls share that and its message."""
     blocks = request[place[0]]
     if place[0] == "messages":
         message = blocks[place[1]] = dict(blocks[place[1]])

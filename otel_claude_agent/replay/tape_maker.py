@@ -24,7 +24,7 @@ _NOT_AUTHORISED = (401, 403)
 
 
 class TapeMaker:
-    """`bodies` is the folder to which the run's agents were told to write their requests."""
+    """Makes the tape of one run. `bodies` is the folder to which its agents write their requests."""
 
     def __init__(self, path: Path, bodies: Path) -> None:
         _check_writable(path)
@@ -35,7 +35,7 @@ class TapeMaker:
         self._unreadable = 0
 
     def take(self, encoded: bytes) -> None:
-        """One that a `Recorder` sent."""
+        """Keep a call that a `Recorder` sent."""
         try:
             call = msgspec.json.decode(encoded, type=Recording)
             self._set_request(call, call.request)
@@ -45,7 +45,7 @@ class TapeMaker:
             self._calls.append(call)
 
     def save(self, *, has_succeeded: bool) -> Outcome:
-        """A run that failed may lack calls, so it never replaces a tape."""
+        """Write the tape. One that may lack calls, as after a failed run, never replaces an earlier one."""
         calls, path, lines = self._complete_calls(), self._path, []
         if self._unreadable:
             lines.append(f"left off the tape: {counted(self._unreadable, 'call')} that could not be read")
@@ -53,9 +53,11 @@ class TapeMaker:
             return Outcome([*lines, f"no Claude call was recorded, so {path} was not written"], has_succeeded)
         # A program may swallow the error for a wrong key.
         has_succeeded &= not all(call.error and call.error.status in _NOT_AUTHORISED for call in calls)
-        if path.exists() and not has_succeeded:
+        if path.exists() and (self._unreadable or not has_succeeded):
             path = path.with_name(f"{path.name}.new")
-            lines.append(f"the run failed, so {self._path} is as it was")
+            lines.append(
+                f"the {'recording' if has_succeeded else 'run'} failed, so {self._path} is as it was"
+            )
         with_secrets = sum(self._finish(call) for call in calls)
         _count_from_zero(calls)
         try:
@@ -73,6 +75,7 @@ class TapeMaker:
         return Outcome(lines, has_failed=bool(self._unreadable))
 
     def _complete_calls(self) -> list[Recording]:
+        """The calls in order, with those of agents filled in from the bodies that the CLI saved."""
         bodies, calls = AgentBodies(self._bodies), list(self._calls)
         heard = [call for call in calls if call.answer and call.by_agent]
         account = next((call.account for call in heard if call.account), "")
@@ -100,7 +103,7 @@ class TapeMaker:
         call.request = portable.request(request)
 
     def _finish(self, call: Recording) -> bool:
-        """Whether its answer held a secret."""
+        """Mask the call's answer and error. Returns whether the answer held a secret."""
         if call.error:
             call.error.message = self._portables[call].value(call.error.message)
         if call.answer is None:
@@ -113,7 +116,7 @@ class TapeMaker:
 
 
 def _reached_the_api(call: Recording) -> bool:
-    """An agent announces a call, and may then compact or stop instead."""
+    """Whether it was sent. An agent announces a call, and may then compact or stop instead."""
     return bool(call.usage or (call.error and call.error.status))
 
 
@@ -135,7 +138,7 @@ def _paired(saved: list[Recording], heard: list[Recording]) -> Iterator[tuple[Re
 
 
 def _count_from_zero(calls: list[Recording]) -> None:
-    """So that a tape tells neither the day nor the account."""
+    """Count times from the first call and number the accounts, so that a tape tells neither."""
     accounts = {"": ""}
     start_ms = calls[0].started_ms if calls else 0
     for call in calls:
@@ -146,7 +149,7 @@ def _count_from_zero(calls: list[Recording]) -> None:
 
 
 def _check_writable(path: Path) -> None:
-    """Before the calls are paid for."""
+    """Refuse a path that cannot take the tape, before the calls are paid for."""
     with contextlib.suppress(FileNotFoundError):
         try:
             if not (path.is_file() and is_tape(path)) and path.stat():

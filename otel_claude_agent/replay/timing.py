@@ -1,29 +1,22 @@
-"""A replay runs faster than its recording did. This keeps what depends on time as it was on the tape."""
+"""The tape's clock and the order of its calls, both of which a replay keeps though it runs faster."""
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-import re
 import threading
 import time
 from collections.abc import Sequence
 
 from otel_claude_agent.replay.matching import TapedCall
-from otel_claude_agent.replay.outline import Item, Outline
-from otel_claude_agent.replay.portable import with_text
 from otel_claude_agent.replay.recording import Recording
 
 _FIRST_PATIENCE_SECONDS = 3.0
 _LEAST_PATIENCE_SECONDS = 0.01
 _LONGEST_TOOL_SECONDS = 30
-# A time of day, or seconds since 1970. The search is far quicker when the pattern begins with the digit.
-_STAMP = re.compile(r"\d(?:(?<![\d:]\d)\d?:\d\d:\d\d(?![.,]?\d)|(?<=\b1)[6-9]\d{8}\b(?!\.\d))")
-_MARGIN_SECONDS = 0.02
 
 
 class TapeClock:
-    """How far the tape's clock is ahead, by which the diagnosis knows that a cache entry had expired."""
+    """How far the tape's clock is ahead, by which the cache judge knows that a cache entry had expired."""
 
     def __init__(self) -> None:
         self._offset_ns = 0
@@ -82,55 +75,3 @@ def _precedes(one: Recording, other: Recording) -> bool:
         return False
     could_be_read = one.answered_ms <= other.started_ms and one.started_ms < other.started_ms
     return could_be_read or (one.ended_ms < other.ended_ms and one.started_ms < other.answered_ms)
-
-
-class Timestamps:
-    """New timestamps in whole seconds, in the tools or the system prompt.
-
-    A replay makes many calls within one second, so such a stamp would seem to stand still and to leave the
-    cache whole. One answer is held until the second has passed. If the stamp then moves, it gets the tape's
-    clock.
-    """
-
-    def __init__(self) -> None:
-        self._first: dict[int, tuple[Item, int]] = {}
-        """By its essence: the first item whose stamp told the time, and that call's time on the tape."""
-        self._moving: set[int] = set()
-        self._hold_until = 0.0
-
-    def seconds_to_hold(self) -> float:
-        return max(self._hold_until - time.time(), 0)
-
-    def on_tape_clock(self, request: Outline, recorded: Outline, started_ms: int) -> Outline:
-        items = dict(request.items)
-        for section in ("tools", "system"):
-            known = recorded.items[section]
-            items[section] = [
-                item if item in known else self._restamped(item, started_ms) for item in items[section]
-            ]
-        return dataclasses.replace(request, items=items)
-
-    def _restamped(self, item: Item, started_ms: int) -> Item:
-        if not (stamps := _STAMP.findall(item.text)):
-            return item
-        now = int(time.time())
-        # It was made a moment ago, so it may be of the second before.
-        ages = {(now - int(stamp.rpartition(":")[2])) % 60 for stamp in stamps}
-        if item.essence not in self._first and min(ages) > 1:
-            return item
-        first, first_ms = self._first.setdefault(item.essence, (item, started_ms))
-        if stamps != _STAMP.findall(first.text):
-            self._moving.add(item.essence)
-        if item.essence not in self._moving:
-            if 0 in ages:
-                self._hold_until = now + 1 + _MARGIN_SECONDS
-            return item
-        seconds = abs(started_ms - first_ms) // 1000
-
-        def later(found: re.Match[str]) -> str:
-            return str(seconds).zfill(len(found[0])) if seconds else found[0]
-
-        return dataclasses.replace(
-            item,
-            value=with_text(item.value if seconds else first.value, lambda text: _STAMP.sub(later, text)),
-        )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,8 +11,9 @@ import msgspec
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.recent import Recent
+from otel_claude_agent.core.wording import first_difference, text_around
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.masking import CUT, MAX_DEPTH, VALUE_BUDGET, Scrubber
+from otel_claude_agent.spans.masking import MAX_DEPTH, VALUE_BUDGET, Scrubber
 
 if TYPE_CHECKING:
     from otel_claude_agent.core.records import Verdict
@@ -266,12 +266,8 @@ def excerpt_of_change(verdict: Verdict, content: ContentCapture) -> tuple[str, s
     offset = verdict.offset or 0
     window = slice(max(0, offset - _MASKED_EACH_SIDE), offset + _MASKED_EACH_SIDE)
     before, after = (content.scrubber().text(text.decode()[window]) for text in verdict.texts)
-    change = len(os.path.commonprefix((before, after)))  # noqa: RUF071
+    change = first_difference(before, after)
     if change >= min(len(before), len(after)) and (before == after or change > offset - window.start):
         return None
-    start, end = max(0, change - _SHOWN_EACH_SIDE), change + _SHOWN_EACH_SIDE
-
-    def around(text: str) -> str:
-        return (CUT if start else "") + text[start:end] + (CUT if end < len(text) else "")
-
-    return around(before), around(after)
+    around = change, _SHOWN_EACH_SIDE, _SHOWN_EACH_SIDE
+    return text_around(before, *around), text_around(after, *around)

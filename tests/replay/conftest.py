@@ -1,12 +1,15 @@
 import itertools
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import pytest
 
 from otel_claude_agent import TraceContext
 from otel_claude_agent.replay import Outcome
 from otel_claude_agent.replay.in_process import recording, replaying
+from otel_claude_agent.replay.tape import read_tape, write_tape
+from otel_claude_agent.replay.timestamps import Timestamps
 
 
 @dataclass
@@ -61,12 +64,23 @@ class Deck:
         with TraceContext().whole_process() as trace:
             return Played(app(), trace, Outcome([]))
 
+    def set_times(self, *started_ms):
+        """Give the recorded calls these times, whatever the load of the machine made them."""
+        calls = read_tape(self.tape)
+        for call, time_ms in zip(calls, started_ms, strict=True):
+            call.started_ms = call.answered_ms = call.ended_ms = time_ms
+        write_tape(self.tape, calls)
+
+    def no_waiting(self):
+        """For apps that do not read the clock, and so have no use for the second that a replay lets pass."""
+        return mock.patch.object(Timestamps, "hold_after", return_value=0)
+
     def _move(self):
         number = next(self._moves)
         for name in ("home", "work"):
-            (self._folder / f"{name} {'x' * number}").mkdir()
-        self._monkeypatch.setenv("HOME", str(self._folder / f"home {'x' * number}"))
-        self._monkeypatch.chdir(self._folder / f"work {'x' * number}")
+            (self._folder / f"{name} {'x' * (number % 9)}{number}").mkdir()
+        self._monkeypatch.setenv("HOME", str(self._folder / f"home {'x' * (number % 9)}{number}"))
+        self._monkeypatch.chdir(self._folder / f"work {'x' * (number % 9)}{number}")
 
 
 @pytest.fixture

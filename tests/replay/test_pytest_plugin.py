@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.support.replayed_apps import HANDBOOK, MODEL
 
 PYTEST = ("python", "-m", "pytest", "-p", "otel_claude_agent.pytest_plugin", "-q")
@@ -136,3 +138,57 @@ def test_the_calls_of_child_processes_are_taped_and_counted(shell, api):
     replayed = shell.run(*PYTEST, env=ONLY_THESE_PLUGINS)
     assert (replayed.returncode, "Claude tapes" in replayed.stdout) == (0, False), replayed.stdout
     assert len(api.requests) == 3
+
+
+WITH_SOCKETS_BLOCKED = """
+    import asyncio, os, socket
+    import httpx, pytest, pytest_socket
+
+    BODY = dict(model="{model}", max_tokens=9, messages=[dict(role="user", content="Hi")])
+    URL = "{url}/v1/messages"
+
+    @pytest.fixture
+    def blocked_late():
+        pytest_socket.disable_socket()
+
+    def assert_all_else_is_blocked():
+        with pytest.raises(RuntimeError, match="tried to use socket"), socket.socket() as other:
+            other.connect(("127.0.0.1", {port}))
+
+    @pytest.mark.claude_tape("a.tape")
+    def test_sync(claude_trace):
+        assert httpx.post(URL, json=BODY).json()["content"][0]["text"] == "Fine."
+        claude_trace.assert_cost_below(1)
+        if "REPLAY" in os.environ:
+            assert_all_else_is_blocked()
+
+    if "REPLAY" in os.environ:
+        @pytest.mark.claude_tape("a.tape")
+        def test_async():
+            assert asyncio.run(httpx.AsyncClient().post(URL, json=BODY)).status_code == 200
+
+        @pytest.mark.claude_tape("a.tape")
+        def test_a_cost_that_cannot_be_known_is_not_below_any_limit(blocked_late, claude_trace):
+            httpx.post(URL, json=dict(BODY, thinking=dict(type="adaptive")))
+            with pytest.raises(AssertionError, match="leaves out the effect of the change to thinking"):
+                claude_trace.assert_cost_below(1)
+
+        def test_the_block_is_back():
+            assert_all_else_is_blocked()
+
+        @pytest.mark.enable_socket
+        def test_and_can_be_lifted():
+            socket.create_connection(("127.0.0.1", {port})).close()
+"""
+
+
+@pytest.mark.parametrize("block", ["--disable-socket", "--allow-hosts=127.0.0.2"])
+def test_a_tape_plays_in_a_suite_that_blocks_sockets(shell, api, block):
+    pytest.importorskip("pytest_socket")
+    api.script("Fine.")
+    shell.write(
+        "test_app.py", WITH_SOCKETS_BLOCKED.format(url=api.url, port=api.url.split(":")[2], model=MODEL)
+    )
+    assert "1 passed" in shell.run(*PYTEST, "--claude-record", env=ONLY_THESE_PLUGINS).stdout
+    replayed = shell.run(*PYTEST, "-p", "pytest_socket", block, env=ONLY_THESE_PLUGINS | {"REPLAY": "1"})
+    assert ("5 passed" in replayed.stdout, replayed.returncode) == (True, 0), replayed.stdout

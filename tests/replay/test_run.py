@@ -2,6 +2,8 @@
 
 import json
 
+from otel_claude_agent.spans import names
+from tests.support.programs import attribute, saved_chats
 from tests.support.replayed_apps import HANDBOOK, MODEL
 
 # httpx, since it is far quicker to import than the SDK.
@@ -12,6 +14,7 @@ APP = """
         stamp = f"It is {{datetime.datetime.now()}}. " if "STAMP" in os.environ else ""
         system = [{{"type": "text", "text": stamp + {handbook!r}, "cache_control": {{"type": "ephemeral"}}}}]
         body = {{"model": "{model}", "max_tokens": 9, "system": system}}
+        body |= {{"thinking": {{"type": "adaptive"}}}} if "THINK" in os.environ else {{}}
         body["messages"] = [{{"role": "user", "content": text}}]
         headers = {{"x-api-key": os.environ["ANTHROPIC_API_KEY"]}}
         print(httpx.post("{url}/v1/messages", json=body, headers=headers).json().get("content"), flush=True)
@@ -63,6 +66,31 @@ def test_record_replay_and_gate(shell, api):
     assert (swallowed.returncode, swallowed.stdout) == (1, recorded.stdout + "None\n")
     assert "not on the tape" in swallowed.stderr.splitlines()[-1]
     assert len(api.requests) == 3
+
+
+def test_the_gate_gives_2_where_it_cannot_judge_and_1_for_a_rise_that_it_sees(shell, api):
+    app = write_app(shell, api)
+    shell.otel_claude("run", "--record", "a.tape", "--save", "base.jsonl", "--", "python", app, "a", "b")
+
+    def gate(*steps, **env):
+        command = ("run", "--replay", "a.tape", "--save", "new.jsonl", "--", "python", app, *steps)
+        assert shell.otel_claude(*command, env=env).returncode == 0
+        return shell.otel_claude("compare", "base.jsonl", "new.jsonl", "--last", "--fail-over", "cost=10%")
+
+    thinking = gate("a", "b", THINK="1")
+    assert (thinking.returncode, "the change to thinking (calls 1-2)" in thinking.stderr) == (2, True)
+    assert gate("a", "b", THINK="1", STAMP="1").returncode == 1
+    assert gate("a", "b").returncode == 0
+    idle = gate()
+    assert (idle.returncode, "the replay made none" in idle.stderr) == (2, True)
+
+
+def test_with_a_short_key_the_processes_of_one_run_share_hashes_and_two_runs_do_not(shell, api):
+    app = write_app(shell, api)
+    for _ in range(2):
+        shell.otel_claude("run", "--save", "run.jsonl", "--", "python", app, "one", "child")
+    caches = [json.loads(attribute(span, names.PROMPT))[1] for span in saved_chats(shell)]
+    assert caches[0] == caches[1] != caches[2] == caches[3]
 
 
 def test_a_crash_or_a_run_with_no_call_loses_no_tape(shell, api):

@@ -1,5 +1,6 @@
 """The tape's file: what it holds, what it leaves out, and how a bad one is refused."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.replay import tape
-from otel_claude_agent.replay.outline import Outliner
+from otel_claude_agent.replay.player import Player
 from otel_claude_agent.replay.recording import Recording
 from otel_claude_agent.replay.tape import read_tape, write_tape
 from otel_claude_agent.testing import Reply, tool_use
@@ -20,6 +21,7 @@ from tests.support.replayed_apps import MARKER, MODEL
 
 VERSION_1 = Path(__file__).with_name("version-1.tape")
 LINES = VERSION_1.read_text().splitlines(keepends=True)
+client = httpx.Client()
 
 
 def as_data(recordings):
@@ -75,6 +77,8 @@ def test_a_tape_as_an_editor_or_git_saves_it(tmp_path, resave):
         ([LINES[0], "[" * 100_000], "nested too deeply"),
         ([line.replace('"started_ms":0', '"started_ms":"0"') for line in LINES], "started_ms"),
         ([line.replace('"input_tokens":10', '"input_tokens":"ten"') for line in LINES], "input_tokens"),
+        ([line.replace('"id":"msg_2"', '"id":[[]]') for line in LINES], r"line 13: .*answer\.id"),
+        ([line.replace("[529]", "[5]") for line in LINES], "retries"),
     ],
 )
 def test_a_bad_tape_is_refused_with_its_cause(tmp_path, lines, cause):
@@ -109,11 +113,21 @@ def test_any_damage_is_refused_or_harmless(tmp_path, data, value):
     holder[key] = value
     (path := tmp_path / "app.tape").write_text("\n".join(map(json.dumps, rows)))
     try:
-        recordings = read_tape(path)
+        player = Player(path)
     except InputError as error:
         message = str(error)
     else:
-        assert all(Outliner().outline(each.request, by_agent=False).as_request() for each in recordings)
+        first = {
+            "model": MODEL,
+            "max_tokens": 9,
+            "stream": True,
+            "messages": [{"role": "user", "content": "Yo"}],
+        }
+        second = {**first, "messages": [*first["messages"], {"role": "assistant", "content": "Hello"}]}
+        with contextlib.closing(player):
+            for body in (first, first, second):
+                assert "internal error" not in client.post(f"{player.url}/v1/messages", json=body).text
+            assert player.outcome().lines
         return
     assert str(path) in message
 
@@ -196,3 +210,6 @@ def test_a_request_that_is_nested_too_deeply_is_named(api, deck):
     replayed = deck.replay(lambda: (app(600), app(100)))
     assert replayed.result == (412, 200)
     assert "nested too deeply" in replayed.said
+    earlier = deck.tape.read_text()
+    again = deck.record(lambda: (app(50), app(600)))
+    assert (again.outcome.has_failed, deck.tape.read_text()) == (True, earlier)

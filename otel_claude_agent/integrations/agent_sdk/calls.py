@@ -189,7 +189,7 @@ class AgentCalls:
         # A tuple, as its length is not the number of messages in the request.
         messages = ({"role": "user", "content": self.new_input},) if self.new_input else ()
         params = {"messages": messages, "system": self._system} if self._system else {"messages": messages}
-        request = ModelRequest(model, params, self._state.endpoint, stream=True)
+        request = ModelRequest(model, params, self._state.endpoint, stream=True, by_agent=True)
         call = ObservedCall(
             ModelCall(request, self._run.as_parent(), max(at, self._run.start_ns)), self._retries
         )

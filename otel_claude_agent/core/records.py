@@ -18,7 +18,7 @@ from otel_claude_agent.core.cost_totals import AgentCost
 from otel_claude_agent.core.errors import RequestRefusedError
 from otel_claude_agent.core.fields import NO_FIELDS, code_of, fields_of, text_of
 from otel_claude_agent.core.steps import Step, StepEvent
-from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.usage import Usage, UsageSource
 from otel_claude_agent.core.verdicts import Cause, Outcome
 
 ANTHROPIC, BEDROCK, VERTEX, FOUNDRY = "anthropic", "aws.bedrock", "gcp.vertex_ai", "azure.ai.inference"
@@ -47,8 +47,8 @@ class ModelRequest:
     """As much of the request's body as is known: `messages`, `system`, `tools`, `max_tokens` and so on."""
     endpoint: Endpoint = _FIRST_PARTY
     stream: bool = False
-    source: str | None = None
-    """Where the usage came from when the call itself was not seen: batch, managed_agent or reconciled."""
+    source: UsageSource | None = None
+    """Where the usage came from when the call itself was not seen."""
     by_agent: bool = False
     """The Claude CLI made it. Then `params` has only the newest of its messages."""
 

@@ -17,7 +17,7 @@ from otel_claude_agent.core.fields import NO_FIELDS
 from otel_claude_agent.core.guard import record_fault, warn_once
 from otel_claude_agent.core.records import CallRecord, Endpoint, ModelRequest, ModelResponse
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.usage import Usage, UsageSource
 from otel_claude_agent.core.verdicts import PromptDescription
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.spans import names
@@ -30,7 +30,7 @@ class CallFacts(msgspec.Struct, array_like=True, gc=False):
     endpoint: Endpoint
     requested_model: str | None
     served_model: str | None
-    source: str | None
+    source: UsageSource | None
     usage: Usage
     reported_cost_usd: float | None
     description: PromptDescription | None

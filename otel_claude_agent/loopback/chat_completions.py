@@ -10,6 +10,7 @@ _FINISH_REASONS = {"max_tokens": "length", "tool_use": "tool_calls", "refusal": 
 
 
 def body_of(message: Json) -> Json:
+    """The body of a response that is not streamed."""
     blocks = message["content"]
     answer: Json = {
         "role": "assistant",
@@ -24,6 +25,7 @@ def body_of(message: Json) -> Json:
 
 
 def frames_of(message: Json, events: Iterable[Json], with_usage: bool) -> Iterator[bytes]:
+    """The Messages API's events as the frames of this format's stream."""
     head, last_call = _head(message, "chat.completion.chunk"), -1
 
     def chunk(delta: Json, finish_reason: str | None = None) -> bytes:

@@ -7,6 +7,7 @@ from otel_claude_agent.loopback.streams import aws_exception_frame, aws_frame
 
 
 def body_of(message: Json) -> Json:
+    """The body of a response that is not streamed."""
     content = [entry for block in message["content"] if (entry := _entry(block))]
     return {
         "output": {"message": {"role": "assistant", "content": content}},
@@ -16,6 +17,7 @@ def body_of(message: Json) -> Json:
 
 
 def frames_of(message: Json, events: Iterable[Json]) -> Iterator[bytes]:
+    """The Messages API's events as the frames of this format's stream."""
     for event in events:
         place = {"contentBlockIndex": event.get("index")}
         match event:

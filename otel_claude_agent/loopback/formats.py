@@ -13,7 +13,7 @@ _AWS_STREAM = "application/vnd.amazon.eventstream"
 
 
 def response_of(route: Route, request: Json, message: Json, events: Iterable[Json]) -> Response:
-    """`events` are the message as the Messages API streams it. Only a stream reads them."""
+    """The response, whole or streamed as the request asks. `events` are in the Messages API's form."""
     headers = {
         "x-amzn-requestid" if route.is_bedrock else "request-id": message["id"].replace("msg_", "req_")
     }
@@ -40,6 +40,7 @@ def response_of(route: Route, request: Json, message: Json, events: Iterable[Jso
 
 
 def refusal_of(rejection: Rejection, route: Route | None = None) -> Response:
+    """An HTTP error, with the body and the headers that the route's own server would give it."""
     body, headers = (
         error_of(rejection.type, rejection.message),
         {"request-id": f"req_{secrets.token_hex(12)}"},

@@ -15,6 +15,8 @@ from otel_claude_agent.wire.framing import parse_json
 
 @dataclass
 class Response:
+    """What a loopback server sends back."""
+
     body: bytes | Iterable[bytes]
     """Anything but bytes is sent chunk by chunk."""
     content_type: str = "application/json"
@@ -23,7 +25,10 @@ class Response:
 
 
 class LoopbackServer(ThreadingHTTPServer):
-    """Without `parses_json`, a request's `body` is empty, and only its `content` has what was sent."""
+    """An HTTP server on a free port of 127.0.0.1. From a thread, it gives each request to `respond`.
+
+    Without `parses_json`, a request's `body` is empty, and only its `content` has what was sent.
+    """
 
     request_queue_size = 1024
 
@@ -31,7 +36,7 @@ class LoopbackServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.respond, self.parses_json = respond, parses_json
         self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=(0.02,), name="scripted-api", daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.02,), name="loopback-server", daemon=True).start()
 
     def close(self) -> None:
         self.shutdown()

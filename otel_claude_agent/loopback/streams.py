@@ -14,6 +14,7 @@ _ENDING = ("stop_reason", "stop_sequence", "stop_details")
 
 
 def stream_events(message: Json) -> Iterator[Json]:
+    """The events from `message_start` to `message_stop`."""
     usage = message["usage"]
     early_usage = {key: value for key, value in usage.items() if key not in _KNOWN_ONLY_AT_THE_END}
     opening: Json = {
@@ -38,6 +39,7 @@ def stream_events(message: Json) -> Iterator[Json]:
 
 
 def _split(block: Json) -> tuple[Json, list[Json]]:
+    """A block as its stream opens it, and the deltas that fill it."""
     match block["type"]:
         case "text":
             cited = [{"type": "citations_delta", "citation": each} for each in block.get("citations") or ()]

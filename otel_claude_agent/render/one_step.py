@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import textwrap
 from collections.abc import Iterator, Mapping
 from itertools import groupby
@@ -16,10 +15,12 @@ from otel_claude_agent.core.wording import (
     block_name,
     counted,
     duration,
+    first_difference,
     joined,
     listed,
     literal,
     local_time,
+    text_around,
     total_cost,
     visible,
 )
@@ -233,11 +234,10 @@ def _changed_text(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[st
     has_histories = _has_all_messages(old) and _has_all_messages(new)
     for (label, was), (_, now) in zip(_prompt_texts(old), _prompt_texts(new), strict=False):
         if was != now and (has_histories or label.startswith(("tools", "system"))):
-            change = len(os.path.commonprefix((was, now)))  # noqa: RUF071
-            start, end = max(change - _AROUND_A_CHANGE, 0), change + _AROUND_A_CHANGE
+            change = first_difference(was, now)
             yield f"In {visible(label)}, at character {change:,}:"
             for word, text in (("was", was), ("now", now)):
-                excerpt = "…" * bool(start) + text[start:end] + "…" * (end < len(text))
+                excerpt = text_around(text, change, _AROUND_A_CHANGE, _AROUND_A_CHANGE)
                 yield f"  {word}: {literal(excerpt, 12 * _AROUND_A_CHANGE)}"
             return
 

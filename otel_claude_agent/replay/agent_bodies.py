@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -21,10 +21,13 @@ _SLACK_MS = 1000
 
 
 def environment_for(folder: str) -> dict[str, str]:
+    """The variables that make the CLI write its bodies to this folder."""
     return {"OTEL_LOG_RAW_API_BODIES": f"file:{folder}"}
 
 
 class AgentBodies:
+    """The bodies in one such folder, once the agents that wrote them have ended."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._answered: list[Json] = []
@@ -36,8 +39,25 @@ class AgentBodies:
         self._intact = [row for row in self._answered if uses[str(row.get("response_file"))] == 1]
         self.overwritten_answers = len(self._answered) - len(self._intact)
 
-    def answered_calls(self) -> Iterator[Recording]:
-        """Any text of a model's thinking is left out of these."""
+    def paired_with(self, heard: list[Recording]) -> Iterator[tuple[Recording, Recording | None]]:
+        """Each call that the CLI saved, with the same one as the tracing heard it, if it did."""
+        saved = list(self._answered_calls())
+        ids = Counter(fields_of(call.answer).get("id") for call in saved)
+
+        def key_of(call: Recording) -> tuple[object, int]:
+            answer_id = fields_of(call.answer).get("id")
+            # A gateway may give every answer one id. Then the size of the prompt tells them apart.
+            return answer_id, read_usage(call.usage or {}).input_tokens if ids[answer_id] > 1 else 0
+
+        unpaired: defaultdict[object, deque[Recording]] = defaultdict(deque)
+        for call in heard:
+            unpaired[key_of(call)].append(call)
+        for call in saved:
+            alike = unpaired[key_of(call)]
+            yield call, alike.popleft() if alike else None
+
+    def _answered_calls(self) -> Iterator[Recording]:
+        """The calls that got an answer. The CLI leaves out the text of the model's thinking."""
         for row in self._intact:
             with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
                 request_file = self._folder / row["request_file"]
@@ -55,7 +75,7 @@ class AgentBodies:
                 )
 
     def unanswered_request(self, call: Recording) -> Json:
-        """The first that the CLI sent during that call and got no whole answer to, or else an empty one."""
+        """The first request during that call which got no whole answer, or else an empty one."""
         answered = {row.get("request_file") for row in self._answered}
         files = [file for file in self._folder.glob("*.request.json") if file.name not in answered]
         during = [file for file in files if call.started_ms <= _written_ms(file) <= call.ended_ms + _SLACK_MS]

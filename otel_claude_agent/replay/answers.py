@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.integrations.redirecting import DISCONNECTED, NO_ANSWER_HEADER
 from otel_claude_agent.loopback import formats, streams
 from otel_claude_agent.loopback.messages import Rejection
 from otel_claude_agent.loopback.server import Response
-from otel_claude_agent.replay.recording import DISCONNECTED, Json, RecordedError, Recording, usage_as_json
-from otel_claude_agent.replay.redirect import NO_ANSWER_HEADER
+from otel_claude_agent.replay.recording import Json, RecordedError, Recording, usage_as_json
 from otel_claude_agent.wire.routes import Route
 
 _NO_RETRY = {"x-should-retry": "false"}
@@ -21,11 +21,12 @@ NOT_ON_TAPE = 412
 
 
 def refusal(message: str, route: Route | None, status: int = NOT_ON_TAPE) -> Response:
+    """The replay's own error, for a request that it cannot answer."""
     return formats.refusal_of(Rejection(status, "replay_error", f"otel-claude: {message}", _NO_RETRY), route)
 
 
 def failed_attempt(status: int | None, route: Route) -> Response:
-    """One that the client tried again after. Only its status was recorded."""
+    """The error of an attempt that the client retried. Only its status was recorded."""
     kinds = {429: "ThrottlingException" if route.is_bedrock else "rate_limit_error", 529: "overloaded_error"}
     kind = kinds.get(status, "api_error") if status else DISCONNECTED
     return failure(
@@ -34,7 +35,7 @@ def failed_attempt(status: int | None, route: Route) -> Response:
 
 
 def failure(error: RecordedError, route: Route, retry: dict[str, str] | None = None) -> Response:
-    """The client decides whether to try again as it did before, and does not wait."""
+    """A recorded error. The client decides whether to try again as it did before, and does not wait."""
     headers = {
         **(retry or {"retry-after-ms": "1"}),
         **({} if error.status else {NO_ANSWER_HEADER: error.type}),
@@ -44,7 +45,7 @@ def failure(error: RecordedError, route: Route, retry: dict[str, str] | None = N
 
 
 def success(given: Recording, route: Route, request: Json) -> Response:
-    """`given` has the answer and the usage as they are to be sent."""
+    """A recorded answer. `given` has the answer and the usage as they are to be sent."""
     answer = given.answer or {}
     content = [
         {"signature": "", **block} if block["type"] == "thinking" else block for block in answer["content"]
@@ -65,7 +66,7 @@ def success(given: Recording, route: Route, request: Json) -> Response:
 
 
 def _events(message: Json, given: Recording) -> Iterator[Json]:
-    """A stream that broke, or that the program left, stops where it did then."""
+    """The message as a stream. One that broke, or that the program left, stops where it did then."""
     start, *blocks, ending, stop = streams.stream_events(message)
     if given.usage_at_start:
         start["message"]["usage"] = {**given.usage_at_start, "output_tokens": 1}

@@ -19,6 +19,8 @@ from otel_claude_agent.tracing.operations import abandon_open_operations
 
 
 class OpenTape(NamedTuple):
+    """A tape that is being recorded."""
+
     take: Callable[[bytes], None]
     """`TapeMaker.take`, for the calls of other processes."""
     save: Callable[..., Outcome]
@@ -27,6 +29,7 @@ class OpenTape(NamedTuple):
 
 @contextlib.contextmanager
 def recording(path: Path) -> Iterator[OpenTape]:
+    """Record the calls that this process makes in the block. Only `save` writes the file."""
     with tempfile.TemporaryDirectory(prefix="otel-claude-") as bodies:
         maker = TapeMaker(path, Path(bodies))
         recorder, options = Recorder(maker.take), nested_options()
@@ -45,6 +48,7 @@ def recording(path: Path) -> Iterator[OpenTape]:
 
 @contextlib.contextmanager
 def replaying(path: Path) -> Iterator[Player]:
+    """Answer the calls that this process makes in the block from a tape."""
     with (
         contextlib.closing(Player(path)) as player,
         variables_set(redirect.environment_for(player.url)),
@@ -55,6 +59,7 @@ def replaying(path: Path) -> Iterator[Player]:
 
 @contextlib.contextmanager
 def variables_set(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -11,7 +11,9 @@ from otel_claude_agent.replay.outline import Item, Outline, Outliner, said_in
 from otel_claude_agent.replay.recording import Recording
 
 _OF_ONE_SETTING = 0.01
+"""The distance of a changed setting. A wholly different message is 1 away, and tells far more."""
 _OF_ANY_CHANGE = 0.001
+"""So that an item with the same words is still further away than the very same item."""
 
 
 @dataclass(eq=False)
@@ -51,7 +53,7 @@ class Matcher:
         self._distances: dict[tuple[Item, Item], float] = {}
 
     def history_of(self, outline: Outline) -> tuple[str, ...]:
-        """Examples and prefills are in the model's role too, but they are the program's own words."""
+        """What the taped model has said so far. Examples and prefills in its role are the program's."""
         return tuple(filter(self._answers.__contains__, outline.said))
 
     def find(self, request: Outline, *, by_agent: bool) -> TapedCall | None:
@@ -75,7 +77,7 @@ class Matcher:
         return self._distance(request, taped.outline)[0] < self._distance(taped.taken_by, taped.outline)[0]
 
     def _closest(self, request: Outline, taped_calls: list[TapedCall]) -> TapedCall:
-        """Of equally close ones, the earliest."""
+        """The recording whose request is most like this one. Of equally close ones, the earliest."""
         best, least = taped_calls[0], (float("inf"), 0.0)
         for taped in taped_calls if len(taped_calls) > 1 else ():
             if (distance := self._distance(request, taped.outline)) < least:
@@ -85,7 +87,7 @@ class Matcher:
         return best
 
     def _distance(self, one: Outline, other: Outline) -> tuple[float, float]:
-        """In what matters, and then in dates, paths and ids."""
+        """How far apart two requests are: first in what matters, and then in dates, paths and ids."""
         essential = incidental = 0.0
         if one.settings != other.settings:
             names = one.settings.keys() | other.settings.keys()
@@ -107,6 +109,7 @@ class Matcher:
         return essential, incidental
 
     def _between(self, one: Item, other: Item) -> float:
+        """The share of their words that two different items do not have in common."""
         if (distance := self._distances.get((one, other))) is None:
             shared = len(one.words & other.words)
             distance = 1 + _OF_ANY_CHANGE - shared / (len(one.words) + len(other.words) - shared or 1)

@@ -139,7 +139,7 @@ class Player:
         self, taped: TapedCall, sent: Outline, portable: Portable, route: Route, body: Json
     ) -> Response:
         recording, renames = taped.recording, self._differences.renames
-        simulated = self._judge(taped, sent)
+        simulated = self._compare_and_bill(taped, sent)
         if recording.answer is None:
             assert recording.error is not None
             return answers.failure(recording.error, route)
@@ -158,16 +158,21 @@ class Player:
         if simulated:
             given.usage, given.usage_at_start = simulated, None
         response = answers.success(given, route, body)
-        request_id = f"{SIMULATED_REQUEST if simulated else 'req_replayed_'}{taped.number}"
-        headers = {**response.headers, "request-id": request_id, "x-amzn-requestid": request_id}
-        if recording.reported_cost_usd and not simulated:
-            headers["x-litellm-response-cost"] = str(recording.reported_cost_usd)
-        if offset_ns := self._clock.offset_ns_at(recording):
-            headers[CLOCK_OFFSET_HEADER] = str(offset_ns)
-        response.headers = headers
+        response.headers = {**response.headers, **self._headers(taped, is_simulated=bool(simulated))}
         return response
 
-    def _judge(self, taped: TapedCall, sent: Outline) -> Json | None:
+    def _headers(self, taped: TapedCall, *, is_simulated: bool) -> dict[str, str]:
+        """These tell the tracing whether the usage is simulated, a gateway's price, and the time."""
+        request_id = f"{SIMULATED_REQUEST if is_simulated else 'req_replayed_'}{taped.number}"
+        headers = {"request-id": request_id, "x-amzn-requestid": request_id}
+        if taped.recording.reported_cost_usd and not is_simulated:
+            headers["x-litellm-response-cost"] = str(taped.recording.reported_cost_usd)
+        offset_ns = self._clock.offset_ns_at(taped.recording)
+        if offset_ns:
+            headers[CLOCK_OFFSET_HEADER] = str(offset_ns)
+        return headers
+
+    def _compare_and_bill(self, taped: TapedCall, sent: Outline) -> Json | None:
         """Note how the request differs from its recording. Returns its usage, if that is a new one."""
         recording = taped.recording
         restamped = self._stamps.on_tape_clock(sent, taped)
@@ -198,6 +203,6 @@ class Player:
 
 
 def _model_check(model: str) -> Recording:
-    """The CLI asks for one token to check a model's name, and keeps no record of that call."""
+    """An answer to the call with which the CLI checks a model's name. It keeps no record of that one."""
     answer = {"id": "msg_replayed", "model": model, "content": [], "stop_reason": "max_tokens"}
     return Recording(started_ms=0, answered_ms=0, ended_ms=0, answer=answer)

@@ -11,10 +11,11 @@ import msgspec
 
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.records import INTERRUPTED, CallRecord, Consumer, Failure, Record
+from otel_claude_agent.integrations.redirecting import DISCONNECTED
 from otel_claude_agent.replay.recording import (
     CANCELLED,
-    DISCONNECTED,
     TIMED_OUT,
+    Json,
     RecordedError,
     Recording,
     usage_as_json,
@@ -50,37 +51,43 @@ def _recording_of(call: CallRecord) -> Recording:
     sent, response, usage = call.sent, call.response, call.response.usage
     offset_ns = sent.clock_offset_ns if sent else 0
     ended_ns = call.end_ns or call.start_ns
-    # Of a request that an agent's transcript lacks, only the newest messages are known.
-    by_agent = sent.by_agent if sent else call.request.by_agent
-    if sent:
-        request = json.loads(sent.body.decode(errors="replace"))
-        request |= {"model": sent.model, "betas": sent.betas}
-    else:
-        request = {} if by_agent else {**call.request.params, "model": call.request.model}
-    answer = None
-    if usage or response.content or not call.failure:
-        answer = {
-            "id": response.id,
-            "model": response.model,
-            "content": list(response.content),
-            "stop_reason": None if response.stop_reason == INTERRUPTED else response.stop_reason,
-            **{name: value for name in _FURTHER_FIELDS if (value := response.message.get(name))},
-        }
+    answer = _answer_of(call)
     retries = (event.attributes for event in call.step.events if event.name == names.RETRY_EVENT)
     return Recording(
         started_ms=((sent.started_ns if sent else call.start_ns) + offset_ns) // _MILLISECOND,
         answered_ms=((sent.answered_ns if sent else ended_ns) + offset_ns) // _MILLISECOND,
         ended_ms=(ended_ns + offset_ns) // _MILLISECOND,
         account=hashlib.sha256(ascii(sent.scope).encode()).hexdigest() if sent else "",
-        by_agent=by_agent,
+        by_agent=sent.by_agent if sent else call.request.by_agent,
         retries=[attributes.get(names.STATUS_CODE) for attributes in retries],
         error=_error_of(call.failure, has_answer=answer is not None) if call.failure else None,
         usage=usage_as_json(usage) if usage else None,
         usage_at_start=usage_as_json(usage.at_start) if usage and usage.at_start else None,
         reported_cost_usd=response.reported_cost_usd,
         answer=answer,
-        request=request,
+        request=_request_of(call),
     )
+
+
+def _request_of(call: CallRecord) -> Json:
+    if call.sent:
+        body: Json = json.loads(call.sent.body.decode(errors="replace"))
+        return body | {"model": call.sent.model, "betas": call.sent.betas}
+    # Of a request that an agent's transcript lacks, only the newest messages are known.
+    return {} if call.request.by_agent else {**call.request.params, "model": call.request.model}
+
+
+def _answer_of(call: CallRecord) -> Json | None:
+    response = call.response
+    if call.failure and not (response.usage or response.content):
+        return None
+    return {
+        "id": response.id,
+        "model": response.model,
+        "content": list(response.content),
+        "stop_reason": None if response.stop_reason == INTERRUPTED else response.stop_reason,
+        **{name: response.message[name] for name in _FURTHER_FIELDS if response.message.get(name)},
+    }
 
 
 def _error_of(failure: Failure, *, has_answer: bool) -> RecordedError:

@@ -13,8 +13,8 @@ Json = dict[str, Any]
 _Status = Annotated[int, Meta(ge=100, le=999)]
 _Milliseconds = Annotated[int, Meta(gt=-(2**43), lt=2**43)]
 
-TIMED_OUT, CANCELLED, DISCONNECTED = "timeout", "cancelled", "connection"
-"""The types of a `RecordedError` where the API gave no answer."""
+TIMED_OUT, CANCELLED = "timeout", "cancelled"
+"""With the redirect's `DISCONNECTED`, the types of a `RecordedError` where the API gave no answer."""
 
 
 class RecordedError(Struct, omit_defaults=True):

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from otel_claude_agent.core.errors import InputError
-from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.wording import counted
 from otel_claude_agent.replay import Outcome
 from otel_claude_agent.replay.agent_bodies import AgentBodies
 from otel_claude_agent.replay.portable import Portable, masked
 from otel_claude_agent.replay.recording import Json, Recording, blocks_of
 from otel_claude_agent.replay.tape import is_tape, write_tape
-from otel_claude_agent.wire.messages import read_usage
 
 _NOT_AUTHORISED = (401, 403)
 
@@ -64,32 +60,15 @@ class TapeMaker:
             write_tape(path, calls)
         except OSError as error:
             return Outcome([f"cannot write the tape {path}: {error.strerror}"], has_failed=True)
-        caution = ". It holds their prompts and answers, with secrets masked: read it before you commit it"
-        lines.append(f"recorded {counted(len(calls), 'call')} in {path}{caution if calls else ''}")
-        if failed := sum(call.answer is None for call in calls):
-            lines.append(f"{counted(failed, 'call')} got no answer, and will fail again in a replay")
-        if with_secrets:
-            lines.append(
-                f"{counted(with_secrets, 'answer')} held a secret, and a replay gives *** in its place"
-            )
+        lines += _summary(path, calls, with_secrets)
         return Outcome(lines, has_failed=bool(self._unreadable))
 
     def _complete_calls(self) -> list[Recording]:
         """The calls in order, with those of agents filled in from the bodies that the CLI saved."""
-        bodies, calls = AgentBodies(self._bodies), list(self._calls)
-        heard = [call for call in calls if call.answer and call.by_agent]
+        bodies = AgentBodies(self._bodies)
+        heard = [call for call in self._calls if call.answer and call.by_agent]
+        calls = self._calls + self._merge_saved_calls(bodies, heard)
         account = next((call.account for call in heard if call.account), "")
-        pairs = list(_paired(list(bodies.answered_calls()), heard))
-        only_heard = len(heard) - sum(call is not None for _, call in pairs)
-        self._unreadable += max(bodies.overwritten_answers - only_heard, 0)
-        for saved, call in pairs:
-            if call is None:
-                calls.append(call := saved)
-            if call is saved or not call.request:
-                self._set_request(call, saved.request)
-            if call.answer and not call.answer.get("stop_reason") and not call.error:
-                # With no transcript, the tracing never learns how a subagent's call ended.
-                call.answer, call.usage = saved.answer, saved.usage
         for call in calls:
             if call.by_agent:
                 call.account = call.account or account
@@ -97,6 +76,24 @@ class TapeMaker:
                     self._set_request(call, bodies.unanswered_request(call))
         self._unreadable += sum(not call.request and _reached_the_api(call) for call in calls)
         return sorted((call for call in calls if call.request), key=lambda call: call.started_ms)
+
+    def _merge_saved_calls(self, bodies: AgentBodies, heard: list[Recording]) -> list[Recording]:
+        """Fill in the calls that the tracing heard. Returns those that only the CLI saved."""
+        pairs = list(bodies.paired_with(heard))
+        only_heard = len(heard) - sum(call is not None for _, call in pairs)
+        self._unreadable += max(bodies.overwritten_answers - only_heard, 0)
+        unheard = []
+        for saved, call in pairs:
+            if call is None:
+                self._set_request(saved, saved.request)
+                unheard.append(saved)
+                continue
+            if not call.request:
+                self._set_request(call, saved.request)
+            if call.answer and not call.answer.get("stop_reason") and not call.error:
+                # With no transcript, the tracing never learns how a subagent's call ended.
+                call.answer, call.usage = saved.answer, saved.usage
+        return unheard
 
     def _set_request(self, call: Recording, request: Json) -> None:
         portable = self._portables[call] = self._portable.for_request(request)
@@ -115,26 +112,20 @@ class TapeMaker:
         return bool(safe != answer)
 
 
+def _summary(path: Path, calls: list[Recording], with_secrets: int) -> list[str]:
+    caution = ". It holds their prompts and answers, with secrets masked: read it before you commit it"
+    lines = [f"recorded {counted(len(calls), 'call')} in {path}{caution if calls else ''}"]
+    failed = sum(call.answer is None for call in calls)
+    if failed:
+        lines.append(f"{counted(failed, 'call')} got no answer, and will fail again in a replay")
+    if with_secrets:
+        lines.append(f"{counted(with_secrets, 'answer')} held a secret, and a replay gives *** in its place")
+    return lines
+
+
 def _reached_the_api(call: Recording) -> bool:
     """Whether it was sent. An agent announces a call, and may then compact or stop instead."""
     return bool(call.usage or (call.error and call.error.status))
-
-
-def _paired(saved: list[Recording], heard: list[Recording]) -> Iterator[tuple[Recording, Recording | None]]:
-    """Each call that the CLI saved, with the same one as the tracing heard it, if it did."""
-    ids = Counter(fields_of(call.answer).get("id") for call in saved)
-
-    def key_of(call: Recording) -> tuple[object, int]:
-        answer_id = fields_of(call.answer).get("id")
-        # A gateway may give every answer one id. Then the size of the prompt tells them apart.
-        return answer_id, read_usage(call.usage or {}).input_tokens if ids[answer_id] > 1 else 0
-
-    unpaired: defaultdict[object, deque[Recording]] = defaultdict(deque)
-    for call in heard:
-        unpaired[key_of(call)].append(call)
-    for call in saved:
-        alike = unpaired[key_of(call)]
-        yield call, alike.popleft() if alike else None
 
 
 def _count_from_zero(calls: list[Recording]) -> None:

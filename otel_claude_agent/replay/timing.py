@@ -45,7 +45,7 @@ class CallOrder:
         )
 
     def wait_for_turn(self, taped: TapedCall, *, is_billed_afresh: bool) -> None:
-        """The program may no longer make a call, so each wait that fails makes the next one shorter."""
+        """Wait for the calls ahead. The program may no longer make one, so a vain wait halves the next."""
         if not (taped.recording.by_agent or (is_billed_afresh and self._has_overlaps)):
             return
         while ahead := [other for other in self._awaited if _precedes(other.recording, taped.recording)]:
@@ -61,7 +61,7 @@ class CallOrder:
         self._lock.notify_all()
 
     def _pause_before(self, taped: TapedCall) -> float:
-        """Its tools ran then, and they run again now."""
+        """The seconds before a call in which no call ended. Tools ran then, and they run again now."""
         started_ms = taped.recording.started_ms
         ends = (
             other.recording.ended_ms for other in self._taped_calls if other.recording.ended_ms <= started_ms
@@ -70,7 +70,10 @@ class CallOrder:
 
 
 def _precedes(one: Recording, other: Recording) -> bool:
-    """A call that began after the other's first block may come from a tool that the block asked for."""
+    """Whether `one` has to be answered first.
+
+    A call that began after the other's first block need not: it may come from a tool that this asked for.
+    """
     if one.by_agent != other.by_agent:
         return False
     could_be_read = one.answered_ms <= other.started_ms and one.started_ms < other.started_ms

@@ -28,7 +28,7 @@ _CONTENT_AND_ITS_MARKS = names.CONTENT | {names.CONTENT_TRUNCATED, names.TOOL_DE
 
 
 def as_attribute(value: Any) -> str:
-    """Text stays as it is. A structure becomes JSON, since most backends drop or garble structured values."""
+    """Text as it is, and a structure as JSON, since most backends drop or garble structured values."""
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
@@ -41,6 +41,7 @@ def structured(value: Any) -> Any:
 
 
 def without_content(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a span's attributes as they would be with content capture off."""
     kept = dict(attributes)
     for name in _CONTENT_AND_ITS_MARKS.intersection(kept):
         del kept[name]
@@ -48,7 +49,10 @@ def without_content(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Converted(NamedTuple):
+    """A message in the conventions' shape."""
+
     original: Any
+    """A copy of it as the program gave it, by which it is known again."""
     json: str
     size: int
     cut: bool
@@ -67,6 +71,7 @@ class ContentCapture:
         return Scrubber(budget, self._redact)
 
     def of_request(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """The attributes for a request's system prompt, messages and tools."""
         attributes: dict[str, Any] = {}
         left, cut = REQUEST_BUDGET, False
         # The user's rule may change its mind about a text, and a thread's messages are not sent again.
@@ -96,6 +101,7 @@ class ContentCapture:
         return attributes
 
     def of_response(self, content: Sequence[Any] | str, finish_reason: str | None) -> dict[str, Any]:
+        """The attributes for a reply."""
         scrubber = self.scrubber()
         message = {"role": "assistant", "parts": parts_of(content, scrubber)}
         if finish_reason:
@@ -106,7 +112,7 @@ class ContentCapture:
         return attributes
 
     def _convert_once(self, original: Any) -> _Converted:
-        """A history is sent again with every turn, and masking is the dear part."""
+        """Convert a message only once: each turn repeats the history, and masking is slow."""
         try:
             key = content = original["content"]
             if type(content) is not str:
@@ -122,7 +128,7 @@ class ContentCapture:
             return self._convert(original)
 
     def _convert(self, original: Any, snapshot: Any = None) -> _Converted:
-        """A message, or with `_SYSTEM_PROMPT` for its role, the parts alone."""
+        """Convert a message. With `_SYSTEM_PROMPT` for its role, the result is its parts alone."""
         fields, scrubber = fields_of(original), self.scrubber()
         parts = parts_of(fields.get("content"), scrubber)
         role = text_of(fields.get("role")) or "user"
@@ -166,6 +172,7 @@ _NESTING_OF_A_PART = 2
 
 
 def parts_of(content: Any, scrubber: Scrubber) -> tuple[Part, ...]:
+    """A message's content as the parts that OpenTelemetry's conventions define."""
     if isinstance(content, str):
         return ({"type": "text", "content": scrubber.text(content)},)
     return tuple([_part(fields_of(block), scrubber) for block in list_of(content) if scrubber.has_room()])
@@ -241,6 +248,7 @@ def _details(block: Mapping[str, Any], key: str, scrubber: Scrubber) -> Part:
 
 
 def _media(modality: str, source: Mapping[str, Any], scrubber: Scrubber) -> Part:
+    """An image or a document. Its binary data is left out."""
     if url := text_of(source.get("url")):
         return {"type": "uri", "modality": modality, "uri": scrubber.text(url)}
     if file_id := text_of(source.get("file_id")):
@@ -260,6 +268,7 @@ _MASKED_EACH_SIDE = 8192
 
 
 def excerpt_of_change(verdict: Verdict, content: ContentCapture) -> tuple[str, str] | None:
+    """The masked text around the change behind a cache miss, as it was and as it is."""
     if verdict.texts is None:
         return None
     # A wide window is masked before the narrow one is cut, since the change may lie inside a secret.

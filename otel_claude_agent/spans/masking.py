@@ -15,7 +15,7 @@ from otel_claude_agent.spans.secrets_in_text import is_card, is_secret_key, mask
 VALUE_BUDGET = 250_000
 """Bytes for one message, one system prompt, or one tool's arguments or result."""
 MAX_DEPTH = 24
-"""Protobuf refuses to decode more than 100 levels, and spends three on each of ours."""
+"""The deepest nesting that is copied. Protobuf refuses to decode over 100 levels, and spends three on one."""
 CUT = "…"
 
 _NODE_COST = 16
@@ -23,7 +23,7 @@ _LONGEST_SECRET = 8192
 _BINARY_TYPES = ("base64", "image", "audio", "redacted_thinking")
 _OPAQUE_KEYS = frozenset(("encrypted_content", "encrypted_index", "cache_control"))
 _SAFE_OF_AN_MCP_SERVER = frozenset(("type", "name", "tool_configuration"))
-"""Its URL is often its password, and its other fields may be headers or variables."""
+"""The fields that are kept. A server's URL is often its password, and others may hold headers."""
 _LONGEST_KEY = 100
 _COLLECTIONS = (list, tuple, set, frozenset)
 
@@ -172,20 +172,20 @@ class Scrubber(Masker):
         return self.text(_describe(value))
 
     def has_room(self) -> bool:
-        """Ask before each item: a no marks the copy as cut."""
+        """Whether the budget allows another item. If not, the copy is marked as cut."""
         if self.left <= 0:
             self.cut = True
         return self.left > 0
 
     def key(self, key: Any) -> str:
-        """OTLP allows no empty one."""
+        """A masked key. OTLP allows no empty one."""
         return self.text(str(key)) or '""'
 
     def sequence(self, items: Any, depth: int = 0) -> tuple[Any, ...]:
         return tuple(super().sequence(items, depth))
 
     def _integer(self, number: int) -> Any:
-        """OTLP has 64 bits for one, and Python refuses to write a very long one in decimal."""
+        """An integer, as text if it is beyond OTLP's 64 bits. Python writes a very long one only in hex."""
         copy = super().value(number)
         if copy is not number or number.bit_length() < 64:
             return copy
@@ -200,7 +200,7 @@ def _set_fields(record: Any) -> dict[str, Any]:
 
 
 def _describe(value: Any) -> str:
-    """Values of the standard library print their content. Others may run any code or print any secret."""
+    """Text for any other object: its type, since `str` may run any code or print any secret."""
     kind = type(value)
     if kind.__module__.partition(".")[0] in (
         "datetime",
@@ -223,7 +223,7 @@ def _redact_for_user(redact: Callable[[str], str], text: str) -> str:
 
 
 def _mask_argument_list(items: Any) -> Any:
-    """A command as a list, such as `["curl", "-u", "user:secret"]`, whose words mean nothing apart."""
+    """Mask a command as a list, such as `["curl", "-u", "user:secret"]`, whose words mean nothing apart."""
     if not all(type(item) is str for item in items) or not any(item.startswith("-") for item in items):
         return items
     if sum(map(len, items)) > _LONGEST_SECRET:

@@ -45,6 +45,29 @@ def test_a_tape_of_version_1_replays(api, deck):
     assert replayed.cost == pytest.approx((30 * 3 + 5 * 15) / 1e6)
 
 
+def test_a_tape_that_an_earlier_release_recorded_opens_whole(api, deck):
+    def app():
+        client = api.client()
+        system = [{"type": "text", "text": "Be kind.\nBe brief.", "cache_control": {**MARKER, "ttl": "1h"}}]
+        tools = [{"name": "look_up", "input_schema": {"type": "object"}}]
+        request = {"model": MODEL, "max_tokens": 99, "tools": tools, "system": system}
+        messages = [{"role": "user", "content": "Where is order 7?"}]
+        first = client.messages.create(messages=messages, **request)
+        result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": "packed"}
+        messages += [{"role": "assistant", "content": first.content}, {"role": "user", "content": [result]}]
+        with client.messages.stream(messages=messages, **request) as stream:
+            last = stream.get_final_text()
+        with pytest.raises(anthropic.BadRequestError, match="Too long"):
+            client.messages.create(messages=[{"role": "user", "content": "And 8?"}], **request)
+        return first.content[0].thinking, first.content[1].input, last
+
+    deck.tape = VERSION_1.with_name("version-1-recorded.tape")
+    replayed = deck.replay(app)
+    assert replayed.result == ("Look it up.", {"order": 7}, "It ships today.")
+    assert replayed.said == f"replayed 3 of 3 calls from {deck.tape}. The usage is as recorded"
+    assert replayed.cost == pytest.approx((66 * 3 + 19 * 6 + 19 * 0.3 + 42 * 15) / 1e6)
+
+
 @pytest.mark.parametrize(
     "resave",
     [

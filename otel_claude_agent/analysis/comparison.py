@@ -10,6 +10,7 @@ from typing import NamedTuple
 from otel_claude_agent.analysis.billed_run import BilledRun
 from otel_claude_agent.analysis.drivers import CostChange
 from otel_claude_agent.analysis.groups import Breakdown
+from otel_claude_agent.cache.calibration import SIZE_ERROR
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.usage import UsageSource
 from otel_claude_agent.core.wording import (
@@ -152,6 +153,10 @@ class Change(NamedTuple):
     def exceeds(self, limit: float) -> bool:
         return (self.absolute or 0) > 0 and (self.percent is None or self.percent > limit)
 
+    def may_exceed(self, limit: float) -> bool:
+        """Whether a simulated rise is over the limit, or under it by less than its sizes may be off."""
+        return self.exceeds(limit / (1 + SIZE_ERROR))
+
     def as_json(self) -> dict[str, float | None]:
         if not self.is_complete:
             return {"base": self.base, "new": self.new, "change": None, "percent": None, "incomplete": True}
@@ -253,6 +258,13 @@ class Comparison:
                     )
             if limits and not run.tokens:
                 raise InputError(f"cannot apply --fail-over: {run.name} holds no billed model call")
+        for measure, limit in limits.items():
+            change = self.changes[_GUARDED[measure]]
+            if measure != DURATION and self.new.summary["simulatedCalls"] and change.may_exceed(limit):
+                raise InputError(
+                    f"cannot apply --fail-over to {measure}: its rise is simulated, and too close to the "
+                    f"limit of {limit:g}% to tell. Record again to judge it"
+                )
 
     def as_json(self) -> dict[str, object]:
         return {

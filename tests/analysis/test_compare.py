@@ -54,6 +54,14 @@ def test_fail_over(new, limit, status, cli, run):
     assert cli("compare", run("base"), run("new", **new), "--fail-over", limit).status == status
 
 
+@pytest.mark.parametrize(("cost", "status"), [(0.109, 0), (0.1092, 2), (0.11, 2), (0.1101, 1)])
+def test_a_simulated_rise_just_under_the_limit_cannot_be_judged(cost, status, cli, run, file):
+    saved = Saved()
+    saved.chat(0, 1, None, {names.USAGE_SIMULATED: True}, cost=cost)
+    saved.write(file)
+    assert cli("compare", run("base"), file, "--fail-over", "cost=10%").status == status
+
+
 def test_a_regression_is_named(cli, run):
     done = cli("compare", run("base"), run("new", cost=0.2), "--fail-over=cost=10%", "--fail-over=tokens=1%")
     assert done.err == "otel-claude: cost rose from $0.1000 to $0.2000 (+100.0%), over the limit of 10%\n"

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from otel_claude_agent.analysis.comparison import Change
 from otel_claude_agent.testing import Reply, tool_use
 from tests.support.replayed_apps import HANDBOOK, MARKER, MODEL, TOOLS
 
-LIMIT = 0.1
+LIMIT = 10
 WEB_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 client = httpx.Client()
 
@@ -297,7 +298,8 @@ def test_no_change_passes_the_gate_that_the_api_bills_over_the_limit(api, deck, 
         replayed = deck.replay(lambda: shop(api, after, 0))
     live = deck.live(lambda: shop(api, after, pause))
     if not replayed.outcome.gaps:
-        assert replayed.cost > recorded.cost * (1 + LIMIT) or live.cost <= recorded.cost * (1 + LIMIT)
+        passes = not Change(recorded.cost, replayed.cost).may_exceed(LIMIT)
+        assert not (passes and Change(recorded.cost, live.cost).exceeds(LIMIT))
         assert replayed.cost == pytest.approx(live.cost, rel=0.05)
     if after == before:
         assert replayed.is_like(recorded)

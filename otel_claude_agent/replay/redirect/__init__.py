@@ -6,10 +6,10 @@ program chose. Every Python of a replay loads this module, so it imports little.
 
 from otel_claude_agent import integrations
 from otel_claude_agent.control.policies import Redirect
-from otel_claude_agent.integrations.redirecting import NO_ANSWER_HEADER, environment_for
+from otel_claude_agent.integrations.redirecting import environment_for
 from otel_claude_agent.replay.redirect.barrier import lower_barrier, raise_barrier
 
-__all__ = ["NO_ANSWER_HEADER", "Redirection", "environment_for"]
+__all__ = ["Redirection", "environment_for"]
 
 
 class Redirection:

@@ -6,7 +6,7 @@ An id alone proves nothing, since some gateways give every response the same one
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 
@@ -46,6 +46,8 @@ def mark_repeats(nodes: Iterable[Node]) -> None:
         repeat.mark_as_repeat()
     if repeats:
         _mark_emptied_agents(nodes, chats)
+    for node in nodes:
+        node.call_id = None
 
 
 def _hand_over(repeat: Node, kept: Node) -> None:
@@ -85,12 +87,11 @@ def _rank_of_tool(node: Node) -> tuple[bool, bool, int, str]:
 def _seen_twice_by_one_tracer(chats: list[Node]) -> Iterator[tuple[Node, Node]]:
     """A batch whose results were read twice, or a call that passed through a traced gateway."""
     by_id: dict[str, list[Node]] = defaultdict(list)
+    times_seen = Counter([node.call_id for node in chats])
     for node in chats:
-        if node.call_id:
+        if node.call_id and times_seen[node.call_id] > 1:
             by_id[node.call_id].append(node)
     for same_id in by_id.values():
-        if len(same_id) == 1:
-            continue
         is_one_response = len(set(map(_counts, same_id))) == 1
         latest: dict[Hashable, Node] = {}
         for node in sorted(same_id, key=lambda node: (node.start_ns, -node.end_ns)):
@@ -143,6 +144,8 @@ def _seen_by_several(
     for node in nodes:
         if node not in repeats:
             by_rank[rank(node)].append(node)
+    if len(by_rank) == 1:
+        return []
     found: list[tuple[Node, Node]] = []
     kept: list[Node] = []
     for _, spans in sorted(by_rank.items()):

@@ -42,7 +42,7 @@ class Node(Struct, eq=False):
     call: CallRow | None = None
     """Every model call has one, and no other node."""
     call_id: str | None = None
-    """The id of a model's response, or of a tool call."""
+    """The id of a model's response, or of a tool call. It is let go once the repeats have been found."""
     is_inferred: bool = False
     early_retries: tuple[Retry, ...] = ()
     """Those that an agent told of before their call had a span."""
@@ -69,10 +69,10 @@ class Node(Struct, eq=False):
     def of(cls, step: Step, call: CallRow | None) -> Node:
         """`call` is the step's row, if it is a model call."""
         attributes = step.attributes
-        operation = _OPERATIONS.get(label_of(attributes, names.OPERATION) or "")
+        operation = names.CHAT if call else _OPERATIONS.get(label_of(attributes, names.OPERATION) or "")
         node = cls(
             operation,
-            intern(step.name),
+            call.model if call else intern(step.name),
             intern(step.trace_id),
             step.span_id,
             step.parent_id,
@@ -86,7 +86,7 @@ class Node(Struct, eq=False):
             call,
         )
         if call:
-            node.name, node.call_id = call.model, label_of(attributes, names.RESPONSE_ID)
+            node.call_id = label_of(attributes, names.RESPONSE_ID)
             call.trace_id = node.trace_id  # One copy for the whole trace.
         elif operation == names.EXECUTE_TOOL:
             node.name, node.call_id = intern(tool_of(attributes)), label_of(attributes, names.TOOL_CALL_ID)
@@ -231,6 +231,7 @@ def arrange(nodes: list[Node]) -> Trace:
                 continue
             if parent:
                 _place(node, parent)
+                node.parent_id = parent.span_id  # One copy of the id is enough.
             ordered.append(node)
             below = children.get(node.span_id)
             if below:

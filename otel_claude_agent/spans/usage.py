@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from sys import intern
 from typing import Any
+
+from msgspec import Struct, field
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.usage import Iteration, Usage
 from otel_claude_agent.spans import names
+from otel_claude_agent.spans.attribute_values import Count, count_of, read_as
 from otel_claude_agent.spans.content import as_attribute, structured
 
 BILLED = "claude_agent.usage.billed"
@@ -15,14 +19,6 @@ PASSES = "claude_agent.usage.passes"
 FIRST_PASS = "claude_agent.usage.first_pass"
 LONG_CONTEXT_BETA = "claude_agent.request.long_context_beta"
 
-_LARGEST = 10**15
-_SPAN_COUNTS = (
-    names.INPUT_TOKENS,
-    names.OUTPUT_TOKENS,
-    names.CACHE_READ_TOKENS,
-    names.CACHE_WRITE_TOKENS,
-    names.CACHE_WRITE_1H_TOKENS,
-)
 _PASS_COUNTS = (
     "input_tokens",
     "output_tokens",
@@ -78,21 +74,46 @@ def describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
             attributes[names.COMPACTED] = True
 
 
+class _UsageAttributes(Struct, gc=False):
+    """The attributes that a usage is read from, with their types."""
+
+    input_tokens: Count = field(name=names.INPUT_TOKENS, default=0)
+    output_tokens: Count | None = field(name=names.OUTPUT_TOKENS, default=None)
+    cache_read_tokens: Count = field(name=names.CACHE_READ_TOKENS, default=0)
+    cache_write_tokens: Count = field(name=names.CACHE_WRITE_TOKENS, default=0)
+    cache_write_1h_tokens: Count = field(name=names.CACHE_WRITE_1H_TOKENS, default=0)
+    thinking_tokens: Count = field(name=names.REASONING_TOKENS, default=0)
+    web_searches: Count = field(name=names.WEB_SEARCHES, default=0)
+    web_fetches: Count = field(name=names.WEB_FETCHES, default=0)
+    service_tier: str | None = field(name=names.SERVICE_TIER, default=None)
+    speed: str | None = field(name=names.SPEED, default=None)
+    inference_geo: str | None = field(name=names.INFERENCE_GEO, default=None)
+    is_billed: bool = field(name=BILLED, default=True)
+    passes: Count = field(name=PASSES, default=0)
+    has_long_context_beta: bool = field(name=LONG_CONTEXT_BETA, default=True)
+
+
 def usage_of(attributes: Mapping[str, Any]) -> Usage:
     """The reverse of `describe_usage`. A span may come from any file: a value of a wrong type is absent."""
-    get = attributes.get
-    usage = _read_counts(attributes, _SPAN_COUNTS)
-    usage.thinking_tokens = _count(get(names.REASONING_TOKENS))
-    usage.web_searches, usage.web_fetches = _count(get(names.WEB_SEARCHES)), _count(get(names.WEB_FETCHES))
-    usage.service_tier, usage.speed = text_of(get(names.SERVICE_TIER)), text_of(get(names.SPEED))
-    usage.inference_geo = text_of(get(names.INFERENCE_GEO))
-    usage.is_billed = get(BILLED) is not False
-    usage.lacks_long_context_beta = get(LONG_CONTEXT_BETA) is False
-    usage.passes = _count(get(PASSES)) or usage.web_searches + usage.web_fetches + 1
+    span = read_as(_UsageAttributes, attributes)
+    usage = _usage_of_counts(
+        span.input_tokens,
+        span.output_tokens,
+        span.cache_read_tokens,
+        span.cache_write_tokens,
+        span.cache_write_1h_tokens,
+    )
+    usage.thinking_tokens = span.thinking_tokens
+    usage.web_searches, usage.web_fetches = span.web_searches, span.web_fetches
+    usage.service_tier = intern(span.service_tier) if span.service_tier else None
+    usage.speed, usage.inference_geo = span.speed or None, span.inference_geo or None
+    usage.is_billed = span.is_billed
+    usage.lacks_long_context_beta = not span.has_long_context_beta
+    usage.passes = span.passes or span.web_searches + span.web_fetches + 1
     if FIRST_PASS in attributes:
-        usage.at_start = _read_counts(fields_of(structured(get(FIRST_PASS))), _PASS_COUNTS)
+        usage.at_start = _read_pass(fields_of(structured(attributes[FIRST_PASS])))
     if names.ITERATIONS in attributes:
-        usage.iterations = tuple(map(_read_iteration, list_of(structured(get(names.ITERATIONS)))))
+        usage.iterations = tuple(map(_read_iteration, list_of(structured(attributes[names.ITERATIONS]))))
         usage.passes = 1
     return usage
 
@@ -121,22 +142,15 @@ def _describe_iteration(iteration: Iteration) -> dict[str, Any]:
 
 def _read_iteration(entry: Any) -> Iteration:
     fields = fields_of(entry)
-    usage = _read_counts(fields, _PASS_COUNTS)
+    usage = _read_pass(fields)
     usage.is_billed = fields.get("billed") is not False
     return Iteration(text_of(fields.get("type")) or "message", text_of(fields.get("model")), usage)
 
 
-def _read_counts(fields: Mapping[str, Any], keys: tuple[str, ...]) -> Usage:
-    total, output, read, written, for_an_hour = (_count(fields.get(key)) for key in keys)
-    has_output = type(fields.get(keys[1])) is int
-    return Usage(
-        max(total - read - written, 0),
-        output if has_output else None,
-        read,
-        written,
-        min(for_an_hour, written),
-    )
+def _read_pass(fields: Mapping[str, Any]) -> Usage:
+    total, output, read, written, for_an_hour = (count_of(fields, key) for key in _PASS_COUNTS)
+    return _usage_of_counts(total or 0, output, read or 0, written or 0, for_an_hour or 0)
 
 
-def _count(value: Any) -> int:
-    return value if type(value) is int and 0 <= value < _LARGEST else 0
+def _usage_of_counts(total: int, output: int | None, read: int, written: int, for_an_hour: int) -> Usage:
+    return Usage(max(total - read - written, 0), output, read, written, min(for_an_hour, written))

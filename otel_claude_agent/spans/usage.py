@@ -29,6 +29,7 @@ _PASS_COUNTS = (
 
 
 def describe_usage(usage: Usage, attributes: dict[str, Any]) -> None:
+    """Add a call's usage to the attributes."""
     attributes[names.INPUT_TOKENS] = usage.input_tokens
     if usage.output_tokens is None:
         attributes[names.USAGE_PARTIAL] = True
@@ -119,7 +120,10 @@ def usage_of(attributes: Mapping[str, Any]) -> Usage:
 
 
 def can_be_priced(usage: Usage) -> bool:
-    """False for iterations that do not add up to the call, as in a span that left out their cache counts."""
+    """Whether the counts are enough for a price.
+
+    They are not if the iterations do not add up to the call, as in a span that left out their cache counts.
+    """
     return not usage.iterations or all(
         sum(getattr(iteration.usage, counter) for iteration in usage.iterations) == getattr(usage, counter)
         for counter in ("fresh_tokens", "cache_read_tokens", "cache_write_tokens")

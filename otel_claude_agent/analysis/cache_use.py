@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
-from otel_claude_agent.cache.rules import FIXES
+from otel_claude_agent.cache.rules import FIXES, ONE_HOUR_NS, PAUSES_THAT_MAKE_A_HABIT
+from otel_claude_agent.core.verdicts import Cause
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.summary import DOLLAR_DIGITS, Spend
 
@@ -24,6 +26,18 @@ class Miss:
     first_step: int
     """These two are of the first such call."""
     spend: Spend = field(default_factory=Spend)
+    within_an_hour: int = 0
+    """How many of them lost an entry that the 1-hour lifetime would have kept."""
+
+    @property
+    def fix(self) -> str | None:
+        if self.cause != Cause.EXPIRED:
+            return FIXES.get(self.cause)
+        if self.within_an_hour >= PAUSES_THAT_MAKE_A_HABIT:
+            return 'Call again within 5 minutes, or use the 1-hour lifetime: "ttl": "1h".'
+        if self.within_an_hour:
+            return "Call again within 5 minutes. So few pauses are no reason for a longer lifetime."
+        return "No lifetime outlasts a pause of an hour. After one, a new or shorter conversation costs less."
 
     @property
     def lost_usd(self) -> float | None:
@@ -37,7 +51,7 @@ class Miss:
             "calls": self.spend.calls,
             "lostUsd": self.lost_usd,
             "unpricedCalls": self.spend.unpriced_calls,
-            "fix": FIXES.get(self.cause),
+            "fix": self.fix,
             "traceId": self.trace_id,
             "firstStep": self.first_step,
         }
@@ -46,7 +60,12 @@ class Miss:
 def misses_of(calls: Iterable[CallRow]) -> list[Miss]:
     """Those that lost most come first."""
     misses: dict[tuple[str, str | None], Miss] = {}
-    for call in calls:
+    latest_ns: dict[Hashable, int] = {}
+    for call in sorted(calls, key=attrgetter("start_ns")):
+        # A call that opens a conversation can have shared its entry with any earlier call to the model.
+        thread = call.model, call.conversation, call.agent
+        pause_ns = call.start_ns - latest_ns.get(thread, latest_ns.get(call.model, call.start_ns))
+        latest_ns[thread] = latest_ns[call.model] = call.start_ns
         fault = call.cache_fault
         if fault is None:
             continue
@@ -55,6 +74,7 @@ def misses_of(calls: Iterable[CallRow]) -> list[Miss]:
             misses[kind] = Miss(*fault, call.trace_id, call.step or 0)
         miss = misses[kind]
         miss.spend.add_call(call)
+        miss.within_an_hour += pause_ns < ONE_HOUR_NS and not call.usage.cache_write_1h_tokens
         if fault.offset is not None and (miss.offset is None or fault.offset < miss.offset):
             miss.offset = fault.offset
     return sorted(misses.values(), key=lambda miss: (-miss.spend.lost_usd, -miss.spend.calls))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -15,12 +16,14 @@ from otel_claude_agent.cache.rules import (
     LOOKBACK_POSITIONS,
     MAX_BREAKPOINTS,
     ONE_HOUR_NS,
+    PAUSES_THAT_MAKE_A_HABIT,
     WRITES_THAT_MAKE_A_HABIT,
 )
 from otel_claude_agent.runs.calls import CallRow
 
 WORTH_A_CHANGE = 0.01
 """The least share of a group's cost after its fixes that each change has to save."""
+
 
 Rewrites = frozenset[Rewrite]
 
@@ -35,13 +38,19 @@ class FixSearch:
         self.needed_positions: set[BreakpointPosition] = set()
         """Breakpoints that calls outside the group may depend on."""
         self._rewritten: dict[Rewrites, list[SimulatedCall]] = {frozenset(): self.calls}
-        self._costs: dict[tuple[Rewrites, Plan], float] = {}
+        self._costs: dict[tuple[Rewrites, Plan], list[float]] = {}
 
     def cost(self, rewrites: Rewrites, plan: Plan) -> float:
         """Only the difference between two of these means anything."""
+        return sum(self._cost_of_each(rewrites, plan))
+
+    def calls_made_cheaper(self, before: tuple[Rewrites, Plan], after: tuple[Rewrites, Plan]) -> int:
+        return sum(map(operator.gt, self._cost_of_each(*before), self._cost_of_each(*after)))
+
+    def _cost_of_each(self, rewrites: Rewrites, plan: Plan) -> list[float]:
         if (rewrites, plan) not in self._costs:
-            calls = self._calls_after(rewrites)
-            self._costs[rewrites, plan] = sum(map(SimulatedCall.cost, calls, play(calls, plan)))
+            calls = self.calls_after(rewrites)
+            self._costs[rewrites, plan] = list(map(SimulatedCall.cost, calls, play(calls, plan)))
         return self._costs[rewrites, plan]
 
     def cheapest(self) -> tuple[Rewrites, Plan]:
@@ -64,20 +73,31 @@ class FixSearch:
                 return kept, plan
             rewrites = kept
 
-    def _calls_after(self, rewrites: Rewrites) -> list[SimulatedCall]:
+    def calls_after(self, rewrites: Rewrites) -> list[SimulatedCall]:
+        """The calls as the app would send them after these rewrites. Copy them before you change one."""
         if rewrites not in self._rewritten:
             last = max(rewrites, key=self.rewrites.index)
-            calls = self._rewritten[rewrites] = copy_calls(self._calls_after(rewrites - {last}))
+            calls = self._rewritten[rewrites] = copy_calls(self.calls_after(rewrites - {last}))
             last.apply(calls)
         return self._rewritten[rewrites]
 
     def _best_plan(self, rewrites: Rewrites) -> Plan:
+        options = _Options(self.calls_after(rewrites), self.needed_positions)
+        plan = self._descend(rewrites, options)
+        if plan.lengthened:
+            without = plan._replace(lengthened=frozenset())
+            if self.calls_made_cheaper((rewrites, without), (rewrites, plan)) < PAUSES_THAT_MAKE_A_HABIT:
+                options.may_lengthen = False
+                return self._descend(rewrites, options)
+        return plan
+
+    def _descend(self, rewrites: Rewrites, options: _Options) -> Plan:
         """Takes the best step until none is worth taking. Each change has to pay for its being one more."""
 
         def burden(plan: Plan) -> float:
             return self.cost(rewrites, plan) * (1 + WORTH_A_CHANGE) ** plan.changes
 
-        options, plan = _Options(self._calls_after(rewrites), self.needed_positions), Plan()
+        plan = Plan()
         while True:
             best = min(options.steps_from(plan), key=burden, default=plan)
             if burden(best) >= burden(plan):
@@ -99,7 +119,7 @@ class _Options:
             position for call in calls for position, ns in call.positions.items() if ns == ONE_HOUR_NS
         )
         self._room = MAX_BREAKPOINTS - max(len(call.positions) for call in calls)
-        wanted, self._may_have_expired = _wanted_positions(calls)
+        wanted, self.may_lengthen = _wanted_positions(calls)
         self._addable = [position for position, _ in wanted.most_common(MAX_BREAKPOINTS)]
         if calls[0].sent.by_agent:
             # The CLI places the breakpoints. The app can only turn caching on, or choose the lifetime.
@@ -117,7 +137,7 @@ class _Options:
             yield plan._replace(shortened=frozenset(self._long_lived))
             yield from (plan.toggle("shortened", position) for position in sorted(self._long_lived))
         yield from self._with_one_added(plan, removable)
-        if self._may_have_expired:
+        if self.may_lengthen:
             kept = [position for position in self._commonest if position not in plan.removed]
             yield from (plan.toggle("lengthened", position) for position in (*kept, *sorted(plan.added)))
 
@@ -131,7 +151,7 @@ class _Options:
                 yield from (added.toggle("removed", other) for other in removable)
                 continue
             yield added
-            if self._may_have_expired:
+            if self.may_lengthen:
                 yield added.toggle("lengthened", position)
 
 
@@ -141,6 +161,7 @@ def _wanted_positions(calls: list[SimulatedCall]) -> tuple[Counter[BreakpointPos
     Also whether a longer lifetime may help any of them.
     """
     wanted, openings = Counter[BreakpointPosition](), Openings[PromptCall]()
+    from_the_end = Counter[BreakpointPosition]()
     may_have_expired = False
     for call, use in zip(calls, play(calls, Plan()), strict=True):
         prompt, previous = call.prompt, call.previous.sent if call.previous else None
@@ -154,11 +175,17 @@ def _wanted_positions(calls: list[SimulatedCall]) -> tuple[Counter[BreakpointPos
             may_have_expired |= age_ns >= FIVE_MINUTES_NS or bool(call.positions)
             if earlier is not previous:
                 wanted[fixed_position(section, prefix)] += gain
+                if section == MESSAGES:
+                    changing_blocks = prompt.messages.count - prefix.count
+                    from_the_end[BreakpointPosition(MESSAGES, Rule.FROM_END, changing_blocks)] += gain
                 if section == MESSAGES and prompt.system.count:
                     # Conversations that begin differently still share this much.
                     wanted[fixed_position(SYSTEM, prompt.system)] += 1
             elif section == MESSAGES:
                 wanted.update(dict.fromkeys(_moving_positions(prompt, earlier.prompt.messages, prefix), gain))
+    if sum(position.rule is Rule.FIXED and position.section == MESSAGES for position in wanted) > 1:
+        # The shared part ends at several indexes, so one rule may do what takes several of those.
+        wanted.update(from_the_end)
     return wanted, may_have_expired
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Protocol
 
+from otel_claude_agent.analysis.auto_cache_estimate import AutoCacheEstimate, estimate_auto_cache
 from otel_claude_agent.analysis.billed_run import BilledRun
 from otel_claude_agent.analysis.cache_use import CacheSavings, Miss, misses_of
 from otel_claude_agent.analysis.failures import EarlyStop, ErrorKind, early_stops, errors_of
-from otel_claude_agent.analysis.fixes import Fix, find_fixes
+from otel_claude_agent.analysis.fixes import Fix, FixesFound, search_fixes
 from otel_claude_agent.analysis.groups import Breakdown
 from otel_claude_agent.analysis.latency import TimeSpent, ToolUse, latency_as_json, tools_used
 from otel_claude_agent.analysis.rate_limits import LimitUse, limits_used
@@ -30,8 +31,16 @@ class Report:
         self.by = [Breakdown.of(self.run.calls, keys) for keys in by]
 
     @cached_property
+    def fixes_found(self) -> FixesFound:
+        return search_fixes(self.bill)
+
+    @property
     def fixes(self) -> list[Fix]:
-        return find_fixes(self.bill)
+        return self.fixes_found.fixes
+
+    @cached_property
+    def auto_cache(self) -> AutoCacheEstimate | None:
+        return estimate_auto_cache(self.bill, self.fixes_found)
 
     @cached_property
     def has_prompts(self) -> bool:
@@ -90,6 +99,7 @@ class Report:
             "runs": len(self.run.run_ids),
             "traces": len(self.run.traces),
             "fixes": rows_as_json(self.fixes),
+            "autoCache": rows_as_json([self.auto_cache])[0] if self.auto_cache else None,
             "parts": rows_as_json(self.parts),
             "costlyBlocks": rows_as_json(bill.costly_blocks),
             "unusedTools": rows_as_json(bill.unused_tools),

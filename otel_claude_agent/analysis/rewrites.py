@@ -15,6 +15,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from otel_claude_agent.analysis.simulated_calls import SimulatedCall
+from otel_claude_agent.analysis.switches import writes_its_own_blocks
 from otel_claude_agent.cache.breakpoint_positions import BreakpointPosition, Rule
 from otel_claude_agent.cache.prompt import (
     EMPTY,
@@ -44,6 +45,8 @@ class Rewrite:
     """One mistake in a group of calls, the advice for it, and the change that the advice would make."""
 
     cause: Cause
+    title: str
+    """The same for every mistake of its kind."""
     advice: str
     apply: Callable[[Sequence[SimulatedCall]], None]
     lengthens_prompts: bool = False
@@ -120,7 +123,7 @@ def _one_cache(calls: Sequence[SimulatedCall]) -> Rewrite | None:
         if any(old.billed.model != new.billed.model for old, new in moves)
         else Cause.ACCOUNT_CHANGED
     )
-    return Rewrite(cause, FIXES[cause], apply)
+    return Rewrite(cause, "Keep a conversation on one cache", FIXES[cause], apply)
 
 
 # Tools
@@ -166,7 +169,9 @@ def _same_tool_definitions(calls: Sequence[SimulatedCall]) -> Rewrite | None:
         return [first.get((names, tool.name), tool) for tool in tools]
 
     advice = f"The definition of the tool {changed} {_tools_vary(calls)}: keep it the same."
-    return Rewrite(Cause.TOOLS_CHANGED, advice, _rewrite_tools(rewrite))
+    return Rewrite(
+        Cause.TOOLS_CHANGED, "Keep the tools' definitions the same", advice, _rewrite_tools(rewrite)
+    )
 
 
 def _same_tool_order(calls: Sequence[SimulatedCall]) -> Rewrite | None:
@@ -175,7 +180,8 @@ def _same_tool_order(calls: Sequence[SimulatedCall]) -> Rewrite | None:
     if len({tuple(tool.name for tool in tools) for tools in rows}) == len(set(map(_names, rows))):
         return None
     sort = _rewrite_tools(lambda tools: sorted(tools, key=lambda tool: tool.name or ""))
-    return Rewrite(Cause.TOOLS_CHANGED, f"The order of the tools {_tools_vary(calls)}: sort them.", sort)
+    advice = f"The order of the tools {_tools_vary(calls)}: sort them."
+    return Rewrite(Cause.TOOLS_CHANGED, "Sort the tools", advice, sort)
 
 
 def _same_tools(calls: Sequence[SimulatedCall]) -> Rewrite | None:
@@ -204,7 +210,9 @@ def _same_tools(calls: Sequence[SimulatedCall]) -> Rewrite | None:
             call.prompt.tools = rows.get(prompt_of(call), call.prompt.tools)
 
     advice = f"The set of tools {_tools_vary(calls)}: offer all of them every time, in one order."
-    return Rewrite(Cause.TOOLS_CHANGED, advice, apply, lengthens_prompts=True)
+    return Rewrite(
+        Cause.TOOLS_CHANGED, "Offer the same tools on every call", advice, apply, lengthens_prompts=True
+    )
 
 
 # Text that varies
@@ -220,9 +228,9 @@ class _VaryingSystem:
     """Finds what varies in the system prompts of some calls: a line in a long block, or a whole block."""
 
     def __init__(self, calls: Sequence[SimulatedCall]) -> None:
-        self.rows = {
-            system: _blocks(system) for system in dict.fromkeys(call.prompt.system for call in calls)
-        }
+        with_earlier_turns = (*calls, *(old for old, _ in _turns(calls)))
+        systems = dict.fromkeys(call.prompt.system for call in with_earlier_turns)
+        self.rows = {system: _blocks(system) for system in systems}
         self.lines: dict[int, int] = {}
         """The index of each block in which a line varies, by its family."""
         self.blocks: dict[tuple[int, int], int] = {}
@@ -287,11 +295,14 @@ def _steady_system(calls: Sequence[SimulatedCall]) -> Rewrite | None:
     what = f"A part of system[{min(lines.values())}]" if lines else f"system[{min(blocks.values())}]"
     if calls[0].sent.by_agent:
         what, target = "A part of the agent's system prompt", "into the prompt that you send it"
-    else:
+    elif writes_its_own_blocks(calls[0].billed):
         target = "to the end of the last message, after the last breakpoint"
+    else:
+        what, target = "A part of the system prompt", "into the user's message"
     how = _how_it_varies(calls, attrgetter("system.id"))
     example = ", as a time or an id does" * (how == _EVERY_CALL)
-    return Rewrite(Cause.SYSTEM_CHANGED, f"{what} {how}{example}: move it {target}.", apply)
+    advice = f"{what} {how}{example}: move it {target}."
+    return Rewrite(Cause.SYSTEM_CHANGED, "Keep the system prompt the same", advice, apply)
 
 
 def _split_blocks(calls: Sequence[SimulatedCall], section: int) -> Rewrite | None:
@@ -340,7 +351,8 @@ def _split_blocks(calls: Sequence[SimulatedCall], section: int) -> Rewrite | Non
         f"Most of {locations[commonest]} is the same from call to call: "
         "give that part a block of its own, put it first, and mark it with cache_control."
     )
-    return Rewrite(Cause.SYSTEM_CHANGED if section == SYSTEM else Cause.MESSAGES_CHANGED, advice, apply)
+    cause = Cause.SYSTEM_CHANGED if section == SYSTEM else Cause.MESSAGES_CHANGED
+    return Rewrite(cause, "Give the shared text a block of its own", advice, apply)
 
 
 def _extend_with_halves(row: Prefix, block: Block, step: int) -> Prefix:
@@ -392,7 +404,9 @@ def _append_only(calls: Sequence[SimulatedCall]) -> Rewrite | None:
         advice = "The last message is changed once it is history: send it again exactly as it was."
     else:
         advice = f"The history is edited, as at {location(MESSAGES, edit)}: only append to it."
-    return Rewrite(Cause.MESSAGES_CHANGED, advice, apply, lengthens_prompts=True)
+    return Rewrite(
+        Cause.MESSAGES_CHANGED, "Only append to the history", advice, apply, lengthens_prompts=True
+    )
 
 
 def _same_settings(calls: Sequence[SimulatedCall]) -> Rewrite | None:
@@ -410,7 +424,7 @@ def _same_settings(calls: Sequence[SimulatedCall]) -> Rewrite | None:
     turns = ((old, new) for old, new in _turns(calls) if old.prompt.settings is not new.prompt.settings)
     name = next((name for old, new in turns if (name := change(old, new))), None)
     advice = f"{name} changes within a conversation: keep it the same."
-    return Rewrite(Cause.PARAMETERS_CHANGED, advice, apply) if name else None
+    return Rewrite(Cause.PARAMETERS_CHANGED, "Keep the settings the same", advice, apply) if name else None
 
 
 def _no_context_editing(calls: Sequence[SimulatedCall]) -> Rewrite | None:
@@ -424,7 +438,7 @@ def _no_context_editing(calls: Sequence[SimulatedCall]) -> Rewrite | None:
                 call.scale, call.most_read = max(call.scale, 1.0), float("inf")
 
     advice = "The server clears old context so often that the rest is written again: raise its trigger."
-    return Rewrite(Cause.CONTEXT_EDITED, advice, apply)
+    return Rewrite(Cause.CONTEXT_EDITED, "Clear old context less often", advice, apply)
 
 
 def _wait_for_the_first(calls: Sequence[SimulatedCall]) -> Rewrite | None:
@@ -438,4 +452,4 @@ def _wait_for_the_first(calls: Sequence[SimulatedCall]) -> Rewrite | None:
         for call in calls:
             call.sent.answered_ns = call.sent.started_ns
 
-    return Rewrite(Cause.CONCURRENT_WRITE, FIXES[Cause.CONCURRENT_WRITE], apply)
+    return Rewrite(Cause.CONCURRENT_WRITE, "Let one call go first", FIXES[Cause.CONCURRENT_WRITE], apply)

@@ -153,22 +153,27 @@ def play(calls: Sequence[SimulatedCall], plan: Plan) -> Iterator[CacheUse]:
     simulator = CacheSimulator()
     planned: dict[tuple[tuple[BreakpointPosition, int], ...], Lifetimes] = {}
     for call in calls:
-        sent, scale, prompt = call.sent, call.scale, call.prompt
         key = tuple(call.positions.items())
         if key not in planned:
             planned[key] = plan.apply_to(call.positions)
-        prompt.breakpoints = place_breakpoints(prompt, planned[key])
-        read, for_an_hour, cached = simulator.send(
-            prompt,
-            sent.cache,
-            sent.started_ns,
-            sent.answered_ns,
-            call.minimum / scale,
-            call.billed.first_of_conversation,
-            call.unplayed_ns,
-        )
-        known_read = min(max(read * scale, call.least_read), call.most_read, cached * scale)
-        ends_with_an_hour = prompt.breakpoints and prompt.breakpoints[-1].lifetime_ns == ONE_HOUR_NS
-        if for_an_hour == read and not ends_with_an_hour:
-            for_an_hour = 0.0  # What the counters say was not read is written for 5 minutes.
-        yield CacheUse(known_read, max(for_an_hour * scale, known_read), cached * scale)
+        yield send(simulator, call, planned[key])
+
+
+def send(simulator: CacheSimulator, call: SimulatedCall, breakpoints: Lifetimes) -> CacheUse:
+    """What one call reads and writes with these breakpoints, in billed tokens."""
+    sent, scale, prompt = call.sent, call.scale, call.prompt
+    prompt.breakpoints = place_breakpoints(prompt, breakpoints)
+    read, for_an_hour, cached = simulator.send(
+        prompt,
+        sent.cache,
+        sent.started_ns,
+        sent.answered_ns,
+        call.minimum / scale,
+        call.billed.first_of_conversation,
+        call.unplayed_ns,
+    )
+    known_read = min(max(read * scale, call.least_read), call.most_read, cached * scale)
+    ends_with_an_hour = prompt.breakpoints and prompt.breakpoints[-1].lifetime_ns == ONE_HOUR_NS
+    if for_an_hour == read and not ends_with_an_hour:
+        for_an_hour = 0.0  # What the counters say was not read is written for 5 minutes.
+    return CacheUse(known_read, max(for_an_hour * scale, known_read), cached * scale)

@@ -51,16 +51,11 @@ class BreakpointPosition(NamedTuple):
                 prefix = prefix.before
         return prefix if prefix.count else None
 
-    def __str__(self) -> str:
-        if self.rule == Rule.LAST_REQUEST:
-            return "the block before the model's latest reply"
-        if self.rule == Rule.LAST_REPLY:
-            return "the last block of the model's latest reply"
-        if self.rule == Rule.FROM_END:
-            whole = ("tool", "block of the system prompt", "block of the messages")[self.section]
-            return f"the last {whole}" + (f" but {self.first}" if self.first else "")
-        position = f"{SECTION_NAMES[self.section]}[{self.first}]"
-        return f"{position}.content[{self.second}]" if self.section == MESSAGES else position
+    @property
+    def location(self) -> str:
+        """As in `messages[0].content[1]`, for a position at an index."""
+        item = f"{SECTION_NAMES[self.section]}[{self.first}]"
+        return f"{item}.content[{self.second}]" if self.section == MESSAGES else item
 
 
 Lifetimes = dict[BreakpointPosition, int]

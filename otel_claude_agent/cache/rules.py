@@ -23,6 +23,8 @@ WORTH_A_FIX = 0.03
 """The least share of some calls' cost that their fixes have to save. Less is within the error of sizes."""
 WRITES_THAT_MAKE_A_HABIT = 4
 """Fewer writes that nothing reads may be conversations that have only begun."""
+PAUSES_THAT_MAKE_A_HABIT = 3
+"""The 1-hour lifetime makes every write dearer, so fewer pauses than this are no reason to ask for it."""
 COMPACTED_SHARE = 0.5
 """A turn whose prompt has shrunk below this share of the one before was compacted, which is no fault."""
 
@@ -60,7 +62,10 @@ FIXES: dict[str, str] = {
     Cause.PARAMETERS_CHANGED: (
         "Keep tool_choice, thinking, effort, speed and betas the same from call to call."
     ),
-    Cause.EXPIRED: 'Call again before the entry expires, or mark it with "ttl": "1h".',
+    Cause.EXPIRED: (
+        "Call again before the entry expires. "
+        "The 1-hour lifetime pays only if pauses of 5 to 60 minutes are common."
+    ),
     Cause.LOOKBACK_EXCEEDED: "Add a breakpoint within 20 blocks of the previous call's last one.",
     Cause.CONCURRENT_WRITE: (
         "Wait for the first response to begin before sending calls that share its prefix."

@@ -189,11 +189,16 @@ def previous_turn_of(request: Mapping[str, Any]) -> str | None:
 
 
 class CallSite(Struct, frozen=True, gc=False):
-    """A line of the program's own code."""
+    """A line of the program's own code, and the way from it to a call."""
 
     path: str
+    """Empty if only the frameworks are known, as in a program that is installed as a package."""
     line: int
     function: str
+    callers: tuple[str, ...] = ()
+    """The program's lines that led to this one, as `path:line`, the nearest first."""
+    frameworks: tuple[str, ...] = ()
+    """The outermost first."""
 
 
 class Record(Struct, kw_only=True, eq=False):

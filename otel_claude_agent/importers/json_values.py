@@ -17,7 +17,7 @@ MAX_NESTING = 64
 CUT = "…"
 DAMAGE = (msgspec.DecodeError, ValueError, RecursionError)
 """What decoding raises for bytes that are not in the format."""
-STRUCTURED = (CONTENT - MESSAGES) | {names.FINISH_REASONS, names.ITERATIONS}
+STRUCTURED = (CONTENT - MESSAGES) | {names.FINISH_REASONS, names.ITERATIONS, names.CALLERS, names.FRAMEWORKS}
 """Attributes that a file may hold as JSON text, which is parsed as it is read."""
 
 T = TypeVar("T")

@@ -41,6 +41,12 @@ _TABLE = (
     _Library("openai", None, "http.refusals"),
     _Library("botocore.client", "bedrock", "bedrock.redirect"),
     _Library("aiobotocore.client", "bedrock", "bedrock.redirect"),
+    _Library("pydantic_ai.agent", "framework_entries"),
+    _Library("strands.agent.agent", "framework_entries"),
+    _Library("agents.run", "framework_entries"),
+    _Library("langchain_core.language_models.chat_models", "framework_entries"),
+    _Library("langchain_core.runnables.base", "framework_entries"),
+    _Library("langgraph.pregel.main", "framework_entries"),
 )
 
 LIBRARIES = tuple(library.name for library in _TABLE if not library.is_general)

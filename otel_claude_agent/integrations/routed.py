@@ -14,6 +14,7 @@ from otel_claude_agent.core.fields import text_of
 from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint, ModelRequest
 from otel_claude_agent.integrations.bodies import Body
 from otel_claude_agent.integrations.exchange import Exchange, account_of
+from otel_claude_agent.spans import names
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.operations import ModelCall
 from otel_claude_agent.tracing.origin import Origin
@@ -84,6 +85,11 @@ class RoutedExchange(Exchange):
     def received(self, status: int, header: Header) -> None:
         """The response has begun."""
         self.note_headers(header)
+        # The report needs these to choose its advice.
+        if self.format != MESSAGES:
+            self.call.record.extra[names.REQUEST_FORMAT] = self.format
+        if not self.can_change:
+            self.call.record.extra[names.REQUEST_READ_ONLY] = True
         if status < 300:
             is_as_sent = self.format == MESSAGES and self._content
             body = self._content if is_as_sent else compact_body(self.call.request.params)

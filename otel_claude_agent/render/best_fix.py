@@ -33,15 +33,17 @@ class BestFixLine:
         self._calls.append(CallRow.of_step(step, tariff))
 
     def line(self, colour: bool = False) -> str | None:
-        """Two lines: the costliest part of the bill, and the fix. None when there is nothing to fix."""
+        """The costliest part of the bill, and the fix with its code. None when there is nothing to fix."""
         bill = Bill(self._calls)
         fixes = find_fixes(bill)
         if not fixes:
             return None
         fix, whole = fixes[0], bill.cost_usd + self._later_usd
         change = before_and_after(whole, whole * fix.bill_after_usd / bill.cost_usd, bool(self._later_usd))
-        facts = joined((change, fix.site and visible(fix.site, 200), visible(fix.advice, 1000)))
+        words = visible(fix.instructions or f"{fix.title}.", 1000)
+        facts = joined((change, fix.site and visible(fix.site, 200), fix.evidence, words))
         lines = [f"{paint('Best fix:', BOLD, colour)} {facts}"]
+        lines += [f"  {line}" for line in (fix.code or "").splitlines()]
         part = next((part for part in bill.parts if part.kind != "unknown" and part.cost_usd > 0), None)
         if part:
             of_what = f"the first {LIVE_CALLS:,} calls' cost" if self._later_usd else "the bill"

@@ -10,7 +10,6 @@ from otel_claude_agent.analysis.latency import ToolUse
 from otel_claude_agent.analysis.lifetimes import ONE_HOUR, LifetimeCosts
 from otel_claude_agent.analysis.parts import CostlyBlock, Part
 from otel_claude_agent.analysis.report import Report
-from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.wording import (
     NOTHING,
     at_least,
@@ -67,17 +66,6 @@ def unlabelled_notes(breakdown: Breakdown) -> list[str]:
         "Labels do not follow a call into another thread by themselves."
         for key, share in breakdown.unlabelled().items()
     ]
-
-
-def fix_table(report: Report) -> Table:
-    """A fix's cell has two lines: the advice, and the lines of the app that made the calls."""
-    rows = []
-    for number, fix in enumerate(report.fixes, 1):
-        sites = f"\nat {listed([visible(site, 200) for site in fix.sites], 3)}" if fix.sites else ""
-        after = at_least(money(fix.bill_after_usd), report.run.summary.spend.is_incomplete)
-        saves = "about " * fix.is_extrapolated + money(fix.saves_usd)
-        rows.append((f"{number}. {visible(fix.advice, 1000)}{sites}", saves, after))
-    return Table(("What to fix, in this order", "Saves", "Bill after"), rows)
 
 
 def fixes_outcome(report: Report) -> str:
@@ -194,10 +182,14 @@ def advice_for_misses(report: Report) -> Mapping[str, str]:
     """A miss's own advice was not tried against the run, so it gives way to whatever was."""
     if report.has_prompts:
         return {}
-    return {cause: fix for cause, fix in FIXES.items() if not (cause == "expired" and report.bill.lifetimes)}
+    return {
+        miss.cause: miss.fix
+        for miss in report.misses
+        if miss.fix and not (miss.cause == "expired" and report.bill.lifetimes)
+    }
 
 
-def miss_table(misses: list[Miss], top: int, advice: Mapping[str, str] = FIXES) -> Table:
+def miss_table(misses: list[Miss], top: int, advice: Mapping[str, str]) -> Table:
     """A miss's cell has a second line if there is advice for its cause."""
     rows = []
     for miss in misses[:top]:

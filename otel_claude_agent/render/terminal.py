@@ -11,7 +11,7 @@ from otel_claude_agent.analysis.comparison import Comparison
 from otel_claude_agent.analysis.groups import Breakdown
 from otel_claude_agent.analysis.report import Report
 from otel_claude_agent.core.wording import counted, joined, visible
-from otel_claude_agent.render import changes, on_call, tables
+from otel_claude_agent.render import changes, fixes, on_call, tables
 from otel_claude_agent.render.table import Table
 from otel_claude_agent.render.text import summary_parts
 from otel_claude_agent.runs.calls import MAIN_AGENT, NO_AGENT
@@ -85,8 +85,10 @@ def _asked_for(breakdown: Breakdown, top: int | None) -> Parts:
 
 def _bill(report: Report, top: int) -> Parts:
     if report.fixes:
-        yield from _table(tables.fix_table(report))
+        yield from fixes.fix_list(report)
         yield Text(tables.fixes_outcome(report), "bold green")
+        if sentence := fixes.auto_cache_sentence(report):
+            yield Text(sentence, "green")
     elif report.has_prompts:
         yield from ("", Text(tables.fixes_outcome(report)))
     yield from _table(tables.part_table(report, top))

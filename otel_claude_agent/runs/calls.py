@@ -5,6 +5,7 @@ Filters, groups, percentiles, the bill, CSV and the page all read these rows, an
 
 from __future__ import annotations
 
+from functools import lru_cache
 from sys import intern
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,6 +28,7 @@ from otel_claude_agent.spans.attribute_values import (
     read_as,
 )
 from otel_claude_agent.spans.usage import usage_of
+from otel_claude_agent.wire.routes import MESSAGES
 
 if TYPE_CHECKING:
     from otel_claude_agent.cache.conversations import PromptCall
@@ -58,6 +60,14 @@ class CallRow(Struct, eq=False, kw_only=True):
     request_id: str | None = None
     site: str | None = None
     """The line of the app that made it, as `path:line`."""
+    callers: tuple[str, ...] = ()
+    """The app's lines that led to that one, the nearest first."""
+    frameworks: tuple[str, ...] = ()
+    """Those between the app's line and the request, the outermost first."""
+    process_id: int | None = None
+    request_format: str = MESSAGES
+    is_read_only: bool = False
+    """Whether `--auto-cache` could not have changed its request, as when that was signed already."""
     provider: str | None = None
     server: str | None = None
     messages: int | None = None
@@ -152,6 +162,11 @@ class CallRow(Struct, eq=False, kw_only=True):
             start_ns=start_ns,
             request_id=span.request_id,
             site=site or span.site(),
+            callers=_shared_names(span.callers),
+            frameworks=_shared_names(span.frameworks),
+            process_id=span.process_id,
+            request_format=intern(span.request_format),
+            is_read_only=span.is_read_only,
             provider=_shared(span.provider),
             server=intern(f"{span.server_address}:{span.server_port}"),
             messages=span.messages,
@@ -241,6 +256,11 @@ class _ChatAttributes(Struct, gc=False):
     request_id: str | None = field(name=names.REQUEST_ID, default=None)
     code_file: str | None = field(name=names.CODE_FILE, default=None)
     code_line: Count | None = field(name=names.CODE_LINE, default=None)
+    callers: tuple[str, ...] = field(name=names.CALLERS, default=())
+    frameworks: tuple[str, ...] = field(name=names.FRAMEWORKS, default=())
+    process_id: Count | None = field(name=names.PROCESS_ID, default=None)
+    request_format: str = field(name=names.REQUEST_FORMAT, default=MESSAGES)
+    is_read_only: bool = field(name=names.REQUEST_READ_ONLY, default=False)
     provider: str | None = field(name=names.PROVIDER, default=None)
     server_address: str | None = field(name=names.SERVER_ADDRESS, default=None)
     server_port: int | str | None = field(name=names.SERVER_PORT, default=None)
@@ -276,3 +296,9 @@ class _ChatAttributes(Struct, gc=False):
 def _shared(text: str | None) -> str | None:
     """One copy of a text that most rows have. None for an empty one."""
     return intern(str(text)) if text else None
+
+
+@lru_cache(maxsize=1024)
+def _shared_names(row: tuple[str, ...]) -> tuple[str, ...]:
+    """One copy of a tuple that many rows have."""
+    return row

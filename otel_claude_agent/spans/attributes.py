@@ -24,6 +24,7 @@ from otel_claude_agent.core.records import (
     previous_turn_of,
 )
 from otel_claude_agent.core.steps import StepEvent
+from otel_claude_agent.core.system import system
 from otel_claude_agent.core.verdicts import Outcome
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.secrets_in_text import mask_text
@@ -99,7 +100,7 @@ def _identity_of_agent(agent: AgentRecord) -> SpanIdentity:
     subject = agent.totals.name
     attributes = {names.AGENT_NAME: subject, names.REQUEST_MODEL: agent.model}
     if subject is None and agent.totals.above is None:
-        subject = _name_of_site(agent.site) if agent.site else agent.model
+        subject = _name_of_site(agent.site) if agent.site and agent.site.path else agent.model
     return _identity(names.INVOKE_AGENT, subject, "INTERNAL", attributes)
 
 
@@ -123,9 +124,12 @@ def describe_start(record: Record, attributes: dict[str, Any]) -> None:
     """What is known when the operation starts, beyond its identity."""
     if record.labels:
         attributes.update(record.labels)
-    if site := record.site:
+    site = record.site
+    if site and site.path:
         attributes[names.CODE_FILE], attributes[names.CODE_LINE] = site.path, site.line
     if isinstance(record, CallRecord):
+        if site:
+            _describe_caller(site, attributes)
         _describe_request(record.request, attributes)
     elif isinstance(record, ToolRecord):
         if record.request.call_id:
@@ -136,6 +140,15 @@ def describe_start(record: Record, attributes: dict[str, Any]) -> None:
             attributes[names.AGENT_NAME] = record.agent_name
     elif isinstance(record, AgentRecord) and record.inferred:
         attributes[names.AGENT_INFERRED] = True
+
+
+def _describe_caller(site: CallSite, attributes: dict[str, Any]) -> None:
+    """What the report needs in order to say where a fix goes, and in whose terms."""
+    attributes[names.PROCESS_ID] = system.getpid()
+    if site.callers:
+        attributes[names.CALLERS] = site.callers
+    if site.frameworks:
+        attributes[names.FRAMEWORKS] = site.frameworks
 
 
 def describe_end(record: Record, attributes: dict[str, Any]) -> None:

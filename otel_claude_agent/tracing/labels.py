@@ -1,33 +1,22 @@
-"""A span's place in the program: the program's labels, its baggage, and the line that made the call."""
+"""What the program says of a span: its labels, and its baggage."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import os
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
-from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from opentelemetry import baggage
 from opentelemetry.context import Context
 
-from otel_claude_agent.core.records import CallSite
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.masking import Masker
 from otel_claude_agent.tracing.generators import is_generator, wrap_generator
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_DEMO = os.path.join(_PACKAGE, "cli", "demo_")
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_LIBRARY_FOLDERS = frozenset(("site-packages", "dist-packages"))
-# Above these lies whatever started the event loop, which has nothing to do with the call.
-_EVENT_LOOPS = tuple(map(os.path.normpath, ("asyncio/events.py", "asyncio/runners.py", "trio/_core/_run.py")))
 
 
 class Labels(NamedTuple):
@@ -99,31 +88,3 @@ def from_baggage(context: Context) -> dict[str, str]:
     if not entries:
         return {}
     return {name: Masker().text(str(entries[name])) for name in names.FROM_BAGGAGE if name in entries}
-
-
-def call_site() -> CallSite | None:
-    """The innermost frame in the program's own code, as opposed to ours or a library's."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        path = _own_path(frame.f_code.co_filename)
-        if path != "":
-            return None if path is None else CallSite(path, frame.f_lineno, frame.f_code.co_qualname)
-        frame = frame.f_back
-    return None
-
-
-@functools.lru_cache(maxsize=2048)
-def _own_path(filename: str) -> str | None:
-    """Empty for a library, and None for an event loop. A relative path shows no home folder."""
-    if filename.endswith(_EVENT_LOOPS):
-        return None
-    if filename.startswith(_DEMO):
-        return os.path.basename(filename)
-    is_library = filename.startswith((_PACKAGE, _STANDARD_LIBRARY)) or _LIBRARY_FOLDERS & {
-        *filename.split(os.sep)
-    }
-    if is_library or filename.startswith("<") or os.path.dirname(filename) == os.path.dirname(sys.executable):
-        return ""
-    path = os.path.abspath(filename)
-    roots = (os.path.abspath(root) + os.sep for root in (os.curdir, *sys.path))
-    return next((path.removeprefix(root) for root in roots if path.startswith(root)), os.path.basename(path))

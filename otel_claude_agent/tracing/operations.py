@@ -32,7 +32,8 @@ from otel_claude_agent.spans import names
 from otel_claude_agent.spans.writer import details_of, is_read_by_program, put_above, start_span
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.call_assessor import CallAssessor
-from otel_claude_agent.tracing.labels import call_site, from_baggage
+from otel_claude_agent.tracing.call_site import call_site
+from otel_claude_agent.tracing.labels import from_baggage
 from otel_claude_agent.tracing.origin import Origin, SpanAncestry
 
 if TYPE_CHECKING:
@@ -144,7 +145,7 @@ class Operation(Generic[R]):
                 conversation_id = in_baggage
             record.labels = {**record.labels, **carried}
         record.conversation_id = record.conversation_id or conversation_id
-        record.site = call_site() or (above and above.site) or (origin.scope.site if origin.scope else None)
+        record.site = call_site((above and above.site) or (origin.scope.site if origin.scope else None))
 
     def _begin(self) -> None:
         if self.observed:

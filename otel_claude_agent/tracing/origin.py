@@ -16,7 +16,8 @@ from otel_claude_agent.core.records import AgentTotals, CallSite, Consumer
 from otel_claude_agent.spans.writer import SUPPRESSION_KEYS, span_context_in
 from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.audience import Audience
-from otel_claude_agent.tracing.labels import Labels, call_site, current_labels
+from otel_claude_agent.tracing.call_site import call_site
+from otel_claude_agent.tracing.labels import Labels, current_labels
 from otel_claude_agent.tracing.listeners import ChatModelListener, Listeners
 
 _ANCESTRY_KEY = otel_context.create_key("otel-claude-ancestry")

@@ -55,7 +55,7 @@ def test_each_step_of_the_list_is_what_fixing_that_far_costs():
         ["messages_changed"],
     ]
     assert "sort them" in found[0].advice
-    assert "Mark messages[0].content[0]" in found[1].advice
+    assert "before the part that changes (messages[0].content[0])" in found[1].advice
     for fix, fixed in zip(found, ({"time", "order"}, {"document"}, {"window"}), strict=True):
         left -= fixed
         assert fix.bill_after_usd == pytest.approx(played(apps.support_bot, left).bill().cost_usd, rel=0.03)

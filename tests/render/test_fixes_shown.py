@@ -36,8 +36,8 @@ def test_the_fix_leads_the_report_and_compare_says_which_part_moved(shell, api, 
     assert fix["causes"] == ["system_changed"]
     assert fix["billAfterUsd"] == pytest.approx(after, rel=0.02) == before - fix["savesUsd"]
     first_table = cli("report", wasteful).out.split("\n\n")[1]
-    assert first_table.startswith("What to fix, in this order")
-    assert "at app.py:9" in first_table
+    assert first_table.startswith("What to fix, in this order\n1. Keep the system prompt the same\n")
+    assert re.search(r"\n +at app.py:9 · saves \S+ · bill after \S+ · rests on only 6 calls\n", first_table)
     assert first_table.endswith(f"${before:.2f} → ${fix['billAfterUsd']:.2f}")
 
     assert report(mended)["fixes"] == []

@@ -18,6 +18,7 @@ class Books:
         self.cache = prompt_cache.PromptCache(1024, count_tokens)
         self.seconds = 1000.0
         self.account = KEY
+        self.attributes = {}
         self.calls = []
         self.verdicts = []
 
@@ -54,6 +55,7 @@ class Books:
             names.PROMPT: verdict.prompt,
             names.CACHE_CAUSE: verdict.cause and verdict.cause.value,
             names.CACHE_LOST: verdict.lost_usd,
+            **self.attributes,
         }
         self.calls.append(CallRow.of(attributes, started, usage, tariff, site=site, step=len(self.calls) + 1))
         self.verdicts.append(verdict)

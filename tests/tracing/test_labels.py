@@ -1,5 +1,4 @@
 import asyncio
-import inspect
 
 import pytest
 from opentelemetry import baggage, context
@@ -8,7 +7,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import otel_claude_agent as oca
 from otel_claude_agent.testing import capture_spans
-from tests.support.sdk_calls import QUESTION, only
+from tests.support.sdk_calls import only
 
 step = oca.traced_tool(lambda: None)
 
@@ -92,14 +91,3 @@ def test_labels_reach_metrics_only_if_they_are_named(named):
         step()
     (point,) = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics[0].data.data_points
     assert [name.rpartition(".")[2] for name in point.attributes if "label" in name] == list(named)
-
-
-def test_the_call_site_is_the_programs_line_also_through_an_adapter(api, spans):
-    api.script("Hi", "Hi")
-    line = inspect.currentframe().f_lineno
-    api.client().messages.create(**QUESTION)
-    with oca.AnthropicChatModel() as model, oca.labels(customer="acme"):
-        model.chat("Hello")
-    sites = [(span.attributes["code.file.path"], span.attributes["code.line.number"]) for span in spans.chats]
-    assert sites == [("tests/tracing/test_labels.py", line + 1), ("tests/tracing/test_labels.py", line + 3)]
-    assert labels_of(spans) == [{}, {"customer": "acme"}]

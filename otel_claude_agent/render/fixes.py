@@ -1,0 +1,55 @@
+"""The fixes of a report, as the terminal shows them and in the words that the page shares."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from otel_claude_agent.analysis.fixes import Fix
+from otel_claude_agent.analysis.report import Report
+from otel_claude_agent.core.wording import at_least, before_and_after, joined, listed, money, visible
+
+_NAMED_LINES = 3
+_INDENT, _CODE_INDENT = 3, 5
+
+
+def place_of(fix: Fix) -> str | None:
+    """As in `at llm.py:12, called from orders.py:40`."""
+    if not fix.sites:
+        return None
+    sites, callers = ([visible(line, 200) for line in lines] for lines in (fix.sites, fix.callers))
+    called_from = f", called from {listed(callers, _NAMED_LINES)}" if callers else ""
+    return f"at {listed(sites, _NAMED_LINES)}{called_from}"
+
+
+def place_and_saving(fix: Fix, is_incomplete: bool) -> str:
+    """`is_incomplete` if some calls of the run are missing from its bill."""
+    saving = f"saves {'about ' * fix.is_extrapolated}{money(fix.saves_usd)}"
+    bill_after = f"bill after {at_least(money(fix.bill_after_usd), is_incomplete)}"
+    return joined((place_of(fix), saving, bill_after, fix.evidence))
+
+
+def auto_cache_sentence(report: Report) -> str | None:
+    """None unless the flag would pay."""
+    estimate, spend = report.auto_cache, report.run.summary.spend
+    if estimate is None:
+        return None
+    bill = before_and_after(spend.cost_usd, estimate.bill_after_usd, True, spend.is_incomplete)
+    return f"Or change nothing, and start the app with otel-claude run --auto-cache: {bill}"
+
+
+def fix_list(report: Report) -> Iterator[RenderableType]:
+    """Each fix as a title, what to do, and then the place and the saving."""
+    yield from ("", Text("What to fix, in this order", "bold"))
+    for number, fix in enumerate(report.fixes, 1):
+        yield Text(f"{number}. {fix.title}", "bold")
+        if fix.instructions:
+            yield _indented(Text(visible(fix.instructions, 1000)), _INDENT)
+        if fix.code:
+            yield _indented(Text(fix.code, "cyan"), _CODE_INDENT)
+        yield _indented(Text(place_and_saving(fix, report.run.summary.spend.is_incomplete), "dim"), _INDENT)
+
+
+def _indented(text: Text, columns: int) -> RenderableType:
+    return Padding(text, (0, 0, 0, columns), expand=False)

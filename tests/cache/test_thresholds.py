@@ -114,6 +114,13 @@ def test_first_messages_are_compared_from_1000_bytes(bench, tokens, cause):
     assert verdict.cause == cause
 
 
+@pytest.mark.parametrize(("shared", "cause"), [(1300, None), (1600, "no_breakpoint")])
+def test_two_long_blocks_must_share_half_to_count_as_a_repeat(bench, shared, cause):
+    for seed in "ab":
+        verdict = bench.send(turns(prose("document", shared) + prose(seed, 3000 - shared)))
+    assert verdict.cause == cause
+
+
 # The simulator against the counters
 
 

@@ -30,6 +30,8 @@ from otel_claude_agent.replay.recording import Json, usage_as_json
 from otel_claude_agent.wire.messages import read_usage
 
 _MILLISECOND = 1_000_000
+_LEAST_TOKENS_PER_BYTE = 0.25
+"""New text counts as no thinner than English prose. A tape of files and short texts measures too little."""
 
 
 class _Counts(NamedTuple):
@@ -164,7 +166,7 @@ class Biller:
 
     def _size_new_blocks(self, prompt: Prompt, recorded: Prompt) -> None:
         """Size each at the tokens per byte of the recorded block in its place, or else of the whole tape."""
-        usual = self._sizes.tokens_per_byte
+        usual = max(self._sizes.tokens_per_byte, _LEAST_TOKENS_PER_BYTE)
         for prefix, original in zip(prompt.sections, recorded.sections, strict=True):
             new = []
             while prefix.tokens < 0:

@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context, trace
 
 from otel_claude_agent import integrations
-from otel_claude_agent.core.clock import time_ns
+from otel_claude_agent.core.clock import monotonic, time_ns
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.settings import (
     Settings,
@@ -102,11 +101,11 @@ def flush(timeout: float = 10.0) -> bool:
 
     It covers our own destinations, and the providers that our spans go to.
     """
-    deadline, options = time.monotonic() + timeout, owner.current().options
+    deadline, options = monotonic() + timeout, owner.current().options
     results = [guarded(feed.outlet.flush)(deadline) for feed in options.feeds]
     tracer_provider = options.tracer_provider or trace.get_tracer_provider()
     for provider in (tracer_provider, *owner.current().signals.providers()):
-        if (left := deadline - time.monotonic()) > 0 and hasattr(provider, "force_flush"):
+        if (left := deadline - monotonic()) > 0 and hasattr(provider, "force_flush"):
             results.append(guarded(provider.force_flush)(round(left * 1000)))
     return all(results)
 

@@ -1,6 +1,7 @@
 """The real time, also while a program's tests have frozen theirs.
 
-freezegun replaces `time.time_ns` in every module that has imported it, so a call would seem to take no time.
+freezegun replaces the clocks of `time` in every module that has imported them. A call would then seem to take
+no time, and a deadline would never come.
 """
 
 import functools
@@ -9,9 +10,13 @@ from collections.abc import Callable
 
 time_ns: Callable[[], int]
 """Nanoseconds since the epoch."""
+monotonic: Callable[[], float]
+"""Seconds on a clock that never goes back, and that all processes share. Every deadline is a time of it."""
 
 if hasattr(time, "clock_gettime_ns"):
-    # This one is real even if we are first imported under a frozen clock.
+    # These are real even if we are first imported under a frozen clock.
     time_ns = functools.partial(time.clock_gettime_ns, time.CLOCK_REALTIME)
+    monotonic = functools.partial(time.clock_gettime, time.CLOCK_MONOTONIC)
 else:
     time_ns = functools.partial(time.time_ns)
+    monotonic = functools.partial(time.monotonic)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.guard import guarded, record_fault
 from otel_claude_agent.core.settings import Settings, check_signal_exporters, standard_choice, standard_list
 from otel_claude_agent.export.destination import Destination, LossReports
@@ -68,7 +68,7 @@ class Destinations:
         for destination in self._all:
             if line := destination.last_line():
                 self.stderr.print(line)
-        self.stderr.flush(max(deadline, time.monotonic()) + _LAST_LINES_SECONDS, leave_room=False)
+        self.stderr.flush(max(deadline, monotonic()) + _LAST_LINES_SECONDS, leave_room=False)
 
     def start_afresh(self) -> None:
         """In a forked child, forget what is the parent's."""

@@ -18,6 +18,7 @@ from opentelemetry.sdk.metrics.export import (
 )
 from opentelemetry.sdk.resources import SERVICE_INSTANCE_ID, Resource
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.recent import Recent
 from otel_claude_agent.core.settings import standard_number
 from otel_claude_agent.core.steps import Step
@@ -62,7 +63,7 @@ class MetricExport(QueuedExport[MetricsData]):
         return self.exporter.export(MetricsData([each for data in batch for each in data.resource_metrics]))
 
     def on_wake(self) -> None:
-        if time.monotonic() - self._collected_at >= self._interval:
+        if monotonic() - self._collected_at >= self._interval:
             self._collect()
 
     def hurry(self) -> None:
@@ -75,12 +76,12 @@ class MetricExport(QueuedExport[MetricsData]):
 
     def _start_counting(self) -> None:
         self._services: Recent[str, _Service] = Recent(_MAX_SERVICES)
-        self._collected_at = time.monotonic()
+        self._collected_at = monotonic()
 
     def _collect(self) -> None:
         # Prometheus counts nothing of a series that is reported in the millisecond in which it began.
         time.sleep(0.001)
-        self._collected_at = time.monotonic()
+        self._collected_at = monotonic()
         for service in self._services.newest_first():
             service.reader.collect()
 

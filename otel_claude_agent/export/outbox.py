@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 
 from opentelemetry import context
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.settings import standard_number
 from otel_claude_agent.export import EXIT_SECONDS
@@ -69,7 +70,7 @@ class Outbox(Generic[Item]):
             self.dropped += 1
             return
         if self._accepted == self.delivered + self.failed:
-            self._progressed_at = time.monotonic()
+            self._progressed_at = monotonic()
         self._accepted += 1
         self._bytes_in += size_bytes
         self._items.append((item, size_bytes))
@@ -87,14 +88,14 @@ class Outbox(Generic[Item]):
     def flush(self, deadline: float) -> bool:
         """True if all that was waiting has arrived by that time of the monotonic clock."""
         failed = self.failed
-        return self._wait(lambda: time.monotonic() >= deadline) and self.failed == failed
+        return self._wait(lambda: monotonic() >= deadline) and self.failed == failed
 
     def drain(self, deadline: float) -> None:
         """Wait for all that is waiting. Past the deadline, give up on a collector that takes nothing."""
 
         def gives_up() -> bool:
             patience = EXIT_SECONDS + _SLOWEST_BATCH_FACTOR * self._slowest_batch_seconds
-            return time.monotonic() >= max(deadline, self._progressed_at + patience)
+            return monotonic() >= max(deadline, self._progressed_at + patience)
 
         self._wait(gives_up)
 
@@ -125,12 +126,12 @@ class Outbox(Generic[Item]):
                 self._send_batch()
 
     def _send_batch(self) -> None:
-        began = time.monotonic()
+        began = monotonic()
         batch, size_bytes = self._take_batch()
         has_arrived = self._deliver(batch)
         self._bytes_out += size_bytes
         if has_arrived:
-            self._progressed_at = time.monotonic()
+            self._progressed_at = monotonic()
             self._slowest_batch_seconds = max(self._slowest_batch_seconds, self._progressed_at - began)
             self.delivered += len(batch)
         else:

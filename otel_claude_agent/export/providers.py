@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.records import Record
 from otel_claude_agent.core.steps import ExportDetails, Step, StepEvent, StepLink
@@ -148,7 +148,7 @@ class Providers:
                 feed.send_step(Moment.ENDED, as_exported(step, with_content=feed.with_content))
 
     def _flush(self, seconds: float) -> None:
-        deadline = time.monotonic() + min(seconds, EXIT_SECONDS)
+        deadline = monotonic() + min(seconds, EXIT_SECONDS)
         for feed in self.feeds():
             feed.outlet.flush(deadline)
 

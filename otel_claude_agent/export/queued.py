@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-import time
 from typing import Generic
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.wording import visible
 from otel_claude_agent.export.destination import Destination, LossReports
 from otel_claude_agent.export.exporters import Exporter
@@ -64,13 +64,13 @@ class QueuedExport(Destination, Generic[Item]):
         self.outbox.start()
 
     def _warn_while_running(self, lost: int) -> None:
-        if not self.reports.is_concluding and time.monotonic() - self._warned_at > _WARN_EVERY_SECONDS:
+        if not self.reports.is_concluding and monotonic() - self._warned_at > _WARN_EVERY_SECONDS:
             self._warn(lost)
 
     def _warn(self, lost: int) -> None:
         if lost <= self._warned_of:
             return
-        self._warned_of, self._warned_at = lost, time.monotonic()
+        self._warned_of, self._warned_at = lost, monotonic()
         if warning := self.warning(lost, self._reason(lost)):
             self.reports.addresses.add(self.exporter.address)
             self.reports.stderr.notice(warning)

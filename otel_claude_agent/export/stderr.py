@@ -9,6 +9,7 @@ import time
 from collections import deque
 from typing import TextIO
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.system import stderr_identity, system
 
 _BACKLOG_BYTES = 16 * 2**20
@@ -84,7 +85,7 @@ class Stderr:
 
     def flush(self, deadline: float, *, leave_room: bool = True) -> None:
         self.write_backlog(leave_room=leave_room)
-        while self.backlog and time.monotonic() < deadline:
+        while self.backlog and monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
             self.write_backlog(leave_room=leave_room)
 

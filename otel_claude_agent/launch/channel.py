@@ -17,6 +17,7 @@ import os
 import select
 import time
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.system import OWNER_ONLY, stderr_identity, system
 from otel_claude_agent.launch import folder
@@ -78,7 +79,7 @@ class Channel:
                     self._write(frame)
                 except OSError:
                     self._write_again(frame, is_needed=kind != NOTICE)
-                if time.monotonic() - self._rung_at > self._seconds_between_rings:
+                if monotonic() - self._rung_at > self._seconds_between_rings:
                     self.ring()
         if self._is_broken:
             self._give_up("the delivery process has ended, so the rest of this program is not traced")
@@ -105,7 +106,7 @@ class Channel:
         while request:
             # The folder changes whenever the delivery process starts on another file of its backlog.
             changed_at = self._folder_changed_at()
-            if self._wait_for(request, time.monotonic() + PATIENCE_SECONDS):
+            if self._wait_for(request, monotonic() + PATIENCE_SECONDS):
                 return True
             if self._is_broken or self._folder_changed_at() == changed_at:
                 break
@@ -125,7 +126,7 @@ class Channel:
 
     def ring(self) -> bool:
         """Wake the delivery process, and tell it of any loss. False if it could not be reached."""
-        self._rung_at = time.monotonic()
+        self._rung_at = monotonic()
         try:
             bell = system.open(self._path(folder.BELL), os.O_WRONLY | os.O_NONBLOCK)
             try:
@@ -181,9 +182,9 @@ class Channel:
             append_step(settings.save, LOST_SPANS.as_step(settings.run_id))
 
     def _wait_for_folder(self) -> None:
-        deadline = time.monotonic() + _REPAIR_SECONDS
+        deadline = monotonic() + _REPAIR_SECONDS
         while not (self._is_broken or self.ring() or self._exists(folder.BELL)):
-            self._is_broken = time.monotonic() > deadline
+            self._is_broken = monotonic() > deadline
             time.sleep(_CHECK_SECONDS)
 
     def _ask(self, kind: str) -> str | None:
@@ -198,10 +199,10 @@ class Channel:
 
     def _wait_for(self, request: str, deadline: float) -> bool:
         while self._exists(request):
-            if self._is_broken or time.monotonic() >= deadline:
+            if self._is_broken or monotonic() >= deadline:
                 return False
             # In case the delivery process has died meanwhile.
-            if time.monotonic() - self._rung_at > _CHECK_SECONDS:
+            if monotonic() - self._rung_at > _CHECK_SECONDS:
                 self.ring()
             else:
                 time.sleep(_POLL_SECONDS)

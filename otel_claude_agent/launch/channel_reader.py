@@ -9,7 +9,6 @@ import os
 import re
 import resource
 import select
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -18,6 +17,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 import psutil
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.guard import record_fault
 from otel_claude_agent.export.assessment import RunAssessor
 from otel_claude_agent.export.feed import Message, read_message
@@ -125,7 +125,7 @@ class ChannelReader:
 
     def read(self, seconds: float = math.inf) -> bool:
         """Hand over what has been written so far, or as much as fits in the time. False if there was none."""
-        return self._read(list(self._processes.values()), time.monotonic() + seconds)
+        return self._read(list(self._processes.values()), monotonic() + seconds)
 
     def end_dead_processes(self) -> None:
         """Read the rest of each process that is gone, and end the steps that it left open."""
@@ -191,7 +191,7 @@ class ChannelReader:
             except Exception:
                 record_fault()
                 self._note_loss()
-            if time.monotonic() > deadline:
+            if monotonic() > deadline:
                 break
         if any(process.spool.has_lost_frames for process in processes):
             self._note_loss()

@@ -13,6 +13,7 @@ import time
 
 import psutil
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import logger, record_fault
 from otel_claude_agent.core.system import reserve_standard_descriptors
@@ -75,7 +76,7 @@ class DeliveryLoop:
         if self._deck:
             for gap in self._deck.conclude(reader.facts, has_lost_calls=reader.has_lost_frames) or ():
                 self._receiver.add_gap(gap)
-        self._destinations.conclude(time.monotonic() + EXIT_SECONDS)
+        self._destinations.conclude(monotonic() + EXIT_SECONDS)
         with contextlib.suppress(OSError, ValueError, AttributeError):
             sys.stdout.flush()  # The exporter `console` prints there.
         for request in finishes:
@@ -115,14 +116,14 @@ class DeliveryLoop:
 
     def _check_on_processes(self) -> bool:
         """False if it is too soon after the last check."""
-        if time.monotonic() - self._checked_at < _TICK_SECONDS:
+        if monotonic() - self._checked_at < _TICK_SECONDS:
             return False
-        self._checked_at = time.monotonic()
+        self._checked_at = monotonic()
         self._reader.end_dead_processes()
         return True
 
     def _flush(self, request: str) -> None:
-        has_arrived = self._destinations.flush(time.monotonic() + _FLUSH_SECONDS)
+        has_arrived = self._destinations.flush(monotonic() + _FLUSH_SECONDS)
         self._reader.answer(request, is_met=has_arrived)
         self._flushing.discard(request)
 
@@ -142,9 +143,9 @@ class DeliveryLoop:
 
     def _wind_down(self) -> bool:
         """After the last traced process. False if another has appeared meanwhile."""
-        began = time.monotonic()
+        began = monotonic()
         self._destinations.drain(began + EXIT_SECONDS)
-        time.sleep(max(began + _LINGER_SECONDS - time.monotonic(), 0))
+        time.sleep(max(began + _LINGER_SECONDS - monotonic(), 0))
         self._reader.look()
         return not self._reader.has_processes
 

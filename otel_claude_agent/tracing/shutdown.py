@@ -5,10 +5,10 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-import time
 import weakref
 from typing import TYPE_CHECKING
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.export import EXIT_SECONDS
 from otel_claude_agent.tracing.operations import abandon_open_operations
@@ -29,7 +29,7 @@ def conclude_with(tracing: Tracing, destinations: Destinations) -> None:
         atexit.unregister(tracing.close)
         _open.discard(destinations)
         abandon_open_operations(lambda consumer: getattr(consumer, "outlet", None) is destinations)
-        destinations.conclude(time.monotonic() + EXIT_SECONDS)
+        destinations.conclude(monotonic() + EXIT_SECONDS)
         destinations.close()
 
     atexit.register(tracing.close)
@@ -47,7 +47,7 @@ def _after_fork() -> None:
 
 def _flush_when_the_worker_ends(destinations: Destinations) -> None:
     finalize = sys.modules["multiprocessing.util"].Finalize
-    finalize(None, lambda: destinations.drain(time.monotonic() + EXIT_SECONDS), exitpriority=0)
+    finalize(None, lambda: destinations.drain(monotonic() + EXIT_SECONDS), exitpriority=0)
 
 
 if hasattr(os, "register_at_fork"):

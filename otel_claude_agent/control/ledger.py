@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import sqlite3
 import threading
-import time
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from otel_claude_agent.core.clock import monotonic
 
 LOCK_WAIT_SECONDS = 5
 """Another process holds the lock for well under a millisecond, unless it has been stopped."""
@@ -36,7 +37,7 @@ class Ledger:
 
     def add(self, amounts: Mapping[str, float]) -> None:
         rows = ", ".join(["(?, ?, ?)"] * len(amounts))
-        now = time.time()
+        now = monotonic()
         self._execute(
             f"INSERT INTO totals VALUES {rows} ON CONFLICT (account) "
             "DO UPDATE SET amount = amount + excluded.amount, changed = excluded.changed",
@@ -58,7 +59,7 @@ class Ledger:
     def forget(self, prefix: str, *, idle_seconds: float) -> None:
         """Remove the accounts with that prefix which have not changed for so long."""
         statement = "DELETE FROM totals WHERE account >= ? AND account < ? AND changed <= ?"
-        self._execute(statement, (prefix, prefix + _AFTER_ANY_NAME, time.time() - idle_seconds))
+        self._execute(statement, (prefix, prefix + _AFTER_ANY_NAME, monotonic() - idle_seconds))
 
     def _execute(self, statement: str, parameters: Sequence[object]) -> tuple[list[Any], int]:
         """The rows that it found, and the number of rows that it changed."""

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 from otel_claude_agent.core.cost_totals import AgentCost
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.export.feed import Message, Moment
+from otel_claude_agent.launch.unsaved_spans import UnsavedSpans
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import amount_of, has_usage, is_partial
 from otel_claude_agent.spans.attributes import describe_agent_cost
@@ -22,9 +23,12 @@ class OpenSteps:
         self._open_costs: dict[str, AgentCost] = {}
         self._costs: WeakValueDictionary[str, AgentCost] = WeakValueDictionary()
         """Where a call of each agent counts. After a subagent's end, that is with the agent above it."""
+        self._unsaved = UnsavedSpans()
 
     def follow(self, message: Message) -> None:
         step = message.step
+        if step.span_id not in self._messages:
+            self._note_parent(step, _agent_id_of(step))
         if message.moment is Moment.ENDED:
             self._end(step)
         elif earlier := self._messages.get(step.span_id):
@@ -46,13 +50,24 @@ class OpenSteps:
             _end_as_terminated(step)
             if cost := self._open_costs.get(step.span_id):
                 describe_agent_cost(cost, step.attributes)
+                for stand_in in self._unsaved.take_below(step):
+                    stand_in.end_ns = step.end_ns
+                    yield Message(Moment.ENDED, stand_in)
             self._end(step)
             message.moment = Moment.ENDED
             yield message
 
+    def _note_parent(self, step: Step, agent_id: str) -> None:
+        if step.parent_id not in self._messages and (agent := self._messages.get(agent_id)):
+            self._unsaved.note_unknown_parent(step, agent.step)
+
     def _end(self, step: Step) -> None:
         self._messages.pop(step.span_id, None)
+        if self._open_costs and (agent_above := self._unsaved.note_end(step)):
+            self._note_parent(step, agent_above)  # It may stand in another span of the program's.
         own_cost = self._open_costs.pop(step.span_id, None)
+        if own_cost:
+            self._unsaved.take_below(step)
         if own_cost and own_cost.above:
             self._costs[step.span_id] = own_cost.above
         agent_id = _agent_id_of(step)

@@ -40,7 +40,8 @@ class Clock:
 def drained(monkeypatch):
     """Exits with a span for each time that the collector needs. Gives those delivered, and the wait."""
     clock = Clock()
-    monkeypatch.setattr(outbox, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=clock.sleep))
+    monkeypatch.setattr(outbox, "time", SimpleNamespace(sleep=clock.sleep))
+    monkeypatch.setattr(outbox, "monotonic", lambda: clock.now)
     monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1")
 
     def deliver(batch):

@@ -20,10 +20,11 @@ PROGRAM = """
 
     def delegate() -> str:
         with trace.get_tracer("app").start_as_current_span("own"):
-            with ask(stream=True) as left_early:
+            with trace.get_tracer("app").start_as_current_span("ended"), ask(stream=True) as left_early:
                 next(left_early)
-            for _ in run_agent(work):
-                pass
+            with trace.get_tracer("app").start_as_current_span("inner"):
+                for _ in run_agent(work):
+                    pass
         return "done"
 
     def work() -> str:
@@ -65,3 +66,8 @@ def test_every_call_below_an_agent_counts_with_what_is_unknown_of_it(shell, api,
         1,
         1,
     )
+    read = next(node.total for node in run.nodes() if node.span_id == outer["spanId"])
+    assert read.cost_usd == pytest.approx(sum(costs))
+    stand_ins = [span for span in saved_spans(shell) if span["name"] == "unsaved span"]
+    assert len(stand_ins) == (2 if ending == "killed" else 0)
+    assert [node.span_id for node in run.nodes() if node.parent is None] == [outer["spanId"]]

@@ -15,7 +15,13 @@ from otel_claude_agent.core import frameworks
 from otel_claude_agent.core.guard import guarded
 from otel_claude_agent.core.patching import Arguments, Keywords, Patches
 from otel_claude_agent.core.records import CallSite
-from otel_claude_agent.tracing.call_site import call_site, framework_entry, through
+from otel_claude_agent.tracing.call_site import (
+    FrameworkEntry,
+    call_site,
+    framework_entry,
+    running_entry,
+    through,
+)
 
 
 class _Entries(NamedTuple):
@@ -47,8 +53,8 @@ _ENTRIES = {
     "langgraph.pregel.main": _Entries(frameworks.LANGCHAIN, ("Pregel.ainvoke", "Pregel.astream")),
 }
 
-_made_at: weakref.WeakKeyDictionary[Any, CallSite] = weakref.WeakKeyDictionary()
-"""The line that made each coroutine. Several may be made, as for `gather`, before any of them starts."""
+_entry_of: weakref.WeakKeyDictionary[Any, FrameworkEntry] = weakref.WeakKeyDictionary()
+"""The entry that made each coroutine. Several may be made, as for `gather`, before any of them starts."""
 
 
 def apply(patches: Patches) -> None:
@@ -59,33 +65,40 @@ def apply(patches: Patches) -> None:
 
 
 def _around_deferred(framework: str, wrapped: Any, instance: Any, args: Arguments, kwargs: Keywords) -> Any:
-    site = _entry_site(framework)
-    framework_entry.set(site)
     work = wrapped(*args, **kwargs)
-    if site and inspect.iscoroutine(work):
-        _made_at[work] = site
+    _note_deferred(framework, work)
     return work
 
 
+@guarded
+def _note_deferred(framework: str, work: object) -> None:
+    """Nothing takes this note off, since the work ends later. It lapses once the work is let go."""
+    entry = FrameworkEntry(_entry_site(framework), weakref.ref(work), running_entry())
+    framework_entry.set(entry)
+    if inspect.iscoroutine(work):
+        _entry_of[work] = entry
+
+
 def _around_blocking(framework: str, wrapped: Any, instance: Any, args: Arguments, kwargs: Keywords) -> Any:
-    token = framework_entry.set(_entry_site(framework))
+    site = guarded(_entry_site)(framework)
+    token = framework_entry.set(site and FrameworkEntry(site, lambda: True, None))
     try:
         return wrapped(*args, **kwargs)
     finally:
         framework_entry.reset(token)
 
 
-@guarded
 def _entry_site(framework: str) -> CallSite:
-    if made_at := _where_this_task_was_made():
-        framework_entry.set(made_at)
+    own_entry = _entry_of_this_task()
+    if own_entry:
+        framework_entry.set(own_entry)
     return through((framework,), call_site())
 
 
-def _where_this_task_was_made() -> CallSite | None:
+def _entry_of_this_task() -> FrameworkEntry | None:
     try:
         task = asyncio.current_task()
     except RuntimeError:
         return None
     coroutine = task and task.get_coro()
-    return _made_at.pop(coroutine, None) if inspect.iscoroutine(coroutine) else None
+    return _entry_of.pop(coroutine, None) if inspect.iscoroutine(coroutine) else None

@@ -128,8 +128,7 @@ def describe_start(record: Record, attributes: dict[str, Any]) -> None:
     if site and site.path:
         attributes[names.CODE_FILE], attributes[names.CODE_LINE] = site.path, site.line
     if isinstance(record, CallRecord):
-        if site:
-            _describe_caller(site, attributes)
+        _describe_caller(site, attributes)
         _describe_request(record.request, attributes)
     elif isinstance(record, ToolRecord):
         if record.request.call_id:
@@ -142,12 +141,12 @@ def describe_start(record: Record, attributes: dict[str, Any]) -> None:
         attributes[names.AGENT_INFERRED] = True
 
 
-def _describe_caller(site: CallSite, attributes: dict[str, Any]) -> None:
+def _describe_caller(site: CallSite | None, attributes: dict[str, Any]) -> None:
     """What the report needs in order to say where a fix goes, and in whose terms."""
     attributes[names.PROCESS_ID] = system.getpid()
-    if site.callers:
+    if site and site.callers:
         attributes[names.CALLERS] = site.callers
-    if site.frameworks:
+    if site and site.frameworks:
         attributes[names.FRAMEWORKS] = site.frameworks
 
 

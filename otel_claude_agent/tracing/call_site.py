@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
@@ -28,8 +29,25 @@ _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 # Above these lies whatever started the event loop, which has nothing to do with the call.
 _EVENT_LOOPS = tuple(map(os.path.normpath, ("asyncio/events.py", "asyncio/runners.py", "trio/_core/_run.py")))
 
-framework_entry: ContextVar[CallSite | None] = ContextVar("otel_claude_framework_entry", default=None)
-"""Where the program last called a framework that goes on in a task or a thread of its own."""
+
+class FrameworkEntry(NamedTuple):
+    """The program's call into a framework that goes on in tasks or threads of its own."""
+
+    site: CallSite
+    work: Callable[[], object]
+    """A weak reference to what that call returned, such as a coroutine. The entry ends with it."""
+    outer: FrameworkEntry | None
+
+
+framework_entry: ContextVar[FrameworkEntry | None] = ContextVar("otel_claude_framework_entry", default=None)
+
+
+def running_entry() -> FrameworkEntry | None:
+    """The innermost one that has not ended."""
+    entry = framework_entry.get()
+    while entry is not None and entry.work() is None:
+        entry = entry.outer
+    return entry
 
 
 class _File(NamedTuple):
@@ -73,11 +91,9 @@ def call_site(inherited: CallSite | None = None) -> CallSite | None:
             if file.framework not in frameworks:
                 frameworks = (file.framework, *frameworks)
         frame = frame.f_back
-    if not frameworks:
-        return inherited
-    entry = framework_entry.get()
-    is_its_entry = entry is not None and not set(entry.frameworks).isdisjoint(frameworks)
-    return through(frameworks, entry if is_its_entry else inherited)
+    entry = running_entry()
+    site = entry.site if entry else inherited
+    return through(frameworks, site) if frameworks else site
 
 
 def through(frameworks: tuple[str, ...], site: CallSite | None) -> CallSite:

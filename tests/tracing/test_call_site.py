@@ -4,6 +4,7 @@ import asyncio
 import inspect
 
 import otel_claude_agent as oca
+from otel_claude_agent.integrations import framework_entries
 from otel_claude_agent.spans import names
 from otel_claude_agent.tracing.call_site import call_site
 from tests.support.sdk_calls import QUESTION
@@ -66,3 +67,18 @@ def test_an_installed_program_is_named_though_it_has_no_line_of_the_users():
 
     site = asyncio.run(in_a_thread())
     assert (site.path, site.frameworks) == ("", ("aider", "litellm"))
+
+
+def test_a_frameworks_own_task_has_the_line_that_entered_it_for_as_long_as_that_lasts():
+    async def run():
+        return await asyncio.to_thread(call_site)
+
+    def enter():
+        return framework_entries._around_deferred("strands", run, None, (), {})
+
+    async def program():
+        during = await enter()
+        return during, await asyncio.to_thread(call_site)
+
+    during, after = asyncio.run(program())
+    assert (during.function.rpartition(".")[2], during.frameworks, after) == ("enter", ("strands",), None)

@@ -99,7 +99,9 @@ def langchain_model(system, task):
             messages.append(("user", question))
             messages.append(await model.ainvoke(messages, **pasted("model.invoke")))  # langchain_model
 
-    asyncio.run(chat(ChatAnthropic(model=MODEL, base_url=f"{URL}/"), [("system", system)]))
+    # This switch caches only within a conversation. A second one would get a second fix, to apply by hand.
+    if "first" in task:
+        asyncio.run(chat(ChatAnthropic(model=MODEL), [("system", system)]))
 
 
 def langchain_model_on_bedrock(system, task):
@@ -164,9 +166,8 @@ def smolagents(system, task):
     from smolagents import LiteLLMModel, ToolCallingAgent, tool
 
     model = LiteLLMModel(f"anthropic/{MODEL}", api_base=URL, **pasted("LiteLLMModel"))
-    ToolCallingAgent([tool(read_page)], model, instructions=system, verbosity_level=-1).run(
-        task
-    )  # smolagents
+    agent = ToolCallingAgent([tool(read_page)], model, instructions=system, verbosity_level=-1)
+    agent.run(task)  # smolagents
 
 
 def openai_agents(system, task):
@@ -175,9 +176,8 @@ def openai_agents(system, task):
 
     model, tools = LitellmModel(f"anthropic/{MODEL}", base_url=URL), [function_tool(read_page)]
     switch = pasted("Agent", ModelSettings=ModelSettings)
-    Runner.run_sync(
-        Agent("reader", instructions=system, model=model, tools=tools, **switch), task
-    )  # openai_agents
+    agent = Agent("reader", instructions=system, model=model, tools=tools, **switch)
+    Runner.run_sync(agent, task)  # openai_agents
 
 
 codes = json.loads(Path("code.json").read_text())

@@ -32,6 +32,8 @@ SIMULATED_REQUEST = "req_simulated_"
 
 
 class Endpoint(NamedTuple):
+    """Where a request goes: the provider's name, and the server if it is known."""
+
     provider: str = ANTHROPIC
     address: str | None = None
     port: int | None = None
@@ -42,6 +44,8 @@ _FIRST_PARTY = Endpoint()
 
 @dataclass(slots=True)
 class ModelRequest:
+    """What a model was asked. Listeners get it when the call starts."""
+
     model: str | None
     params: Mapping[str, Any]
     """As much of the request's body as is known: `messages`, `system`, `tools`, `max_tokens` and so on."""
@@ -102,6 +106,8 @@ class Verdict(Struct, frozen=True, gc=False):
 
 @dataclass(slots=True)
 class ModelResponse:
+    """What a model answered, with the call's usage, cost and cache verdict."""
+
     id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
@@ -126,6 +132,8 @@ class ModelResponse:
 
 @dataclass(slots=True)
 class ToolRequest:
+    """What a tool was asked to do. It is `inferred` if the tool was not seen to run."""
+
     name: str
     call_id: str | None = None
     arguments: Any = None
@@ -136,6 +144,8 @@ class ToolRequest:
 
 @dataclass(slots=True)
 class ToolResult:
+    """What a tool returned, or why it failed."""
+
     request: ToolRequest
     content: Any = None
     failure: Failure | None = None
@@ -238,6 +248,8 @@ class CallRecord(Record):
 
 
 class ToolRecord(Record):
+    """One run of a tool."""
+
     request: ToolRequest
     agent_name: str | None = None
     is_served: bool = False
@@ -261,7 +273,10 @@ class AgentTotals(Struct, eq=False):
         self.cost.above = self.above.cost if self.above else None
 
     def add_call(self, call: CallRecord, *, lacks_usage: bool) -> None:
-        """`lacks_usage` is for a call that was billed, but whose usage was never seen."""
+        """Count a model call, and add its cost here and in the agents above.
+
+        `lacks_usage` is for a call that was billed, but whose usage was never seen.
+        """
         self.model_calls += call.request.source is None
         self.last_call_failed = call.failure is not None
         response, usage = call.response, call.response.usage

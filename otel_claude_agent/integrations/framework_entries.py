@@ -81,7 +81,7 @@ def _note_deferred(framework: str, work: object) -> None:
 
 def _around_blocking(framework: str, wrapped: Any, instance: Any, args: Arguments, kwargs: Keywords) -> Any:
     site = guarded(_entry_site)(framework)
-    token = framework_entry.set(site and FrameworkEntry(site, lambda: True, None))
+    token = framework_entry.set(FrameworkEntry(site, lambda: True, None) if site else None)
     try:
         return wrapped(*args, **kwargs)
     finally:

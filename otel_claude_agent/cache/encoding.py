@@ -1,4 +1,4 @@
-"""A prompt as the text that a span carries, and back. docs/prompt-encoding.md describes the format.
+"""A prompt as the text that a span carries, and back. docs/spans-and-metrics.md has the format.
 
 It holds no text, and every hash in it is keyed. A span describes only the blocks that are new, and refers to
 the rest by the id of their prefix.

@@ -73,7 +73,7 @@ class PromptDescription(Struct, array_like=True, gc=False):
     model: str
     started_ns: int
     fingerprints: str | None = None
-    """The prompt, as docs/prompt-encoding.md describes. None where the request could not be read."""
+    """The prompt, in the format of docs/spans-and-metrics.md. None if the request could not be read."""
     history_id: str | None = None
     """For a call with no fingerprints: equal for calls of which each continues the one before."""
     api: ApiAccount | None = None

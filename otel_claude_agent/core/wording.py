@@ -21,7 +21,7 @@ _CAUSES = {
     "expired": "the entry had expired",
     "lookback_exceeded": "the entry is too many blocks back",
     "concurrent_write": "another call was still writing the entry",
-    "too_short": "the marked prefix is too short",
+    "too_short": "the prefix up to the breakpoint is too short",
     "no_breakpoint": "a repeated prefix has no breakpoint",
     "account_changed": "the conversation moved to another account",
     "context_edited": "context editing rewrote the history",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from otel_claude_agent.analysis.busiest import MINUTE_NS, Stretch, Windows
+from otel_claude_agent.core.records import INTERRUPTED
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.events import timestamp
 
@@ -77,6 +78,33 @@ class EarlyStop(NamedTuple):
 
     def as_json(self) -> dict[str, object]:
         return {"reason": self.reason, "calls": self.calls, "firstStep": self.first_step}
+
+
+class PaidFailures(NamedTuple):
+    """The calls that were billed, but failed or were abandoned before their answer was complete."""
+
+    calls: int
+    cost_usd: float
+    is_incomplete: bool
+    """Whether they were billed for more than their spans tell of."""
+    first_step: int
+
+    @classmethod
+    def of(cls, calls: Iterable[CallRow]) -> PaidFailures | None:
+        ended_early = (call for call in calls if call.error or call.stop_reason == INTERRUPTED)
+        paid = [call for call in ended_early if call.tokens_in or call.cost_usd or call.is_partial]
+        if not paid:
+            return None
+        is_incomplete = any(call.is_partial or not call.is_priced for call in paid)
+        return cls(len(paid), sum(call.cost_usd for call in paid), is_incomplete, paid[0].step or 0)
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "calls": self.calls,
+            "costUsd": self.cost_usd,
+            "incomplete": self.is_incomplete,
+            "firstStep": self.first_step,
+        }
 
 
 def errors_of(calls: Iterable[CallRow]) -> list[ErrorKind]:

@@ -9,11 +9,16 @@ from typing import Protocol
 from otel_claude_agent.analysis.auto_cache_estimate import AutoCacheEstimate, estimate_auto_cache
 from otel_claude_agent.analysis.billed_run import BilledRun
 from otel_claude_agent.analysis.cache_use import CacheSavings, Miss, misses_of
-from otel_claude_agent.analysis.failures import EarlyStop, ErrorKind, early_stops, errors_of
+from otel_claude_agent.analysis.coverage import Coverage
+from otel_claude_agent.analysis.failures import EarlyStop, ErrorKind, PaidFailures, early_stops, errors_of
 from otel_claude_agent.analysis.fixes import Fix, FixesFound, search_fixes
 from otel_claude_agent.analysis.groups import Breakdown
 from otel_claude_agent.analysis.latency import TimeSpent, ToolUse, latency_as_json, tools_used
 from otel_claude_agent.analysis.rate_limits import LimitUse, limits_used
+from otel_claude_agent.analysis.what_ifs.batch import awaited_calls
+from otel_claude_agent.analysis.what_ifs.fixed_bill import FixedBill
+from otel_claude_agent.analysis.what_ifs.search import find_what_ifs
+from otel_claude_agent.analysis.what_ifs.what_if import WhatIf
 from otel_claude_agent.runs.grouping import telling_keys
 from otel_claude_agent.runs.summary import DOLLAR_DIGITS
 
@@ -41,6 +46,23 @@ class Report:
     @cached_property
     def auto_cache(self) -> AutoCacheEstimate | None:
         return estimate_auto_cache(self.bill, self.fixes_found)
+
+    @cached_property
+    def what_ifs(self) -> list[WhatIf]:
+        return find_what_ifs(FixedBill(self.bill, self.fixes_found), lambda: awaited_calls(self.run.traces))
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage.of(self.run.calls, has_gaps=bool(self.run.summary.spend.gaps))
+
+    @property
+    def has_nothing_to_fix(self) -> bool:
+        """Whether every call was judged, and neither a fix nor a what-if was found."""
+        return self.coverage.is_complete and not (self.fixes or self.what_ifs)
+
+    @cached_property
+    def paid_failures(self) -> PaidFailures | None:
+        return PaidFailures.of(self.run.calls)
 
     @cached_property
     def has_prompts(self) -> bool:
@@ -100,6 +122,10 @@ class Report:
             "traces": len(self.run.traces),
             "fixes": rows_as_json(self.fixes),
             "autoCache": rows_as_json([self.auto_cache])[0] if self.auto_cache else None,
+            "whatIfs": rows_as_json(self.what_ifs),
+            "nothingToFix": self.has_nothing_to_fix,
+            "coverage": self.coverage.as_json(),
+            "paidFailures": rows_as_json([self.paid_failures])[0] if self.paid_failures else None,
             "parts": rows_as_json(self.parts),
             "costlyBlocks": rows_as_json(bill.costly_blocks),
             "unusedTools": rows_as_json(bill.unused_tools),

@@ -15,7 +15,7 @@ from otel_claude_agent.pricing.prices import Prices, Tariff
 def assess(call: CallRecord, described: Described, prices: Prices, judge: CacheJudge) -> Tariff | None:
     """Fills in the response's cost and verdict, and returns the tariff that priced it."""
     response, tariff = call.response, prices.price(call)
-    description, texts = described
+    description, texts = described.description, described.texts
     if response.usage is None or call.request.source == UsageSource.RECONCILED:
         return tariff
     if description is None:

@@ -35,6 +35,8 @@ class Described(NamedTuple):
     """None for a call with no usage, or whose prompt is too short to judge."""
     texts: tuple[bytes, bytes] | None = None
     """The block of `description.change`, before and after, secrets and all. They must stay in the process."""
+    request_fingerprint: int | None = None
+    """A keyed hash of the whole request, equal for duplicates. None for the requests of the Claude CLI."""
 
 
 _NOTHING = Described()
@@ -69,7 +71,7 @@ class PromptDescriber:
         is_thread = type(sent.params.get("thread")) is dict
         is_short = first.fresh_tokens < SHORTEST_PROMPT_TOKENS and not (read or written)
         if is_short and not is_thread and b'"cache_control"' not in sent.body:
-            return _NOTHING
+            return Described(request_fingerprint=self._request_fingerprint(sent, sent.body))
         description = PromptDescription(sent.model, sent.started_ns, api=api_account_of(response))
         if is_thread:
             description.continues_thread = previous_turn_of(sent.params) is not None
@@ -90,11 +92,20 @@ class PromptDescriber:
             first_pass=None if first is usage else (first.fresh_tokens, read, written),
             clock_offset_ms=sent.clock_offset_ns // _MILLISECOND,
         )
+        # These hashes stand for the whole body, which is too long to go through again.
+        hashes = prompt.tools.id, prompt.system.id, prompt.messages.id, prompt.other_parameters
+        request = self._request_fingerprint(sent, b"%d %d %d %d" % hashes)
         if not written:
-            return Described(description)  # A change costs something only where it is written.
+            return Described(description, None, request)  # A change costs something only where it is written.
         description.cached_elsewhere = self._cached_under_another_key(prompt.messages, key, read + written)
         self._rows.spend(new_bytes + _CALL_MEMORY_BYTES)
-        return self._with_first_change(description, prompt, known, key)
+        return Described(description, self._note_first_change(description, prompt, known, key), request)
+
+    def _request_fingerprint(self, sent: SentRequest, body: bytes) -> int | None:
+        if sent.by_agent:
+            return None
+        key, cache = self._key_and_cache(sent)
+        return key.of_bytes(b"%d %a %b" % (cache, sent.betas, body))
 
     def _read_turn_of_thread(
         self, sent: SentRequest, response: ModelResponse, messages: list[bytes] | None
@@ -132,10 +143,10 @@ class PromptDescriber:
         self._last_cached[messages.id] = key.id, cached
         return earlier[1] if earlier and earlier[0] != key.id else 0
 
-    def _with_first_change(
+    def _note_first_change(
         self, description: PromptDescription, prompt: Prompt, known: list[Prefix], key: FingerprintKey
-    ) -> Described:
-        """`known` is the part of each section that earlier calls have described."""
+    ) -> tuple[bytes, bytes] | None:
+        """Returns the texts of the change. `known` is the part of each section that was described before."""
         texts = None
         for section, row in enumerate(prompt.sections):
             if known[section] is row:
@@ -144,7 +155,7 @@ class PromptDescriber:
             if found and not texts:
                 description.change = _as_change(found, section, row.first(known[section].count + 1), key)
                 texts = found.earlier.text, found.block.text
-        return Described(description, texts)
+        return texts
 
 
 def _as_change(found: Replacement, section: int, place: Prefix, key: FingerprintKey) -> BlockChange:

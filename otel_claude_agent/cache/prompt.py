@@ -231,6 +231,8 @@ class Prompt(Struct, eq=False):
     """The server adds to it, so the counters may measure more than was sent."""
     is_edited: bool = False
     """The server may clear parts of it, so the counters may measure less than was sent."""
+    other_parameters: int = 0
+    """A hash of all the request besides its blocks. The cache ignores it, and no span's prompt has it."""
 
     @property
     def sections(self) -> tuple[Prefix, Prefix, Prefix]:

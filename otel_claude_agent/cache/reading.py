@@ -28,9 +28,10 @@ from otel_claude_agent.core.fields import blocks_of
 MAX_BODY_BYTES = 16 * 2**20
 MAX_BLOCKS = 20_000
 BLOCK_MEMORY_BYTES = 600
+MEDIA_BYTES = 6000
+"""An image's tokens do not grow with its encoding: it weighs about this much text."""
 
 _FRAMING_BYTES = 16
-_MEDIA_BYTES = 6000  # An image's tokens do not grow with its encoding: it weighs about this much text.
 _PLAIN_SETTINGS = ("speed", "thinking", "tool_choice", "output_format", "mcp_servers", "inference_geo")
 _SERVER_TOOLS = ("web_", "code_execution", "tool_search", "advisor", "mcp_toolset")
 _SKETCHED_KINDS = ("system", "user", "document")
@@ -68,6 +69,7 @@ class _Frame(Struct, frozen=True):
     automatic_breakpoint: Any
     has_server_tools: bool
     is_edited: bool
+    other_parameters: int
 
 
 class _Conversation(Struct, frozen=True):
@@ -126,6 +128,7 @@ class PromptReader:
             self._settings_of(frame, features, betas),
             frame.has_server_tools,
             frame.is_edited or "compaction" in features,
+            frame.other_parameters,
         )
         if thread is not None:
             _continue_thread(prompt, thread)
@@ -167,6 +170,7 @@ class PromptReader:
             breakpoint if isinstance(breakpoint, dict) else None,
             "server_tools" in tools.features or bool(rest.get("mcp_servers")),
             _clears_context(rest.get("context_management")),
+            _digest(_encode(rest)),
         )
         return frame, tool_bytes + system_bytes
 
@@ -352,7 +356,7 @@ def _new_block(
     for piece in media or ():
         source = piece.get("source")
         if isinstance(source, dict) and source.get("type") in ("base64", "url", "file"):
-            size_bytes += _MEDIA_BYTES - (len(data) if isinstance(data := source.get("data"), str) else 0)
+            size_bytes += MEDIA_BYTES - (len(data) if isinstance(data := source.get("data"), str) else 0)
     is_sketched = size == size_bytes >= SKETCHED_BYTES and kind in _SKETCHED_KINDS
     fingerprint = int.from_bytes(digest.digest()[:8])
     return Block(

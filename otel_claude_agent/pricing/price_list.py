@@ -63,6 +63,15 @@ def listed_card(release: Release, provider: str) -> RateCard | None:
     return None
 
 
+def newest_model(family: str) -> str | None:
+    """The id of the family's latest release that has a list price."""
+    start = f"{_FIRST_PARTY} {family} "
+    versions = [key.removeprefix(start) for key in load_price_list() if key.startswith(start)]
+    releases = filter(None, (release_of(f"claude-{family}-{version}") for version in versions))
+    newest = max(releases, default=None)
+    return newest.model_id if newest else None
+
+
 @functools.cache
 def load_price_list() -> PriceList:
     """The rates of every Claude model.

@@ -10,7 +10,7 @@ from otel_claude_agent.pricing.price_list import listed_card
 from otel_claude_agent.pricing.rates import RateCard, TokenRates
 from otel_claude_agent.pricing.releases import Release, release_of
 
-_BATCH_FACTOR = 0.5
+BATCH_FACTOR = 0.5
 _US_ONLY_FACTOR, _US_ONLY_SINCE = 1.1, (4, 6)
 _REGIONAL_FACTOR, _REGIONAL_SINCE = 1.1, (4, 5)
 _GOVCLOUD_FACTOR = 1.2
@@ -53,7 +53,7 @@ class Tariff:
             rates = next((dearer for start, dearer in card.long_context if length > start), rates)
         factor = self._us_only_factor if usage.inference_geo == "us" else 1.0
         if usage.service_tier == "batch":
-            factor *= _BATCH_FACTOR
+            factor *= BATCH_FACTOR
         elif usage.speed == "fast":
             if card.fast_factor is None:
                 return None

@@ -21,6 +21,12 @@ class Release(NamedTuple):
     family: str
     version: tuple[int, int]
 
+    @property
+    def model_id(self) -> str:
+        """As Anthropic spells those of today, such as `claude-opus-5` or `claude-haiku-4-5`."""
+        major, minor = self.version
+        return f"claude-{self.family}-{major}" + (f"-{minor}" if minor else "")
+
 
 def release_of(model: str) -> Release | None:
     """None for an id that names no release, such as a gateway's alias or a preview."""

@@ -1,8 +1,10 @@
 """What ends a live trace's summary: the costliest part of the bill, and the fix that would save most."""
 
 from otel_claude_agent.analysis.bill import Bill
-from otel_claude_agent.analysis.fixes import find_fixes
+from otel_claude_agent.analysis.fixes import search_fixes
 from otel_claude_agent.analysis.sampling import LIVE_CALLS
+from otel_claude_agent.analysis.what_ifs.fixed_bill import FixedBill
+from otel_claude_agent.analysis.what_ifs.search import find_what_ifs
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.wording import before_and_after, counted, joined, part_name, percent, visible
 from otel_claude_agent.pricing.prices import Prices
@@ -19,6 +21,8 @@ class BestFixLine:
     def __init__(self, prices: Prices | None = None) -> None:
         self._prices = prices or Prices()
         self._calls: list[CallRow] = []
+        self._awaited: set[CallRow] = set()
+        """The calls below another span. That has not ended yet, so it may be a server's."""
         self._later_usd = 0.0
 
     def add(self, step: Step) -> None:
@@ -28,18 +32,19 @@ class BestFixLine:
         if len(self._calls) >= LIVE_CALLS:
             self._later_usd += amount_of(attributes, names.COST) or 0.0
             return
-        # Only a call with a prompt is simulated, and so a run of short ones never loads the price list.
-        tariff = tariff_of(attributes, self._prices) if names.PROMPT in attributes else None
-        self._calls.append(CallRow.of_step(step, tariff))
+        call = CallRow.of_step(step, tariff_of(attributes, self._prices))
+        self._calls.append(call)
+        if step.parent_id:
+            self._awaited.add(call)
 
     def line(self, colour: bool = False) -> str | None:
-        """The costliest part of the bill, and the fix with its code. None when there is nothing to fix."""
+        """The costliest part of the bill and the best fix, or else the best what-if. None for neither."""
         bill = Bill(self._calls)
-        fixes = find_fixes(bill)
-        if not fixes:
-            return None
-        fix, whole = fixes[0], bill.cost_usd + self._later_usd
-        change = before_and_after(whole, whole * fix.bill_after_usd / bill.cost_usd, bool(self._later_usd))
+        found = search_fixes(bill)
+        if not found.fixes:
+            return self._what_if_line(FixedBill(bill, found), colour)
+        fix = found.fixes[0]
+        change = self._change(bill, fix.bill_after_usd)
         words = visible(fix.instructions or f"{fix.title}.", 1000)
         facts = joined((change, fix.site and visible(fix.site, 200), fix.evidence, words))
         lines = [f"{paint('Best fix:', BOLD, colour)} {facts}"]
@@ -52,3 +57,17 @@ class BestFixLine:
             facts = joined((part_name(part.kind, part.name), *sizes, share))
             lines.insert(0, f"{paint('Costliest part:', BOLD, colour)} {facts}")
         return "\n".join(lines)
+
+    def _what_if_line(self, bill: FixedBill, colour: bool) -> str | None:
+        what_ifs = find_what_ifs(bill, lambda: self._awaited)
+        if not what_ifs:
+            return None
+        best = what_ifs[0]
+        change = self._change(bill.before, best.bill_after_usd)
+        facts = joined((change, best.site and visible(best.site, 200), f"{best.advice} {best.check}"))
+        return f"{paint('What if:', BOLD, colour)} {facts}"
+
+    def _change(self, bill: Bill, after_usd: float) -> str:
+        """The whole run's bill before and after, from that of the calls which were kept."""
+        whole = bill.cost_usd + self._later_usd
+        return before_and_after(whole, whole * after_usd / bill.cost_usd, bool(self._later_usd))

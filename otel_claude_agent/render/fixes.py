@@ -18,9 +18,12 @@ def place_of(fix: Fix) -> str | None:
     """As in `at llm.py:12, called from orders.py:40`."""
     if not fix.sites:
         return None
-    sites, callers = ([visible(line, 200) for line in lines] for lines in (fix.sites, fix.callers))
-    called_from = f", called from {listed(callers, _NAMED_LINES)}" if callers else ""
-    return f"at {listed(sites, _NAMED_LINES)}{called_from}"
+    called_from = f", called from {named_lines(fix.callers)}" if fix.callers else ""
+    return f"at {named_lines(fix.sites)}{called_from}"
+
+
+def named_lines(lines: list[str]) -> str:
+    return listed([visible(line, 200) for line in lines], _NAMED_LINES)
 
 
 def place_and_saving(fix: Fix, is_incomplete: bool) -> str:
@@ -45,11 +48,15 @@ def fix_list(report: Report) -> Iterator[RenderableType]:
     for number, fix in enumerate(report.fixes, 1):
         yield Text(f"{number}. {fix.title}", "bold")
         if fix.instructions:
-            yield _indented(Text(visible(fix.instructions, 1000)), _INDENT)
+            yield indented_text(visible(fix.instructions, 1000))
         if fix.code:
-            yield _indented(Text(fix.code, "cyan"), _CODE_INDENT)
-        yield _indented(Text(place_and_saving(fix, report.run.summary.spend.is_incomplete), "dim"), _INDENT)
+            yield indented_code(fix.code)
+        yield indented_text(place_and_saving(fix, report.run.summary.spend.is_incomplete), "dim")
 
 
-def _indented(text: Text, columns: int) -> RenderableType:
-    return Padding(text, (0, 0, 0, columns), expand=False)
+def indented_text(text: str, style: str = "") -> RenderableType:
+    return Padding(Text(text, style), (0, 0, 0, _INDENT), expand=False)
+
+
+def indented_code(code: str) -> RenderableType:
+    return Padding(Text(code, "cyan"), (0, 0, 0, _CODE_INDENT), expand=False)

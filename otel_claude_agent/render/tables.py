@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from otel_claude_agent.analysis.bill import Bill, PromptChange
 from otel_claude_agent.analysis.cache_use import Miss
+from otel_claude_agent.analysis.coverage import Obstacle
 from otel_claude_agent.analysis.groups import Breakdown
 from otel_claude_agent.analysis.latency import ToolUse
 from otel_claude_agent.analysis.lifetimes import ONE_HOUR, LifetimeCosts
@@ -31,6 +32,13 @@ from otel_claude_agent.runs.calls import NO_AGENT
 from otel_claude_agent.runs.summary import Spend
 
 _DEFINITIONS, _OUTPUTS = "tool_definitions", ("output", "thinking")
+_OBSTACLES = {
+    Obstacle.NO_USAGE: "their usage is not known",
+    Obstacle.UNPRICED: "their rates are not known",
+    Obstacle.TRANSCRIPT: "the transcripts do not hold their requests",
+    Obstacle.NO_FINGERPRINTS: "their spans have no prompt fingerprints",
+    Obstacle.NO_REQUEST_FINGERPRINT: "their spans do not tell which requests were duplicates",
+}
 _LOOPS = 5
 _LARGE_BLOCK_TOKENS, _COSTLY_SHARE = 2000, 0.01
 
@@ -69,13 +77,32 @@ def unlabelled_notes(breakdown: Breakdown) -> list[str]:
 
 
 def fixes_outcome(report: Report) -> str:
-    if not report.fixes and report.run.summary.spend.gaps:
-        return "No fix was found, but the run is incomplete, so there may be one."
     if not report.fixes:
-        return "Nothing to fix: no change to the caching that was tried would cut this bill."
+        return _why_no_fix(report)
     is_estimate, spend = any(fix.is_extrapolated for fix in report.fixes), report.run.summary.spend
     bill = before_and_after(spend.cost_usd, report.fixes[-1].bill_after_usd, is_estimate, spend.is_incomplete)
     return f"With every fix{', from a sample of the calls' * is_estimate}: {bill}"
+
+
+def _why_no_fix(report: Report) -> str:
+    coverage = report.coverage
+    if report.has_nothing_to_fix:
+        return (
+            f"Nothing to fix in {counted(coverage.judged_calls, 'call')}. Looked at: caching, batches, "
+            "duplicates, cheaper models, thinking, large tool results, unused tools and images."
+        )
+    if coverage.has_gaps:
+        return "No fix was found, but the run is incomplete, so there may be one."
+    if coverage.is_complete:
+        return "No change to the caching that was tried would cut this bill."
+    unjudged = sum(coverage.unjudged_calls.values())
+    if not unjudged:
+        return "No call was billed, so there is nothing to judge."
+    reasons = [_OBSTACLES[obstacle] for obstacle in coverage.unjudged_calls]
+    return (
+        f"No fix was found, but {unjudged:,} of {counted(unjudged + coverage.judged_calls, 'call')} "
+        f"could not be judged in full: {'; '.join(reasons)}."
+    )
 
 
 def ranked_parts(report: Report) -> list[Part]:
@@ -120,7 +147,7 @@ def large_blocks(bill: Bill) -> list[CostlyBlock]:
 
 
 def findings(report: Report) -> list[str]:
-    """The single blocks that cost most, the calls that a loop repeated, and the tools never called."""
+    """The single blocks that cost most, the calls that a loop repeated, unused tools and paid failures."""
     bill, found = report.bill, []
     large: dict[tuple[str, str | None], list[CostlyBlock]] = defaultdict(list)
     for block in large_blocks(bill):
@@ -147,7 +174,18 @@ def findings(report: Report) -> list[str]:
             f"({listed(tools, 8)}): "
             f"{whole.tokens:,.0f} tokens, {money(whole.cost_usd)}."
         )
-    return found
+    return found + _paid_failures(report)
+
+
+def _paid_failures(report: Report) -> list[str]:
+    paid = report.paid_failures
+    if paid is None:
+        return []
+    calls = counted(paid.calls, "call failed or was", "calls failed or were")
+    cost = (
+        f"{'at least ' * paid.is_incomplete}{money(paid.cost_usd)}" if paid.cost_usd else "an unknown amount"
+    )
+    return [f"{calls} abandoned, and still cost {cost}, from step {paid.first_step}."]
 
 
 def prompt_change(change: PromptChange) -> str:

@@ -11,7 +11,7 @@ from otel_claude_agent.analysis.comparison import Comparison
 from otel_claude_agent.analysis.groups import Breakdown
 from otel_claude_agent.analysis.report import Report
 from otel_claude_agent.core.wording import counted, joined, visible
-from otel_claude_agent.render import changes, fixes, on_call, tables
+from otel_claude_agent.render import changes, fixes, on_call, tables, what_ifs
 from otel_claude_agent.render.table import Table
 from otel_claude_agent.render.text import summary_parts
 from otel_claude_agent.runs.calls import MAIN_AGENT, NO_AGENT
@@ -89,8 +89,9 @@ def _bill(report: Report, top: int) -> Parts:
         yield Text(tables.fixes_outcome(report), "bold green")
         if sentence := fixes.auto_cache_sentence(report):
             yield Text(sentence, "green")
-    elif report.has_prompts:
+    elif report.run.calls:
         yield from ("", Text(tables.fixes_outcome(report)))
+    yield from what_ifs.what_if_list(report)
     yield from _table(tables.part_table(report, top))
     yield from _section("Worth a look", tables.findings(report))
 

@@ -72,6 +72,9 @@ class CallRow(Struct, eq=False, kw_only=True):
     server: str | None = None
     messages: int | None = None
     """How many messages the request had."""
+    is_streamed: bool = False
+    request_fingerprint: int | None = None
+    """Equal for calls that sent the same whole request."""
 
     # How it went.
     first_chunk_ms: float | None = None
@@ -170,6 +173,8 @@ class CallRow(Struct, eq=False, kw_only=True):
             provider=_shared(span.provider),
             server=intern(f"{span.server_address}:{span.server_port}"),
             messages=span.messages,
+            is_streamed=span.is_streamed,
+            request_fingerprint=span.request_fingerprint,
             first_chunk_ms=None if span.first_chunk_seconds is None else span.first_chunk_seconds * 1000,
             stop_reason=_shared(span.stop_reason or next(iter(span.finish_reasons), None)),
             error=span.error,
@@ -265,6 +270,8 @@ class _ChatAttributes(Struct, gc=False):
     server_address: str | None = field(name=names.SERVER_ADDRESS, default=None)
     server_port: int | str | None = field(name=names.SERVER_PORT, default=None)
     messages: Count | None = field(name=names.MESSAGE_COUNT, default=None)
+    is_streamed: bool = field(name=names.REQUEST_STREAM, default=False)
+    request_fingerprint: Count | None = field(name=names.REQUEST_FINGERPRINT, default=None)
     first_chunk_seconds: Amount | None = field(name=names.TIME_TO_FIRST_CHUNK, default=None)
     stop_reason: str | None = field(name=names.STOP_REASON, default=None)
     finish_reasons: tuple[str, ...] = field(name=names.FINISH_REASONS, default=())

@@ -45,6 +45,7 @@ PREVIOUS_RESPONSE_ID = "gen_ai.request.previous_response.id"
 OUTPUT_TYPE = "gen_ai.output.type"
 MESSAGE_COUNT = "claude_agent.request.messages"
 TOOL_COUNT = "claude_agent.request.tools"
+REQUEST_FINGERPRINT = "claude_agent.request.fingerprint"
 
 # The response
 RESPONSE_ID = "gen_ai.response.id"

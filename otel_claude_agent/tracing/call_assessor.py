@@ -9,6 +9,7 @@ from otel_claude_agent.core.guard import record_fault
 from otel_claude_agent.core.records import CallRecord
 from otel_claude_agent.export.assessment import facts_of
 from otel_claude_agent.pricing.prices import Prices, note_context_beta
+from otel_claude_agent.spans import names
 from otel_claude_agent.spans.writer import details_of
 
 
@@ -29,6 +30,8 @@ class CallAssessor:
         `history_id` names the conversation that the call continues, should its request not be seen.
         """
         described = self._describe(call, history_id)
+        if described.request_fingerprint is not None:
+            call.extra[names.REQUEST_FINGERPRINT] = described.request_fingerprint
         self._is_needed_here |= here
         if by_the_run:
             note_context_beta(call)

@@ -20,7 +20,13 @@ def ask_at(hour, **options):
     return ask(system=[{{"type": "text", "text": text, "cache_control": {{"type": "ephemeral"}}}}], **options)
 """
 LISTEN = "oca.instrument(listeners=[oca.ChatModelListener()])\n"
-VARYING = ("claude_agent.run.id", "claude_agent.prompt", "code.line.number", "gen_ai.response.id")
+VARYING = (
+    "claude_agent.run.id",
+    "claude_agent.prompt",
+    "claude_agent.request.fingerprint",
+    "code.line.number",
+    "gen_ai.response.id",
+)
 VARYING += ("anthropic.request.id", "gen_ai.response.time_to_first_chunk", "gen_ai.tool.call.id")
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypedDict, cast
 
 from otel_claude_agent.core.fields import fields_of, text_of
-from otel_claude_agent.wire.routes import Route, hides_model, is_claude, may_call_claude
+from otel_claude_agent.wire.routes import Route, is_claude, is_claude_call, may_call_claude
 
 NO_ANSWER_HEADER = "otel-claude-no-answer"
 """On a response that stands for a timeout, or for a lost connection if its value is `DISCONNECTED`."""
@@ -24,7 +24,7 @@ class _Naming(TypedDict, total=False):
 
 
 def is_for_claude(route: Route | None, content: bytes) -> bool:
-    """Behind one of Bedrock's opaque ARNs, only the body tells that the model is Claude."""
+    """Whether the request is one that would be traced, and so one that a tape holds."""
     if route is None or not may_call_claude(route, content):
         return False
     if route.model and is_claude(route.model):
@@ -40,7 +40,7 @@ def is_for_claude(route: Route | None, content: bytes) -> bool:
     except (ValueError, RecursionError):
         body = cast(_Naming, fields_of(parse_json(content)))
     model = route.model or text_of(body.get("model")) or ""
-    return is_claude(model) or (hides_model(model) and "anthropic_version" in body)
+    return is_claude_call(route, model, body)
 
 
 def environment_for(url: str, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:

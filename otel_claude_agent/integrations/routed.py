@@ -10,18 +10,26 @@ from urllib.parse import urlsplit
 
 from otel_claude_agent.control.requests import Account
 from otel_claude_agent.control.review import origin_of_call
-from otel_claude_agent.core.fields import text_of
-from otel_claude_agent.core.records import ANTHROPIC, BEDROCK, FOUNDRY, VERTEX, Endpoint, ModelRequest
+from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.core.records import (
+    ANTHROPIC,
+    BEDROCK,
+    FOUNDRY,
+    VERTEX,
+    Endpoint,
+    ModelRequest,
+    ModelResponse,
+)
 from otel_claude_agent.integrations.bodies import Body
 from otel_claude_agent.integrations.exchange import Exchange, account_of
 from otel_claude_agent.spans import names
-from otel_claude_agent.tracing import owner
 from otel_claude_agent.tracing.operations import ModelCall
 from otel_claude_agent.tracing.origin import Origin
 from otel_claude_agent.wire.breakpoints import NewBreakpoint, with_breakpoints
 from otel_claude_agent.wire.formats import compact_body, request_of
+from otel_claude_agent.wire.lifetimes import may_hide_writes
 from otel_claude_agent.wire.reported import Header
-from otel_claude_agent.wire.routes import MESSAGES, Route, hides_model, is_claude
+from otel_claude_agent.wire.routes import CHAT_COMPLETIONS, MESSAGES, Route, is_claude_call
 
 _PROVIDER_HOSTS = (
     (re.compile(r"(?:^|\.)bedrock[\w.-]*\.(?:amazonaws\.com|api\.aws)$"), BEDROCK),
@@ -95,6 +103,13 @@ class RoutedExchange(Exchange):
             body = self._content if is_as_sent else compact_body(self.call.request.params)
             self.answered(body, self._request_header, header)
 
+    def _read(self, message: Mapping[str, Any]) -> ModelResponse:
+        response, usage = super()._read(message), fields_of(message.get("usage"))
+        # Converse, unlike a gateway, leaves the count out only when it is 0.
+        if self.format == CHAT_COMPLETIONS and may_hide_writes(usage, self.call.request.params):
+            self.call.record.extra[names.COST_ESTIMATED] = True
+        return response
+
     def body_of(self, status: int, header: Header) -> Body:
         """The response has begun, and the call ends with its body."""
         self.received(status, header)
@@ -104,11 +119,7 @@ class RoutedExchange(Exchange):
 def model_to_trace(wire_request: WireRequest) -> str | None:
     """None unless it is Claude."""
     model = wire_request.route.model or text_of(wire_request.body.get("model")) or ""
-    if not hides_model(model):
-        return model if is_claude(model) else None
-    # Only Claude takes an `anthropic_version`. Failing that, the user can name the ARN in a price file.
-    is_priced = owner.current().options.prices.tariff_of_call(BEDROCK, None, model, None) is not None
-    return model if is_priced or "anthropic_version" in wire_request.body else None
+    return model if is_claude_call(wire_request.route, model, wire_request.body) else None
 
 
 def origin_unless_followed() -> Origin | None:

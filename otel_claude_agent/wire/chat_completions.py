@@ -130,29 +130,36 @@ def _reasoning(message: Mapping[str, Any]) -> str | None:
 
 
 def _usage(reported: Any) -> Json | None:
-    """`prompt_tokens` includes the cached ones. Each gateway has its own name for those that were written."""
+    """`prompt_tokens` includes the cached ones."""
     if not (usage := fields_of(reported)):
         return None
     details = fields_of(usage.get("prompt_tokens_details"))
     total = _count(usage.get("prompt_tokens"))
     read = _count(details.get("cached_tokens"), usage.get("cache_read_input_tokens"))
-    written = _count(
-        details.get("cache_write_tokens"),
-        details.get("cache_creation_tokens"),
-        usage.get("cache_creation_input_tokens"),
-    )
+    written = _count(*_counts_of_writes(usage))
     thinking = _count(fields_of(usage.get("completion_tokens_details")).get("reasoning_tokens"))
     counts = present(
         # A total that is too small to hold them is from a gateway that leaves them out.
         input_tokens=next((fresh for fresh in (total - read - written, total - read) if fresh >= 0), total),
         output_tokens=usage.get("completion_tokens"),
         cache_read_input_tokens=read,
-        cache_creation_input_tokens=written,
+        cache_creation_input_tokens=written if _counts_of_writes(usage) else None,
         cache_creation=details.get("cache_creation_token_details") or usage.get("cache_creation"),
         output_tokens_details={"thinking_tokens": thinking},
     )
     # The rest may hold the gateway's cost.
     return {**usage, **counts}
+
+
+def _counts_of_writes(usage: Mapping[str, Any]) -> list[Any]:
+    """Each gateway has its own name for the tokens that were written to the cache, and some have none."""
+    details = fields_of(usage.get("prompt_tokens_details"))
+    counts = (
+        details.get("cache_write_tokens"),
+        details.get("cache_creation_tokens"),
+        usage.get("cache_creation_input_tokens"),
+    )
+    return [count for count in counts if count is not None]
 
 
 def _count(*candidates: Any) -> int:

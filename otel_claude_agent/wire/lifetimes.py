@@ -1,4 +1,4 @@
-"""How long a call's cache writes live, where its usage does not say. Many gateways leave that out."""
+"""What the request tells of a call's cache writes, where its usage does not. Many gateways leave that out."""
 
 from __future__ import annotations
 
@@ -35,6 +35,13 @@ def infer_lifetimes(usage: Usage, params: Mapping[str, Any]) -> bool:
     tokens_for_an_hour = round(cached_tokens * size_for_an_hour / size_cached)
     usage.cache_write_1h_tokens = max(tokens_for_an_hour - usage.cache_read_tokens, 0)
     return True
+
+
+def may_hide_writes(reported_usage: Mapping[str, Any], params: Mapping[str, Any]) -> bool:
+    """Whether the request has a breakpoint and its usage has no count of writes, not even 0."""
+    if not reported_usage or reported_usage.get("cache_creation_input_tokens") is not None:
+        return False
+    return any(fields.get("cache_control") for fields in (params, *_blocks_in_order(params)))
 
 
 def _blocks_in_order(params: Mapping[str, Any]) -> list[Mapping[str, Any]]:

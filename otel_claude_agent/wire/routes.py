@@ -5,7 +5,8 @@ Every request of a program's HTTP clients is held against this, so it is quick a
 
 import functools
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 MESSAGES, CONVERSE, CHAT_COMPLETIONS = "messages", "converse", "chat_completions"
@@ -75,6 +76,17 @@ def is_claude(model: str) -> bool:
 def hides_model(model: str) -> bool:
     """Whether it is one of Bedrock's ARNs that do not say which model is behind them."""
     return model.startswith("arn:") and any(kind in model for kind in _OPAQUE_ON_BEDROCK)
+
+
+def is_claude_call(route: Route, model: str, body: Mapping[str, Any]) -> bool:
+    """Whether the call is followed as one to Claude.
+
+    Behind an ARN that hides its model, InvokeModel's body tells: only Claude takes an `anthropic_version`.
+    A Converse body does not. Its call counts, since leaving it out could make the totals too low unnoticed.
+    """
+    if not hides_model(model):
+        return is_claude(model)
+    return route.format == CONVERSE or "anthropic_version" in body
 
 
 def may_call_claude(route: Route, body: bytes) -> bool:

@@ -1,5 +1,8 @@
 """What a gateway's usage leaves out or repeats is set right from the request and the headers."""
 
+import json
+
+import httpx
 import pytest
 
 from otel_claude_agent.core.usage import Usage
@@ -95,3 +98,24 @@ def test_how_each_gateway_says_so(api, spans, headers, is_free):
     api.script(Reply("Hello", headers=headers))
     api.client().messages.create(**QUESTION)
     assert (only(spans.chats).attributes[names.COST] == 0) == is_free
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("breakpoint", "details", "is_estimate"),
+    [(FIVE_MINUTES, {}, True), (FIVE_MINUTES, {"cache_write_tokens": 0}, False), (None, {}, False)],
+)
+def test_a_breakpoint_with_no_count_of_writes_gives_an_estimate(
+    spans, stream, breakpoint, details, is_estimate
+):
+    usage = {"prompt_tokens": 1500, "completion_tokens": 5, "prompt_tokens_details": details}
+    answer = json.dumps({"id": "1", "choices": [{"finish_reason": "stop"}], "usage": usage})
+    body = f"data: {answer}\n\ndata: [DONE]\n\n" if stream else answer
+    headers = {"content-type": "text/event-stream" if stream else "application/json"}
+    gateway = httpx.MockTransport(lambda request: httpx.Response(200, headers=headers, content=body))
+    messages = [{"role": "user", "content": [block(breakpoint)]}]
+    request = {"model": QUESTION["model"], "messages": messages, "stream": stream}
+    httpx.Client(transport=gateway).post("http://127.0.0.1/v1/chat/completions", json=request)
+    attributes = only(spans.chats).attributes
+    assert attributes[names.COST] == pytest.approx((1500 * 3 + 5 * 15) / 1e6)
+    assert attributes.get(names.COST_ESTIMATED, False) == is_estimate

@@ -8,7 +8,10 @@ from botocore.eventstream import EventStream
 from botocore.response import StreamingBody
 from botocore.stub import Stubber
 
-from otel_claude_agent.testing import Rejection, Reply, capture_spans, tool_use
+from otel_claude_agent import TraceContext
+from otel_claude_agent.control.policies import Redirect
+from otel_claude_agent.integrations import enforce
+from otel_claude_agent.testing import Rejection, Reply, ScriptedAPI, capture_spans, tool_use
 from tests.support.clients import ON_BEDROCK, bedrock_client, call_bedrock, http_request
 from tests.support.sdk_calls import USAGE, error_of, json_in, only, tokens
 
@@ -105,10 +108,9 @@ def test_a_body_in_a_file_is_sent_whole(api, content_spans):
 
 
 def test_other_models_have_no_span_and_a_profile_is_known_by_its_body(api, spans):
-    api.script(*["Hi"] * 4)
+    api.script(*["Hi"] * 3)
     client = bedrock_client(api.url)
     client.converse(modelId="amazon.nova-pro-v1:0", messages=QUESTION)
-    client.converse(modelId=PROFILE, messages=QUESTION)
     client.invoke_model(modelId=PROFILE, body="{}")["body"].read()
     assert spans.all == []
 
@@ -116,7 +118,21 @@ def test_other_models_have_no_span_and_a_profile_is_known_by_its_body(api, spans
     assert only(spans.chats).name == f"chat {PROFILE}"
 
 
-def test_a_profile_that_has_a_price_is_traced_on_converse(api, tmp_path):
+def test_a_profile_on_converse_is_unpriced_and_not_left_out_of_the_totals(api):
+    api.script(Reply("Hi", usage={"input_tokens": 1000, "output_tokens": 100}))
+    with TraceContext() as trace:
+        bedrock_client(api.url).converse(modelId=PROFILE, messages=QUESTION)
+    assert (trace.summary["tokensIn"], trace.summary["unpricedCalls"]) == (1000, 1)
+
+
+def test_a_redirect_takes_a_profile_on_converse(api):
+    api.script("From the endpoint")
+    with ScriptedAPI("From the tape") as tape, enforce(Redirect(tape.url)):
+        answer = bedrock_client(api.url).converse(modelId=PROFILE, messages=QUESTION)
+    assert answer["output"]["message"]["content"] == [{"text": "From the tape"}]
+
+
+def test_a_profile_can_be_given_a_price(api, tmp_path):
     prices = tmp_path / "prices.json"
     prices.write_text(json.dumps({PROFILE: {"input": 3, "output": 15, "cache_read": 0.3}}))
     api.script(Reply("Hi", usage={"input_tokens": 1000, "output_tokens": 100}))

@@ -95,7 +95,7 @@ def _connect(path: str | None) -> sqlite3.Connection:
     # A file that has gone must not be made again, since its totals would start at 0.
     address = f"{Path(path).as_uri()}?mode=rw" if path else ":memory:"
     connection = sqlite3.connect(
-        address, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        address, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
     )
     # The totals have to outlive a killed process, but not the machine.
     connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE" if path else _SCHEMA)

@@ -64,7 +64,13 @@ def traced_call(api, tmp_path):
 
 
 def comparable(step):
-    varying = ("claude_agent.run.id", "gen_ai.response.id", "anthropic.request.id")
+    varying = (
+        "claude_agent.run.id",
+        "gen_ai.response.id",
+        "anthropic.request.id",
+        "claude_agent.code.callers",
+        "claude_agent.request.fingerprint",
+    )
     return {
         "attributes": {name: value for name, value in step.attributes.items() if name not in varying},
         "events": [(event.name, event.attributes.keys()) for event in step.events],

@@ -47,8 +47,9 @@ def error_of(span):
 
 
 def without_site(span):
-    """Its attributes, but for the line of the test that made it."""
-    return {name: value for name, value in span.attributes.items() if not name.startswith("code.")}
+    """Its attributes, but for the process and the lines of the test that made it."""
+    of_the_site = ("code.", "claude_agent.code.", "process.pid")
+    return {name: value for name, value in span.attributes.items() if not name.startswith(of_the_site)}
 
 
 def json_in(span, name):

@@ -59,6 +59,7 @@ def test_everything_about_a_call(api, spans, stream):
     assert attributes.pop("gen_ai.request.stream", False) is stream
     assert (attributes.pop("gen_ai.response.time_to_first_chunk", 0) > 0) is stream
     assert attributes.pop("claude_agent.prompt")
+    assert attributes.pop("claude_agent.request.fingerprint")
     assert attributes.pop("langfuse.observation.usage_details")
     assert bool(attributes.pop("claude_agent.usage.first_pass", None)) is stream
     dollars = (5 * 3 + 128_955 * 0.3 + 253 * 3.75 + 1000 * 6 + 159 * 15) / 1e6 + 2 * 0.01

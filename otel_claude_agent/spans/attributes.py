@@ -190,7 +190,7 @@ def _describe_request(request: ModelRequest, attributes: dict[str, Any]) -> None
     params = request.params
     if type(max_tokens := params.get("max_tokens")) is int:
         attributes[names.MAX_TOKENS] = max_tokens
-    if type(messages := params.get("messages")) is list:
+    if type(messages := params.get("messages")) is list and not request.by_agent:
         attributes[names.MESSAGE_COUNT] = len(messages)
     if type(tools := params.get("tools")) is list:
         attributes[names.TOOL_COUNT] = len(tools)

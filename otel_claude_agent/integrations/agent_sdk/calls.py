@@ -186,8 +186,7 @@ class AgentCalls:
         return max((moment for moment in self._moments if moment <= at), default=at)
 
     def _start(self, model: str | None, at: int) -> ObservedCall:
-        # A tuple, as its length is not the number of messages in the request.
-        messages = ({"role": "user", "content": self.new_input},) if self.new_input else ()
+        messages = [{"role": "user", "content": self.new_input}] if self.new_input else []
         params = {"messages": messages, "system": self._system} if self._system else {"messages": messages}
         request = ModelRequest(model, params, self._state.endpoint, stream=True, by_agent=True)
         call = ObservedCall(

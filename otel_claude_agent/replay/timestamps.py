@@ -21,7 +21,6 @@ from otel_claude_agent.replay.portable import with_text
 
 # A time of day, or seconds since 1970. The search is far quicker when the pattern begins with the digit.
 _IN_SECONDS = re.compile(r"\d(?:(?<![\d:]\d)\d?:\d\d:\d\d(?![.,]?\d)|(?<=\b1)[6-9]\d{8}\b(?!\.\d))")
-_DIGIT = re.compile(r"\d")
 _ZONE_STEP_SECONDS = 900
 """Time zones differ by quarters of an hour, so the time within the quarter is the same in all of them."""
 _MARGIN_SECONDS = 0.02
@@ -38,7 +37,9 @@ class Timestamps:
         """When a stamp first stood in place of each recorded piece. None stands for all changed pieces."""
         self._on_tape: dict[tuple[Piece | None, str], str] = {}
         self._restamped: dict[tuple[Item, Item | None], Item] = {}
-        self._changed: set[Piece] = set()
+        self._lines: set[str] = set()
+        """The lines of changed pieces so far, and those of the recorded items in `_read`."""
+        self._read: set[Item] = set()
         self._due_ms = math.inf
         """No call that started this late on the tape may be made before `_next_second`."""
         self._next_second = 0.0
@@ -74,8 +75,7 @@ class Timestamps:
         hides_minutes = _has_new_minutes(item, twin, taped.outline.items[section])
         for number, piece in enumerate(item.pieces):
             recorded = twin.pieces[number] if twin else None
-            if not twin and _may_hide_a_stamp(item, piece) and piece not in self._changed:
-                self._changed.add(piece)
+            if not twin and self._may_hide_a_stamp(item, piece, taped.outline.items[section]):
                 self._let_the_second_pass(self._second_of(None, started_ms)[1])
             if piece.times or hides_minutes:
                 rewrite = functools.partial(self._rewrite, recorded, started_ms, hides_minutes)
@@ -84,6 +84,18 @@ class Timestamps:
             return item
         value = {**item.value, "content": blocks} if item.role else blocks[0]
         return self._outliner.item(value, is_message=bool(item.role), by_agent=taped.recording.by_agent)
+
+    def _may_hide_a_stamp(self, item: Item, piece: Piece, recorded: list[Item]) -> bool:
+        """Whether a new line has the digits of this second, as a time in a form that we do not know would."""
+        if item.role == "assistant" or piece.call_id is not None:
+            return False  # A reply or a tool's result is made only once.
+        for original in set(recorded) - self._read:
+            self._read.add(original)
+            self._lines.update(line for each in original.pieces for line in each.essence.split("\n"))
+        new_lines = set(piece.essence.split("\n")) - self._lines
+        self._lines |= new_lines
+        second = f"{math.floor(_now()) % 60:02}"
+        return any(second in line for line in new_lines)
 
     def _rewrite(self, recorded: Piece | None, started_ms: int, hides_minutes: bool, text: str) -> str:
         text = _IN_SECONDS.sub(lambda found: self._tape_time(found[0], recorded, started_ms), text)
@@ -151,11 +163,6 @@ def _unrecorded_items(request: Outline, recorded: Outline) -> Iterator[tuple[str
                     item,
                     original if original and original.essence == item.essence else None,
                 )
-
-
-def _may_hide_a_stamp(item: Item, piece: Piece) -> bool:
-    """Whether it may have a time in a form that we do not know. A result or a reply is made only once."""
-    return item.role != "assistant" and piece.call_id is None and bool(_DIGIT.search(piece.essence))
 
 
 def _has_new_minutes(item: Item, twin: Item | None, recorded: list[Item]) -> bool:

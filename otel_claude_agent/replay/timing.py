@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import threading
-import time
 from collections.abc import Sequence
 
+from otel_claude_agent.core.clock import monotonic
 from otel_claude_agent.replay.matching import TapedCall
 from otel_claude_agent.replay.recording import Recording
 
@@ -23,7 +23,7 @@ class TapeClock:
         self._start_ns: int | None = None
 
     def offset_ns_at(self, recording: Recording) -> int:
-        now_ns, on_tape_ns = time.monotonic_ns(), recording.started_ms * 1_000_000
+        now_ns, on_tape_ns = round(monotonic() * 1e9), recording.started_ms * 1_000_000
         self._start_ns = self._start_ns or now_ns - on_tape_ns
         self._offset_ns = max(self._offset_ns, on_tape_ns - (now_ns - self._start_ns))
         return self._offset_ns

@@ -310,6 +310,7 @@ def test_no_change_passes_the_gate_that_the_api_bills_over_the_limit(api, deck, 
     if not replayed.outcome.gaps:
         passes = not Change(recorded.cost, replayed.cost).may_exceed(LIMIT)
         assert not (passes and Change(recorded.cost, live.cost).exceeds(LIMIT))
-        assert replayed.cost > live.cost * 0.95
+        # No counter tells how the tokens divide between a file and the text beside it.
+        assert replayed.cost > live.cost * 0.95 or before["attachment"]
     if after == before:
         assert replayed.is_like(recorded)

@@ -79,9 +79,9 @@ def _langchain_agent(package: str, middleware: str) -> Client:
     return Client("LangChain", known_by, {_TOOLS | _SYSTEM | HISTORY: code}, ("", 'ttl="1h"'))
 
 
-def _langchain_model(known_by: set[str], marks: Marks) -> Client:
+def _langchain_model(known_by: set[str], marks: Marks, breakpoint: str) -> Client:
     switches = {marks: f"model.invoke(..., cache_control={_EPHEMERAL})"}
-    return Client("LangChain", {frameworks.LANGCHAIN, *known_by}, switches, _JSON_TTL, _MARKED_BLOCK)
+    return Client("LangChain", {frameworks.LANGCHAIN, *known_by}, switches, _JSON_TTL, breakpoint)
 
 
 def _strands(model: str, known_by: set[str]) -> Client:
@@ -104,8 +104,8 @@ _CLIENTS = (
     Client("llm", {frameworks.LLM}, {HISTORY: "llm -o cache 1"}),
     _langchain_agent(frameworks.LANGCHAIN_ANTHROPIC, "AnthropicPromptCachingMiddleware"),
     _langchain_agent(frameworks.LANGCHAIN_AWS, "BedrockPromptCachingMiddleware"),
-    _langchain_model({frameworks.LANGCHAIN_AWS, routes.CONVERSE}, _TOOLS | _SYSTEM | HISTORY),
-    _langchain_model({frameworks.LANGCHAIN_ANTHROPIC}, HISTORY),
+    _langchain_model({frameworks.LANGCHAIN_AWS, routes.CONVERSE}, _TOOLS | _SYSTEM | HISTORY, _CACHE_POINT),
+    _langchain_model({frameworks.LANGCHAIN_ANTHROPIC}, HISTORY, _MARKED_BLOCK),
     _pydantic_ai({routes.CONVERSE}, "bedrock_cache_instructions", "bedrock_cache_messages"),
     _pydantic_ai({routes.MESSAGES}, "anthropic_cache_instructions", "anthropic_cache"),
     _strands("BedrockModel", {routes.CONVERSE}),

@@ -66,14 +66,11 @@ def test_a_switch_that_would_cache_the_question_too_is_not_advised():
     assert "the last block before the part that changes" in fix.instructions
 
 
-def test_a_switch_goes_before_a_harder_change_that_saves_a_little_more():
-    books = books_of("litellm")
-    for who in ("Ada", "Bo"):
-        brief = user(f"I am {who}. {prose('brief', 1500)}")
-        apps.chat(
-            books, who, 4, lambda history, brief=brief: {"system": POLICY, "messages": [brief, *history]}
-        )
-    assert find_fixes(books.bill())[0].title == "Turn on prompt caching in LiteLLM"
+def test_text_that_moves_to_the_end_rules_out_the_breakpoint_that_the_api_places_there():
+    books = Books()
+    fixes = chats(books, lambda history: {"system": f"It is {books.seconds}.\n{POLICY}", "messages": history})
+    assert "system_changed" in fixes[0].causes
+    assert not any("cache_control={" in (fix.code or "") for fix in fixes)
 
 
 def test_a_switch_that_is_on_is_given_again_with_the_longer_lifetime():

@@ -32,7 +32,7 @@ def reader(api):
         page = max(
             map(int, re.findall(r"Page (\d)\. It was", json.dumps(request.prompt["messages"]))), default=0
         )
-        if "read_page" in tools and page < 3:
+        if "read_page" in tools and page < 3 and "-single" not in json.dumps(setup["system"]):
             return Reply(tool_use("read_page", {"number": page + 1}))
         if "final_answer" in tools:
             return Reply(tool_use("final_answer", {"answer": "The end."}))
@@ -63,9 +63,11 @@ def test_a_pasted_switch_gives_the_predicted_bill(stack, api, apps):
 
     api.responder = reader(api)
     cases = [f"{app}{pace}" for app in apps.split() for pace in ("", "-slow")]
+    # LangChain's switches always cache the last message too, so single questions get none.
+    cases += [f"{app}-single" for app in apps.split() if not app.startswith("langchain")]
     before = run("before.jsonl", {})
     for case, saved in before.items():
-        site = f"switches.py:{line_of(case.removesuffix('-slow'))}"
+        site = f"switches.py:{line_of(case.partition('-')[0])}"
         assert [fix["sites"] for fix in saved.fixes] == [[site]], f"{case}: {saved}"
         assert ("1h" in saved.fixes[0]["code"]) == case.endswith("-slow"), f"{case}: {saved}"
     after = run("after.jsonl", {case: saved.fixes[0]["code"] for case, saved in before.items()})

@@ -1,5 +1,6 @@
 """Apps with a long handbook, one for each way of calling Claude. The arguments name those to run.
 
+A name may end in `-slow`, for which the API pauses, or in `-single`, for long questions without follow-ups.
 Each takes the code of the report's fix from `code.json`, if it is there, and pastes it into its own call.
 """
 
@@ -12,8 +13,6 @@ from pathlib import Path
 from weather import MODEL, ON_BEDROCK, URL
 
 import otel_claude_agent as oca
-
-TURNS = range(4)
 
 
 def read_page(number: int) -> str:
@@ -35,7 +34,7 @@ def pasted(callee, **variables):
 
 
 def questions(task):
-    return (f"{task} Question {turn}. " * 130 for turn in TURNS)
+    return [task] if is_single else [f"{task} Question {turn}. " * 130 for turn in range(4)]
 
 
 def sdk(system, task):
@@ -182,7 +181,8 @@ def openai_agents(system, task):
 
 codes = json.loads(Path("code.json").read_text())
 for case in sys.argv[1:]:
-    code, app = codes.get(case), globals()[case.removesuffix("-slow")]
+    code, app, is_single = codes.get(case), globals()[case.partition("-")[0]], case.endswith("-single")
+    handbook = f"The handbook of {case}. " + "Orders ship within two days. " * 400
     with oca.labels(case=case):
-        for book in ("first", "second"):
-            app(f"The handbook of {case}. " + "Orders ship within two days. " * 400, f"Read the {book} book.")
+        for book in ("first", "second", "third") if is_single else ("first", "second"):
+            app(handbook, f"Read the {book} book. " * (300 if is_single else 1))

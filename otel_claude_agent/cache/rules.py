@@ -70,7 +70,7 @@ FIXES: dict[str, str] = {
     Cause.CONCURRENT_WRITE: (
         "Wait for the first response to begin before sending calls that share its prefix."
     ),
-    Cause.TOO_SHORT: "Mark a longer prefix: this one is below the model's minimum.",
+    Cause.TOO_SHORT: "Put the breakpoint after a longer prefix: this one is below the model's minimum.",
     Cause.NO_BREAKPOINT: "Turn on your library's prompt caching, or mark the last block that stays the same.",
     Cause.ACCOUNT_CHANGED: "Keep a conversation on one account and workspace: each has its own cache.",
     Cause.CONTEXT_EDITED: (

@@ -9,28 +9,12 @@ from typing import NamedTuple
 
 from otel_claude_agent.analysis.lifetimes import compare_lifetimes
 from otel_claude_agent.analysis.parts import SERVER_TOOL, UNKNOWN, CostAllocator, PartKey, part_of
+from otel_claude_agent.analysis.prompt_rows import PromptBlock, prompt_rows
 from otel_claude_agent.analysis.rebuilding import Rebuilding
-from otel_claude_agent.analysis.sized_parts import allocate_by_size, tokens_by_part
-from otel_claude_agent.cache.prompt import SECTION_NAMES, Prefix, Prompt, location
-from otel_claude_agent.cache.rules import ONE_HOUR_NS
+from otel_claude_agent.analysis.sized_parts import allocate_by_size, is_only_sized, tokens_by_part
+from otel_claude_agent.cache.prompt import SECTION_NAMES, Prefix, location
 from otel_claude_agent.importers.transcripts.sizes import SizedPrompt
 from otel_claude_agent.runs.calls import CallRow
-
-
-class PromptBlock(NamedTuple):
-    """One block of a call's prompt, as a row to show."""
-
-    location: str
-    kind: str
-    """A part's kind, or `tool_use`."""
-    name: str | None
-    tokens: int
-    breakpoint: str | None
-    """`5m` or `1h`."""
-    billed_as: str
-    """`read`, `written` or `fresh`."""
-    status: str
-    """Against the request before: `same`, `moved`, `changed` or `new`."""
 
 
 class PromptChange(NamedTuple):
@@ -59,9 +43,9 @@ class Bill:
         self.cost_usd = sum(call.cost_usd for call in self.calls)
         self._context = set(context)
         allocator = CostAllocator()
-        described = [call for call in self.calls if not _is_only_sized(call)]
+        described = [call for call in self.calls if not is_only_sized(call)]
         Rebuilding(described, self._context).count(allocator, needed)
-        allocate_by_size(filter(_is_only_sized, self.calls), allocator)
+        allocate_by_size(filter(is_only_sized, self.calls), allocator)
         self.parts = allocator.parts
         """Costliest first. They add up to `cost_usd`."""
         self.costly_blocks = allocator.costly_blocks
@@ -80,35 +64,7 @@ class Bill:
     def blocks_of(self, call: CallRow, previous: CallRow | None) -> list[PromptBlock]:
         """Empty for a call whose span has no prompt. Each block's status is against `previous`."""
         self.restore_prompts(filter(None, (call, previous)))
-        if (sent := call.sent) is None:
-            return []
-        prompt, before = sent.prompt, previous and previous.sent
-        scale, lifetimes = sent.scale, breakpoint_lifetimes(prompt)
-        rows = []
-        for section, last in enumerate(prompt.sections):
-            old = before.prompt.sections[section].after() if before else []
-            old_places = {(each.message, each.index): each.block.fingerprint for each in old}
-            old_blocks = set(old_places.values())
-            for prefix in last.after():
-                block, place = prefix.block, location(section, prefix)
-                middle = (prompt.tokens_to(section, prefix) - block.tokens / 2) * scale
-                was = old_places.get((prefix.message, prefix.index))
-                if block.fingerprint in old_blocks:
-                    status = "same" if was == block.fingerprint else "moved"
-                else:
-                    status = "new" if was is None else "changed"
-                rows.append(
-                    PromptBlock(
-                        place,
-                        block.kind,
-                        block.name,
-                        round(block.tokens * scale),
-                        lifetimes.get(place),
-                        "read" if middle < sent.read else "written" if middle < sent.cached else "fresh",
-                        status,
-                    )
-                )
-        return rows
+        return prompt_rows(call.sent, previous.sent if previous else None) if call.sent else []
 
     def change_of(self, call: CallRow, previous: CallRow) -> PromptChange | None:
         """None unless both have their prompts."""
@@ -154,19 +110,6 @@ class Bill:
                 part = SERVER_TOOL if sent else UNKNOWN
                 context[part] = context.get(part, 0) + rest
             yield call, context
-
-
-def _is_only_sized(call: CallRow) -> bool:
-    """Fingerprints tell more than sizes. A call with no rates has no cost to split."""
-    return call.sized_prompt is not None and not call.encoded_prompt and call.rates.input > 0
-
-
-def breakpoint_lifetimes(prompt: Prompt) -> dict[str, str]:
-    """`5m` or `1h`, by the location of the marked block."""
-    return {
-        location(section, prefix): "1h" if lifetime_ns == ONE_HOUR_NS else "5m"
-        for section, prefix, lifetime_ns in prompt.breakpoints
-    }
 
 
 def _tokens_by_part(last: Prefix, totals: dict[Prefix, Mapping[PartKey, float]]) -> Mapping[PartKey, float]:

@@ -47,16 +47,18 @@ class Latency(NamedTuple):
 
     @classmethod
     def of(cls, calls: Iterable[CallRow]) -> Latency | None:
-        """None if no call was timed.
-
-        A call that was turned down is left out: it fails at once, and would make an outage look fast.
-        """
-        timed = [call for call in calls if not call.usage_source and not call.was_turned_down]
+        """None if no call was timed."""
+        timed = list(filter(is_timed, calls))
         if not timed:
             return None
         first_chunks = [call.first_chunk_ms for call in timed if call.first_chunk_ms is not None]
         whole = Percentiles.of([call.latency_ms for call in timed])
         return cls(len(timed), whole, Percentiles.of(first_chunks) if first_chunks else None)
+
+
+def is_timed(call: CallRow) -> bool:
+    """A call that was turned down is not: it fails at once, and would make an outage look fast."""
+    return not call.usage_source and not call.was_turned_down
 
 
 def latency_as_json(latency: Latency | None) -> dict[str, float | None]:

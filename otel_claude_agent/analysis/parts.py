@@ -229,7 +229,7 @@ class CostAllocator:
 
         Call it after the last call, and as often before as memory asks for.
         """
-        costs, sends = self._costs_of_blocks(self._count_calls())
+        costs, sends = self.unsettled_costs()
         self._watch_costliest(costs)
         for block, cost in costs.items():
             part = self._parts[part_of(block)]
@@ -248,6 +248,13 @@ class CostAllocator:
         }
         for since_then in (self._rates, self._sections, self._overpaid, self._new):
             since_then.clear()
+
+    def unsettled_costs(self) -> tuple[dict[Block, float], dict[Block, int]]:
+        """What each block cost in the calls since the last `settle`, and how often it was sent.
+
+        Ask once, and in place of `settle`.
+        """
+        return self._costs_of_blocks(self._count_calls())
 
     def _costs_of_blocks(self, prefixes: list[Prefix]) -> tuple[dict[Block, float], dict[Block, int]]:
         """What each block cost, and how often it was sent. Each prefix hands its rate to the one before."""

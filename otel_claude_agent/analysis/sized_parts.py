@@ -39,8 +39,33 @@ class _Charge(Struct, gc=False):
     """The parts that the whole prompt has."""
 
 
+def is_only_sized(call: CallRow) -> bool:
+    """Fingerprints tell more than sizes. A call with no rates has no cost to split."""
+    return call.sized_prompt is not None and not call.encoded_prompt and call.rates.input > 0
+
+
 def allocate_by_size(calls: Iterable[CallRow], allocator: CostAllocator) -> None:
     """Adds the calls' whole cost to the allocator's parts. Time is linear in the calls and the blocks."""
+    charges = _charges_of(calls, allocator)
+    _add_up_parts(charges, allocator)
+    called = {name for sender in {prompt.sender for prompt in charges} for name in sender.called_tools}
+    allocator.add_findings(called, _costly_blocks(charges), _repeated_calls(charges))
+
+
+def added_parts(calls: Iterable[CallRow]) -> Iterator[tuple[CallRow, list[Part]]]:
+    """Each call with the blocks that are new in its prompt, and what each cost over all the calls."""
+    for prompt, charge in _charges_of(calls, CostAllocator()).items():
+        if charge.first_call:
+            parts = [
+                Part(block.kind, block.name, block.tokens, charge.sends, block.tokens * charge.rate)
+                for block in prompt.added
+                if block.is_new
+            ]
+            yield charge.first_call, parts
+
+
+def _charges_of(calls: Iterable[CallRow], allocator: CostAllocator) -> dict[SizedPrompt, _Charge]:
+    """What the prompts cost. All else that the calls cost goes to the allocator."""
     charges: dict[SizedPrompt, _Charge] = {}
     for call in calls:
         prompt = call.sized_prompt
@@ -55,9 +80,7 @@ def allocate_by_size(calls: Iterable[CallRow], allocator: CostAllocator) -> None
         if charge.before:
             charge.before.rate_from_the_start += charge.rate_from_the_start
             charge.before.sends += charge.sends
-    _add_up_parts(charges, allocator)
-    called = {name for sender in {prompt.sender for prompt in charges} for name in sender.called_tools}
-    allocator.add_findings(called, _costly_blocks(charges), _repeated_calls(charges))
+    return charges
 
 
 def tokens_by_part(

@@ -48,6 +48,7 @@ def report(
 ) -> None:
     """Say what needs attention, what to fix, and where the money and the time went."""
     from otel_claude_agent.analysis.report import Report
+    from otel_claude_agent.runs.step_archive import StepArchive
     from otel_claude_agent.spans.attribute_values import CONTENT
 
     if as_json + as_csv + (html is not None) > 1:
@@ -57,10 +58,13 @@ def report(
     if as_csv and len(by) > 1:
         raise click.UsageError("--csv prints one table: give its keys together, as in --by customer,day")
     content = CONTENT if include_content else frozenset()
+    archive = StepArchive()
     billed = opener.billed_run(
         files,
         keys=[key for keys in by for key in keys],
-        keep_steps=html is not None,
+        # Content is slow to compress, and the page stores it once anyway.
+        keep_steps=include_content,
+        archive=archive if html is not None and not include_content else None,
         left_out=CONTENT - content,
         asked_for=content,
     )
@@ -75,7 +79,7 @@ def report(
 
         names = [os.path.basename(os.path.normpath(source_name(file))) for file in files]
         rows = top or _ROWS_ON_THE_PAGE
-        _write_page(html, page(result, names, billed.run.warnings, rows, include_content=include_content))
+        _write_page(html, page(result, archive, names, rows, include_content=include_content))
     else:
         from otel_claude_agent.render.terminal import report_parts
 
@@ -95,7 +99,7 @@ def _print_csv(result: Report) -> None:
         warn(note)
 
 
-def _write_page(path: str, text: str) -> None:
+def _write_page(path: str, pieces: list[str]) -> None:
     try:
         # `--html *.jsonl` would otherwise write over the first saved run.
         if os.path.isfile(path):
@@ -107,7 +111,7 @@ def _write_page(path: str, text: str) -> None:
         with open(
             path, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, _OWNER_ONLY)
         ) as out:
-            out.write(text)
+            out.writelines(pieces)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     warn(f"wrote {path}")

@@ -176,12 +176,20 @@ def load_table(breakdown: Breakdown, top: int | None) -> Table:
     return Table((f"Peaks by {visible(breakdown.name)}", "Failed", "Retries", *peaks), rows)
 
 
+def time_shares(split: TimeSplit) -> list[tuple[str, float]]:
+    """Of the model, the tools, waiting to retry and the rest: each in words, and as a share. Or else none."""
+    if not split.whole_ns:
+        return []
+    shares = [time_ns / split.whole_ns for time_ns in _parts_of(split)]
+    parts = zip(("model", "tools", "waiting to retry", "the rest"), shares, strict=True)
+    return [(f"{name} {percent(share)}", share) for name, share in parts]
+
+
 def time_sentences(spent: TimeSpent) -> list[str]:
     total = spent.total
     if not total.whole_ns:
         return []
-    parts = zip(("model", "tools", "waiting to retry", "the rest"), _parts_of(total), strict=True)
-    shares = joined(f"{name} {percent(time_ns / total.whole_ns)}" for name, time_ns in parts if time_ns)
+    shares = joined(words for words, share in time_shares(total) if share)
     sentences = [f"Where the time went: {shares}"]
     if total.unknown_waits:
         retries = counted(total.unknown_waits, "retry", "retries")

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
-from otel_claude_agent.analysis.bill import Bill, PromptBlock
+from otel_claude_agent.analysis.bill import Bill
+from otel_claude_agent.analysis.prompt_rows import PromptBlock
 from otel_claude_agent.core.fields import fields_of, list_of
 from otel_claude_agent.core.wording import (
     at_least,

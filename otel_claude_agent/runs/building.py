@@ -22,6 +22,7 @@ from otel_claude_agent.spans.gaps import gap_of
 
 if TYPE_CHECKING:
     from otel_claude_agent.importers.transcripts.steps import PlacedInvocation
+    from otel_claude_agent.runs.step_archive import StepArchive
 
     Steps = Iterable[tuple[str, Step | PlacedInvocation]]
 
@@ -34,16 +35,20 @@ def build_run(
     keys: Sequence[str] = (),
     keep_steps: bool = False,
     kept: Container[str] | None = None,
+    archive: StepArchive | None = None,
 ) -> Run:
     """The run of these steps, each with the name of its file. They may come in any order, and more than once.
 
     `prices` replace the saved costs. `with_rates` looks up each call's rates, which a bill needs, and for
     which the price list has to be loaded. `keys` are those that calls will be grouped or chosen by.
-    `keep_steps` keeps each span whole, or with only the attributes in `kept`.
+    `keep_steps` keeps each span whole, or with only the attributes in `kept`. An `archive` gets the spans
+    in place of their nodes, and holds them in far less memory.
 
     Conversations that no span names get their names later, from `name_conversations`.
     """
-    maker = NodeMaker(prices=prices, with_rates=with_rates, keys=keys, keep_steps=keep_steps, kept=kept)
+    maker = NodeMaker(
+        prices=prices, with_rates=with_rates, keys=keys, keep_steps=keep_steps, kept=kept, archive=archive
+    )
     gaps: list[RecordedGap] = []
     nodes_by_trace: dict[str, list[Node]] = defaultdict(list)
     for source, node in maker.nodes_of(_without_gaps(steps, gaps)):
@@ -93,12 +98,12 @@ def _number_steps(run: Run) -> None:
             call.run_id = node.run_id
             call.conversation = node.conversation
             call.tags = node.tags
-            call.agent = _name_of_agent(node.agent)
+            call.agent = name_of_agent(node.agent)
             if node.agent and node.agent.early_retries:
                 _claim_early_retries(node, node.agent)
 
 
-def _name_of_agent(agent: Node | None) -> str:
+def name_of_agent(agent: Node | None) -> str:
     if agent is None:
         return NO_AGENT
     return agent.name or (SUBAGENT if agent.depth else MAIN_AGENT)

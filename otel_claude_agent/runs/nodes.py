@@ -20,6 +20,7 @@ from otel_claude_agent.spans.attribute_values import TRANSCRIPT_SCOPE, has_usage
 
 if TYPE_CHECKING:
     from otel_claude_agent.importers.transcripts.steps import PlacedInvocation
+    from otel_claude_agent.runs.step_archive import StepArchive
 
 _OUR_TRACERS = (names.SCOPE, TRANSCRIPT_SCOPE)
 _MOST_SHARED_TEXTS = 20_000
@@ -37,6 +38,7 @@ class NodeMaker:
         keys: Sequence[str],
         keep_steps: bool,
         kept: Container[str] | None,
+        archive: StepArchive | None,
     ) -> None:
         self.not_repriced: set[tuple[str, str]] = set()
         """The calls whose saved cost had to stay, by their trace and span."""
@@ -44,8 +46,9 @@ class NodeMaker:
         self._reprices = prices is not None
         self._with_rates = with_rates
         self._tags = TagReader(keys)
-        self._keeps_steps = keep_steps
-        self._needs_spans = keep_steps or any(key not in BUILT_IN for key in keys)
+        self._archive = archive
+        self._keeps_steps = keep_steps or archive is not None
+        self._needs_spans = self._keeps_steps or any(key not in BUILT_IN for key in keys)
         self._kept = kept
         self._shared_texts: dict[str, str] = {}
         self._kept_names: dict[str, str | None] = {}
@@ -85,7 +88,11 @@ class NodeMaker:
         node = Node.of(step, self._row_of(step) if is_call else None)
         node.is_inferred |= OPERATION_INFERRED in step.attributes
         node.tags = self._tags.tags_of(step)
-        if self._keeps_steps:
+        # The title of an agent with no name is that of its span, which it therefore keeps.
+        is_named_by_span = node.operation == names.INVOKE_AGENT and not node.name and step.name != node.title
+        if self._archive and not is_named_by_span:
+            self._archive.add(node, step)
+        elif self._keeps_steps:
             step.trace_id = node.trace_id
             step.attributes = self._compacted(step.attributes)
             node.step = step

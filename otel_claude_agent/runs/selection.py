@@ -131,22 +131,30 @@ def _matching(run: Run, where: Collection[Condition]) -> Iterator[Node]:
     A tool call has its own labels and attributes, and otherwise the values of the model call before it.
     An agent or another span is chosen only if all the calls of its trace are.
     """
-
-    def matches(node: Node, call: CallRow) -> bool:
-        return all((tag_value(node.tags, key) or value_of(call, key)) == value for key, value in where)
-
     for trace in run.traces:
-        chats = [(node, node.call) for node in trace.nodes if node.call]
-        if not chats:
+        matches = {
+            node: all(value_beside(node, call, key) == value for key, value in where)
+            for node, call in calls_and_tools(trace)
+        }
+        if not matches:
             yield from (node for node in trace.nodes if _has_tags(node, where))
             continue
-        is_whole = all(matches(*chat) for chat in chats)
-        latest = chats[0][1]
-        for node in trace.nodes:
-            latest = node.call or latest
-            is_call = node.operation in (names.CHAT, names.EXECUTE_TOOL)
-            if matches(node, latest) if is_call else is_whole:
-                yield node
+        is_whole = all(is_match for node, is_match in matches.items() if node.call)
+        yield from (node for node in trace.nodes if matches.get(node, is_whole))
+
+
+def calls_and_tools(trace: Trace) -> Iterator[tuple[Node, CallRow]]:
+    """Each model call with its row, and each tool call with that of the call before. Empty with no call."""
+    latest = next((node.call for node in trace.nodes if node.call), None)
+    for node in trace.nodes:
+        latest = node.call or latest
+        if latest and node.operation in (names.CHAT, names.EXECUTE_TOOL):
+            yield node, latest
+
+
+def value_beside(node: Node, call: CallRow, key: str) -> str:
+    """A step's own value for a key, or else that of the call that it goes with."""
+    return tag_value(node.tags, key) or value_of(call, key)
 
 
 def _has_tags(node: Node, where: Collection[Condition]) -> bool:

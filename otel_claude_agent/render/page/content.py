@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.wording import visible
 from otel_claude_agent.importers.json_values import DAMAGE, parsed
+from otel_claude_agent.render.page.rows import RequestContent, Text
 from otel_claude_agent.render.page.stores import START, Store, Texts
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import Attributes, count_of
@@ -29,38 +30,45 @@ def text_form(value: Any) -> str:
     return line if len(line) <= _LONGEST_LINE else _json(value, indent=2)
 
 
+class StepContent(NamedTuple):
+    """The content of one step."""
+
+    request: RequestContent | None
+    pieces: list[int]
+    preview: Text | None
+    """A line of it for the list."""
+
+
 class Content:
+    """Stores each piece, message and history once, however often it was sent."""
+
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
-        self._pieces, self._messages, self._histories = Store(), Store(), Store()
+        self.pieces = Store[tuple[Text, Text]]()
+        self.messages = Store[tuple[int, ...]]()
+        self.histories = Store[tuple[int, int]]()
         self._known_messages: dict[str | bytes, tuple[int, bool]] = {}
         self._tools_by_call: dict[str | None, str] = {}
 
-    def of_tool(self, attributes: Attributes) -> dict[str, Any]:
+    def of_tool(self, attributes: Attributes) -> StepContent:
         labels = {names.TOOL_ARGUMENTS: "arguments", names.TOOL_RESULT: "result"}
         given = {label: attributes[name] for name, label in labels.items() if name in attributes}
         arguments = given.get("arguments")
-        return {
-            "pieces": [self._piece(label, value) for label, value in given.items()],
-            "preview": self._preview(_json(arguments) if arguments else ""),
-        }
+        pieces = [self._piece(label, value) for label, value in given.items()]
+        return StepContent(None, pieces, self._preview(_json(arguments) if arguments else ""))
 
-    def of_call(self, attributes: Attributes) -> dict[str, Any]:
+    def of_call(self, attributes: Attributes) -> StepContent:
         """A model call's request and reply, or what an agent was asked and answered."""
         replies = _listed(parsed(attributes.get(names.OUTPUT_MESSAGES)))
         parts = (fields_of(part) for reply in replies for part in list_of(fields_of(reply).get("parts")))
         said = [text_of(part.get("content")) for part in parts if part.get("type") == "text"]
-        return {
-            "request": self._request(attributes),
-            "pieces": [piece for reply in replies for piece in self._pieces_of(reply)],
-            "preview": self._preview(" ".join(filter(None, said))),
-        }
+        return StepContent(
+            self._request(attributes),
+            [piece for reply in replies for piece in self._pieces_of(reply)],
+            self._preview(" ".join(filter(None, said))),
+        )
 
-    def as_json(self) -> dict[str, Any]:
-        stores = {"pieces": self._pieces, "messages": self._messages, "histories": self._histories}
-        return {name: store.as_json() for name, store in stores.items()}
-
-    def _request(self, attributes: Attributes) -> dict[str, Any] | None:
+    def _request(self, attributes: Attributes) -> RequestContent | None:
         system = _listed(attributes.get(names.SYSTEM_INSTRUCTIONS))
         messages = list(self._history_of(attributes.get(names.INPUT_MESSAGES)))
         if not system and not messages:
@@ -71,16 +79,11 @@ class Content:
             preamble.insert(0, self._piece("tools", listed))
         history = START
         for message, _ in messages:
-            history = self._histories.add((history, message))
+            history = self.histories.add((history, message))
         count = count_of(attributes, names.MESSAGE_COUNT)
         has_reply = any(is_reply for _, is_reply in messages)
-        return {
-            "preamble": preamble,
-            "history": history,
-            "skipped": max((count or 0) - len(messages), 0),
-            # The span of a call that the Claude CLI made has only the messages that are new in it.
-            "onlyNew": count is None and not has_reply,
-        }
+        skipped = max((count or 0) - len(messages), 0)
+        return RequestContent(preamble, history, skipped, only_new=count is None and not has_reply)
 
     def _history_of(self, messages: Any) -> Iterator[tuple[int, bool]]:
         """Each message's index, and whether the model said it. One that was sent before is not parsed."""
@@ -93,7 +96,7 @@ class Content:
             if key not in self._known_messages:
                 whole = message if isinstance(key, str) else parsed(key.decode(errors="replace"))
                 is_reply = fields_of(whole).get("role") == "assistant"
-                self._known_messages[key] = self._messages.add(self._pieces_of(whole)), is_reply
+                self._known_messages[key] = self.messages.add(self._pieces_of(whole)), is_reply
             yield self._known_messages[key]
 
     def _pieces_of(self, message: Any) -> tuple[int, ...]:
@@ -118,7 +121,7 @@ class Content:
         return self._piece(f"{role}: {visible(kind)}" if kind else role, part)
 
     def _piece(self, label: str, value: Any) -> int:
-        return self._pieces.add((self._texts.add(label), self._texts.add_content(text_form(value))))
+        return self.pieces.add((self._texts.add(label), self._texts.add_content(text_form(value))))
 
     def _preview(self, text: str) -> int | None:
         return self._texts.add_content(visible(" ".join(text[:400].split()), 120)) if text else None

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from otel_claude_agent.analysis.parts import Part, PartKey
 from otel_claude_agent.core.wording import part_name
+from otel_claude_agent.render.page.rows import Layer
 
 _COLOURS = 8
 _GREY = f"part-{_COLOURS}"
@@ -22,7 +23,7 @@ _FROM_THE_BOTTOM_UP = (
 _NEVER_INPUT = ("output", "thinking")
 
 
-def _folded(key: PartKey) -> PartKey:
+def folded(key: PartKey) -> PartKey:
     """All the tools' definitions are one part here."""
     return (key[0], None) if key[0] == "tool_definitions" else key
 
@@ -42,16 +43,16 @@ class Palette:
         self._layers = {key: layer for layer, key in enumerate(layers)}
 
     def colour(self, key: PartKey) -> str:
-        return self._colours.get(_folded(key), _GREY)
+        return self._colours.get(folded(key), _GREY)
 
-    def series(self) -> list[dict[str, str]]:
-        """The chart's layers, from the bottom up."""
-        named = [{"name": part_name(*key), "colour": self.colour(key)} for key in self._layers]
-        return [*named, {"name": "Other input" if named else "Input", "colour": _GREY}]
+    def layers(self) -> list[Layer]:
+        """Those of the chart, from the bottom up."""
+        named = [Layer(part_name(*key), self.colour(key)) for key in self._layers]
+        return [*named, Layer("Other input" if named else "Input", _GREY)]
 
     def layered(self, context: Mapping[PartKey, int]) -> list[int]:
         """A call's tokens in each layer."""
         tokens = [0] * (len(self._layers) + 1)
         for key, amount in context.items():
-            tokens[self._layers.get(_folded(key), -1)] += amount
+            tokens[self._layers.get(folded(key), -1)] += amount
         return tokens

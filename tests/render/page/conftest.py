@@ -13,7 +13,7 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens a page. The test fails if it logs or throws anything, breaks its policy, or fetches."""
-    context = browser.new_context(viewport={"width": 1400, "height": 900}, offline=True)
+    context = browser.new_context(viewport={"width": 1440, "height": 900}, offline=True)
     context.set_default_timeout(20_000)
     complaints, opened = [], set()
     context.on("console", lambda message: complaints.append(message.text))

@@ -1,4 +1,4 @@
-"""Folding, filtering, the keyboard and the themes, on made-up spans."""
+"""Folding, the keyboard, the history and the themes, on made-up spans."""
 
 import json
 
@@ -7,13 +7,10 @@ from playwright.sync_api import expect
 
 from otel_claude_agent.render.page import steps, stores
 from otel_claude_agent.spans import names
+from tests.support.page import numbers
 from tests.support.saved import Saved, agent_run
 
 CHOSEN = "#rows [aria-selected=true] .number"
-
-
-def numbers(tab):
-    return [int(number) for number in tab.locator("#rows .number").all_inner_texts()]
 
 
 def test_a_trace_folds(visit, page_of):
@@ -37,7 +34,7 @@ def test_a_filter_keeps_what_is_above_a_match(visit, page_of):
     tab.fill("#find", "nothing like it")
     expect(tab.locator("#rows")).to_have_text("No step matches.")
     tab.click("#clear")
-    tab.fill("#find", "8")
+    tab.fill("#find", "#8")
     assert numbers(tab) == [1, 8]
 
 
@@ -75,6 +72,7 @@ def test_the_keyboard_alone_reaches_everything(visit, page_of):
     tab.keyboard.type("model")
     press("Enter")
     expect(tab.locator(CHOSEN)).to_have_text("5")
+    tab.click("#clear")
     press("o")
     tab.focus("#overview-chart svg:visible")
     press("End")
@@ -105,6 +103,8 @@ def test_the_theme_follows_the_system_until_it_is_switched(visit, page_of):
     assert is_dark()
     tab.click("#theme")
     assert not is_dark()
+    tab.reload()
+    assert not is_dark()
 
 
 def test_a_page_that_is_full_says_what_it_leaves_out(visit, page_of, monkeypatch):
@@ -113,10 +113,25 @@ def test_a_page_that_is_full_says_what_it_leaves_out(visit, page_of, monkeypatch
     saved = agent_run()
     saved.chat(5000, 5001, cost=0.0001)
     tab = visit(page_of(saved, "--include-content"))
-    expect(tab.locator("#overview")).to_contain_text("6 of 9 steps")
-    expect(tab.locator("#overview")).to_contain_text("Content beyond")
-    expect(tab.locator("#findings")).to_contain_text("system[0] changed")
-    expect(tab.locator("#findings a")).to_have_count(0)
+    expect(tab.locator("#summary")).to_contain_text("totals have 6 of 9 steps")
+    expect(tab.locator("#summary")).to_contain_text("Content beyond")
+    expect(tab.locator("#tiles")).to_contain_text("Model calls4")
+    tab.click("#misses a")
+    expect(tab.locator("#message")).to_have_text("This page has no step 8.")
+
+
+def test_a_step_without_its_details_still_has_its_row_and_its_figures(visit, page_of, monkeypatch):
+    monkeypatch.setattr(steps, "MAX_DETAILED_STEPS", 9)
+    saved = agent_run()
+    saved.chat(5000, 5001, cost=0.002)
+    saved.chat(6000, 6001, cost=0.001, error="overloaded")
+    tab = visit(page_of(saved))
+    expect(tab.locator("#summary")).to_contain_text("are here for 9 of 10 steps")
+    tab.goto(tab.url + "#step=9")
+    expect(tab.locator("#detail")).to_contain_text("Cost$0.0020")
+    expect(tab.locator("#detail")).to_contain_text("no room for this step's attributes")
+    tab.keyboard.press("j")
+    expect(tab.locator("#panel-attributes")).to_be_visible()
 
 
 @pytest.mark.parametrize("kind", ["span", "tool", "unpriced", "bare", "no input"])
@@ -130,8 +145,9 @@ def test_a_run_with_little_in_it_still_opens(visit, page_of, kind):
         "bare": lambda: saved.span("chat", 0, 1, attributes={names.OPERATION: names.CHAT}),
     }[kind]()
     tab = visit(page_of(saved))
-    expect(tab.locator(".tiles")).not_to_contain_text("$0")
-    tab.locator("section", has_text="Traces").get_by_role("link").click()
+    expect(tab.locator("#tiles")).not_to_contain_text("$0")
+    tab.keyboard.press("s")
+    tab.click("#rows .row")
     expect(tab.locator("#detail .figures")).to_contain_text("Started")
 
 
@@ -143,11 +159,11 @@ def test_a_message_that_the_span_lacks_is_not_called_removed(visit, page_of, cou
         content = {names.CONVERSATION_ID: "talk", names.INPUT_MESSAGES: json.dumps([message])}
         saved.chat(start, start + 5, more=content | ({names.MESSAGE_COUNT: known} if known else {}))
     tab = visit(page_of(saved, "--include-content"), "#step=2")
-    expect(tab.locator("#change .piece.added pre")).to_have_text("from the tool")
-    expect(tab.locator("#change .piece.removed")).to_have_count(removed)
+    expect(tab.locator("#panel-change .piece.added pre")).to_have_text("from the tool")
+    expect(tab.locator("#panel-change .piece.removed")).to_have_count(removed)
 
 
 def test_an_agent_lists_its_costliest_calls(visit, page_of):
     tab = visit(page_of(agent_run()), "#step=3")
-    tab.locator("#costliest").get_by_role("link").click()
+    tab.locator("#panel-costliest").get_by_role("link").click()
     expect(tab.locator(CHOSEN)).to_have_text("5")

@@ -7,8 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from otel_claude_agent.analysis.billed_run import BilledRun
+from otel_claude_agent.core.wording import dollars
 from otel_claude_agent.runs.reading import open_run
 from tests.support.long_agent import LOOPS, LongAgent, otel_claude, prose, save_runs
+from tests.support.page import figures, numbers
 
 pytestmark = pytest.mark.xdist_group("long_run")
 
@@ -50,25 +52,25 @@ def test_one_click_finds_the_huge_result(visit, files, run):
     assert tokens == pytest.approx(len(prose("0 {'table': 'invoices'}", 56 * AGENT.turns)) / 4, rel=0.05)
 
 
-def test_one_click_finds_the_loop(visit, files, run):
+def test_one_click_finds_the_loop_and_its_step_is_the_terminals(visit, files, cli):
     tab = visit(files.plain)
+    [step] = re.findall(r"same arguments, (from step \d+)", cli("report", files.saved).out)
+    expect(tab.locator("#findings li:has(.loop) small").first).to_have_text(step)
     tab.get_by_text(f"job_status was called {LOOPS} times").click()
-    first = call_of(run, AGENT.loop_turn).number + 1
-    expect(tab.locator("#detail h2")).to_have_text(f"Step {first} · job_status")
     expect(tab.locator("#rows .title", has_text="job_status")).to_have_count(LOOPS)
 
 
 def test_one_click_finds_the_miss_and_the_word_that_caused_it(visit, files, run):
     tab = visit(files.full)
     expect(tab.locator("#fixes li")).to_contain_text("system[0]")
-    tab.click("#findings li:has(.miss) a")
+    tab.click("#misses a")
     expect(tab.locator("#detail h2")).to_contain_text(f"Step {call_of(run, AGENT.miss_turn).number} ")
     expect(tab.locator(".pointed")).to_contain_text(re.compile(r"system\[0\].*changed"))
-    expect(tab.locator("#change del")).to_have_text("planning")
-    expect(tab.locator("#change ins")).to_have_text("editing")
-    expect(tab.locator("#change .piece.added")).to_have_count(3)
+    expect(tab.locator("#panel-change del")).to_have_text("planning")
+    expect(tab.locator("#panel-change ins")).to_have_text("editing")
+    expect(tab.locator("#panel-change .piece.added")).to_have_count(3)
     tab.go_back()
-    expect(tab.locator("#findings")).to_be_visible()
+    expect(tab.locator("#misses")).to_be_visible()
 
 
 @pytest.mark.parametrize("width", [1400, 380])
@@ -112,13 +114,37 @@ def test_content_is_there_only_when_asked_for_and_then_once(files):
     assert len(full) < files.saved.stat().st_size / 20
 
 
+def test_a_tool_call_has_what_its_result_cost_over_the_run(visit, files, billed, run):
+    tab = visit(files.plain, f"#step={call_of(run, AGENT.huge_turn).number + 1}")
+    [part] = [part for part in billed.bill.parts if (part.kind, part.name) == ("tool_result", "dump_table")]
+    shown = figures(tab, "#detail .figures")
+    assert (shown["Result's cost"], shown["Sent"]) == (dollars(part.cost_usd), f"{part.calls} times")
+
+
+def test_the_results_of_a_tool_add_up_to_its_row(visit, files):
+    tab = visit(files.plain)
+    row = tab.locator("#parts tr", has_text="Results of read_file")
+    cost = row.locator("[data-heading=Cost]").inner_text()
+    row.click()
+    assert figures(tab, "#totals")["Cost of the results"] == cost
+
+
+def test_the_axis_fits_the_rows_in_sight_so_that_their_bars_can_be_told_apart(visit, files):
+    tab = visit(files.plain, "#step=300")
+    widest = "bars => Math.max(...bars.map(bar => bar.offsetWidth))"
+    fitted = tab.locator("#rows .timeline .chat").evaluate_all(widest)
+    tab.click("#zoom-whole")
+    assert fitted > 10
+    assert fitted > 3 * tab.locator("#rows .timeline .chat").evaluate_all(widest)
+
+
 def test_every_message_can_be_read_whole(visit, files, run):
     tab = visit(files.full, f"#step={call_of(run, AGENT.huge_turn + 1).number}")
-    tab.click("#messages summary")
+    tab.click("#panel-messages summary")
     tab.get_by_text("in between").click()
     # The tools, the system prompt, the question, and three pieces for each turn.
-    expect(tab.locator("#messages .piece")).to_have_count(3 + 3 * (AGENT.huge_turn + 1))
-    result = tab.locator("#messages pre").last
+    expect(tab.locator("#panel-messages .piece")).to_have_count(3 + 3 * (AGENT.huge_turn + 1))
+    result = tab.locator("#panel-messages pre").last
     result.get_by_role("button").click()
     assert result.text_content() == prose("0 {'table': 'invoices'}", 56 * AGENT.turns)
 
@@ -128,11 +154,13 @@ def test_the_list_holds_only_the_rows_in_sight_and_finds_and_sorts_among_all(vis
     tab.keyboard.press("End")
     expect(tab.locator("#rows .row").last).to_contain_text("The tax was rounded twice")
     assert tab.locator("#rows .row").count() < 60
-    tab.select_option("#order", "added")
+    tab.select_option("#order", "result")
     expect(tab.locator("#rows .title").first).to_have_text("dump_table")
-    tab.select_option("#order", "usd")
-    expect(tab.locator("#rows .number").first).to_have_text(str(call_of(run, AGENT.miss_turn).number))
-    tab.click("#clear")
+    tab.select_option("#order", "cost")
+    assert numbers(tab)[:2] == [
+        call_of(run, AGENT.huge_turn).number + 1,
+        call_of(run, AGENT.miss_turn).number,
+    ]
     tab.fill("#find", "ROUNDED twice")
     tab.keyboard.press("Enter")
     expect(tab.locator("#detail h2")).to_contain_text(f"Step {call_of(run, -1).number} ")

@@ -33,7 +33,7 @@ def with_messages(saved, text):
 def test_markup_in_any_text_makes_no_element(visit, page_of):
     def elements(text):
         tab = visit(page_of(with_messages(agent_run(text), text), "--include-content"), "#step=1")
-        tab.click("#attributes summary")
+        tab.click("#panel-attributes summary")
         found = []
         for number in range(1, 11):
             expect(tab.locator("#detail h2")).to_contain_text(f"Step {number} ")
@@ -41,12 +41,20 @@ def test_markup_in_any_text_makes_no_element(visit, page_of):
                 tab.evaluate("[...document.querySelectorAll(':not(svg *)')].map(each => each.tagName)")
             )
             tab.keyboard.press("j")
-        tab.click("#messages summary")
-        expect(tab.locator("#messages pre").first).to_be_visible()
-        assert tab.locator("#messages pre").first.text_content() == text
+        tab.click("#panel-messages summary")
+        expect(tab.locator("#panel-messages pre").first).to_be_visible()
+        assert tab.locator("#panel-messages pre").first.text_content() == text.replace("\u202e", "\\u202e")
         return found
 
     assert elements(MARKUP) == elements("plain")
+
+
+def test_a_result_cannot_turn_the_text_after_it_around(visit, page_of):
+    saved = Saved()
+    saved.tool("read", 0, 1, more={names.TOOL_RESULT: "paid \u202eto eve"})
+    tab = visit(page_of(saved, "--include-content"), "#step=1")
+    expect(tab.locator("#panel-content pre")).to_have_text("paid \\u202eto eve")
+    assert "\u202e" not in tab.inner_text("body")
 
 
 def test_the_policy_stops_a_script_a_style_and_a_fetch_that_got_into_the_file(visit, page_of):

@@ -1,52 +1,23 @@
-// A prompt's blocks. They are worked out for one call at a time, since all calls' lists grow with the square.
+// The table of a prompt's blocks. analysis/prompt_rows.py has said how each was billedAs, and what is new.
 
-const SECTIONS = ["tools", "system", "messages"];
 const LONGEST_PLAIN_RUN = 4;
 const LARGE_SHARE = 0.1;
 
-/** The same rows as `Bill.blocks_of` gives the terminal. */
-function blocksOf(step) {
-  const { ends, scale, read, cached, markers } = step.prompt;
-  const before = steps[step.before]?.prompt;
-  let tokensSoFar = 0;
-  return SECTIONS.flatMap((section, number) => {
-    const placeOf = ([, , message, index]) =>
-      `${section}[${message}]${section === "messages" ? `.content[${index}]` : ""}`;
-    const old = new Map(
-      chain(run.prefixes, before?.ends[number]).map((row) => [placeOf(row), run.blocks[row[1]][0]]),
-    );
-    const oldBlocks = new Set(old.values());
-    return chain(run.prefixes, ends[number]).map((row) => {
-      const [identity, name, colour, size] = run.blocks[row[1]];
-      const [place, tokens] = [placeOf(row), size * scale];
-      const middle = tokensSoFar + tokens / 2;
-      tokensSoFar += tokens;
-      const billed = middle < read ? "read" : middle < cached ? "written" : "fresh";
-      const status =
-        old.get(place) === identity
-          ? "same"
-          : oldBlocks.has(identity)
-            ? "moved"
-            : old.has(place)
-              ? "changed"
-              : "new";
-      return {
-        section,
-        place,
-        name: texts[name],
-        colour: texts[colour],
-        tokens,
-        billed,
-        status,
-        marker: markers[place],
-      };
+/** Spells out a call's stretches as one row for each block. */
+function blocksOf({ stretches, scale = 1 }) {
+  return stretches.flatMap((row) => {
+    const { before, last, breakpoint, billedAs, status } = new PromptStretch(row);
+    return chain(run.prefixes, last, before).map(([, block, place]) => {
+      const [name, colour, size] = run.blocks[block];
+      const words = { place: texts[place], name: texts[name], colour: texts[colour] };
+      return { ...words, tokens: size * scale, billedAs, status, breakpoint };
     });
   });
 }
 
 /** Long runs of blocks that are alike become one row. `pointed` is the place of a block to point out. */
 function blockTable(step, blocks, pointed) {
-  const row = ({ place, name, colour, tokens, billed, status, marker }) =>
+  const row = ({ place, name, colour, tokens, billedAs, status, breakpoint }) =>
     html(
       "tr",
       { class: place === pointed ? "pointed" : undefined },
@@ -55,16 +26,24 @@ function blockTable(step, blocks, pointed) {
         {},
         place.split(/(?=\.)/).map((piece) => [piece, html("wbr")]),
       ),
-      html("td", {}, colour && swatch(colour), name, marker && [" ", tag("written", `breakpoint ${marker}`)]),
+      html(
+        "td",
+        {},
+        colour && swatch(colour),
+        name,
+        breakpoint && [" ", tag("written", `breakpoint ${breakpoint}`)],
+      ),
       html("td", {}, whole(tokens)),
-      html("td", {}, swatch(billed), billed),
-      html("td", {}, step.before !== undefined && status !== "same" && tag(status, status)),
+      html("td", {}, swatch(billedAs), billedAs),
+      html("td", {}, step.detail.before && status !== "same" && tag(status, status)),
     );
   const wide = (button) => html("tr", {}, html("td", { colspan: 5 }, button));
   const runs = [];
   for (const block of blocks) {
-    const standsOut = block.marker || block.place === pointed || block.tokens > LARGE_SHARE * step.tokensIn;
-    const likeness = standsOut ? block.place : [block.section, block.billed, block.status].join();
+    const isLarge = block.tokens > LARGE_SHARE * step.call.tokensIn;
+    const standsOut = block.breakpoint || block.place === pointed || isLarge;
+    const section = block.place.split("[")[0];
+    const likeness = standsOut ? block.place : [section, block.billedAs, block.status].join();
     if (runs.at(-1)?.likeness !== likeness) runs.push({ likeness, alike: [] });
     runs.at(-1).alike.push(block);
   }

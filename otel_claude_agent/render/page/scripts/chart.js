@@ -1,167 +1,143 @@
-// The context of each call, stacked by part, over a strip that shows how the cache billed it.
+// What all charts share: columns that can be pointed at, described and chosen, by pointer or by keyboard.
 
-const BILLED_AS = { read: "cache read", written: "cache write", fresh: "not cached" };
-const MARGIN = { left: 44, top: 14, strip: 14, bottom: 18 };
-const WIDEST_COLUMN = 56;
-const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 1 });
+const MARGIN = { left: 46, top: 18, bottom: 18 };
+const TIP_WIDTH = 250;
 
+const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": anchor }, text);
+const tipLine = (colour, name, figure) => html("p", {}, swatch(colour), name, html("span", {}, figure));
+
+/** Rectangles, drawn as one path for each colour. */
+class Bars {
+  #paths = new Map();
+
+  /** From `floor` upwards. Each of `parts` is a colour and a height. */
+  stack(x, width, floor, parts) {
+    let y = floor;
+    for (const [colour, height] of parts) {
+      if (!height) continue;
+      this.#paths.set(colour, `${this.#paths.get(colour) ?? ""}M${x},${y}h${width}V${y - height}H${x}z`);
+      y -= height;
+    }
+  }
+
+  elements() {
+    return [...this.#paths].map(([colour, d]) => svg("path", { class: colour, d }));
+  }
+}
+
+/**
+ * A subclass has `shapes(width, height)`, which also sets `columns` and `pitch`, and the methods
+ * `describe(column)`, which gives a title and more lines, and `choose(column)`.
+ */
 class Chart {
-  constructor(holder, onChoose) {
+  constructor(holder, description) {
     this.holder = holder;
-    this.calls = [];
     this.columns = [];
     this.legend = html("p", { class: "legend" });
     this.tip = html("div", { class: "tip", hidden: "" });
     this.plot = svg("svg", {
       tabindex: 0,
       role: "slider",
-      "aria-label": "Input tokens of each model call. The arrow keys choose a call, and Enter opens it.",
+      "aria-label": `${description} The arrow keys move, and Enter chooses.`,
       onpointermove: (event) => this.point(this.columnAt(event)),
       onpointerleave: () => this.point(),
-      onfocus: () =>
-        this.plot.matches(":focus-visible") && this.point(Math.max(this.columnOf(this.current), 0)),
+      onfocus: () => this.plot.matches(":focus-visible") && this.point(0),
       onblur: () => this.point(),
-      onclick: (event) => onChoose(this.columns[this.columnAt(event)]),
-      onkeydown: (event) => {
-        const at = this.pointed ?? 0;
-        const next = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: Infinity }[event.key];
-        if (event.key === "Enter") onChoose(this.columns[at]);
-        else if (next === undefined) return;
-        else this.point(this.clamped(next));
-        event.preventDefault();
-      },
+      onclick: (event) => this.chooseAt(this.columnAt(event)),
+      onkeydown: (event) => this.press(event),
     });
-    const cacheKey = Object.entries({ ...BILLED_AS, miss: "miss" }).map(([kind, name]) =>
-      html("span", {}, swatch(kind), name),
-    );
-    holder.append(this.legend, this.plot, html("p", { class: "legend cache" }, cacheKey), this.tip);
+    holder.append(this.legend, this.plot, this.tip);
     new ResizeObserver(() => this.draw()).observe(this.plot);
-  }
-
-  show(calls) {
-    this.calls = calls;
-    this.holder.hidden = !calls.length;
-    const parts = run.series.filter((_, part) => calls.some((call) => call.context[part]));
-    this.legend.replaceChildren(...parts.map(({ name, colour }) => html("span", {}, swatch(colour), name)));
-    this.draw();
   }
 
   draw() {
     const { width, height } = this.plot.getBoundingClientRect();
-    if (width <= MARGIN.left + 2 || !this.calls.length) return;
-    // Where calls outnumber the columns, a column shows its miss, or else its largest call.
-    this.batch = Math.ceil(this.calls.length / ((width - MARGIN.left) / 2));
-    this.columns = [];
-    const byRank = (a, b) => Boolean(b.miss) - Boolean(a.miss) || b.tokensIn - a.tokensIn;
-    for (let first = 0; first < this.calls.length; first += this.batch) {
-      this.columns.push(this.calls.slice(first, first + this.batch).sort(byRank)[0]);
-    }
-    this.pitch = Math.min((width - MARGIN.left) / this.columns.length, WIDEST_COLUMN);
-    const stripEnd = height - MARGIN.bottom;
-    const floor = stripEnd - MARGIN.strip - 4;
-    const tallest = Math.max(1, ...this.columns.map((call) => call.tokensIn));
-    const perToken = (floor - MARGIN.top) / tallest;
+    if (width <= MARGIN.left + 2 || !this.isShown) return;
+    this.cursor = svg("rect", { class: "cursor", height: height - MARGIN.bottom });
+    refill(this.plot, this.shapes(width, height), this.cursor);
+    fill(this.plot, { "aria-valuemin": 1, "aria-valuemax": this.columns.length, "aria-valuenow": 1 });
+    this.point();
+  }
 
-    const shapes = new Map();
-    const add = (colour, shape) => shapes.set(colour, (shapes.get(colour) ?? "") + shape);
-    const thickness = this.pitch - (this.pitch > 12 ? 2 : this.pitch > 6 ? 1 : 0);
-    const stack = (x, y, amounts, colours, scale) =>
-      amounts.forEach((amount, i) => {
-        if (amount) add(colours[i], `M${x},${y}h${thickness}V${(y -= amount * scale)}H${x}z`);
-      });
-    const colours = run.series.map((part) => part.colour);
-    const misses = [];
-    this.columns.forEach((call, column) => {
-      const x = this.left(column);
-      stack(x, floor, call.context, colours, perToken);
-      stack(x, stripEnd, call.billed, Object.keys(BILLED_AS), MARGIN.strip / call.tokensIn);
-      if (call.miss) misses.push(`M${x + thickness / 2},${floor - call.tokensIn * perToken - 2}l-5,-9h10z`);
+  /** `keys` are the colours and names of the legend. A chart with none has nothing to show. */
+  redraw(keys) {
+    this.isShown = keys.length > 0;
+    this.holder.hidden = !this.isShown;
+    refill(this.legend, legendOf(keys));
+    this.draw();
+  }
+
+  /** Lines and labels at multiples of `step`, up to `top`. */
+  grid(width, floor, top, step, write) {
+    return multiplesWithin(0, top, step).map((value) => {
+      const y = Math.round(floor - (value / top) * (floor - MARGIN.top)) + 0.5;
+      const line = svg("path", { class: "grid", d: `M${MARGIN.left},${y}H${width}` });
+      return [line, value && label(MARGIN.left - 6, y + 4, "end", write(value))];
     });
+  }
 
-    const label = (x, y, anchor, text) => svg("text", { x, y, "text-anchor": anchor }, text);
-    const unit = 10 ** Math.floor(Math.log10(tallest));
-    const tick = Math.max(1, tallest / unit > 5 ? 2 * unit : tallest / unit > 2 ? unit : unit / 2);
-    const grid = [];
-    for (let tokens = 0; tokens <= tallest; tokens += tick) {
-      const y = Math.round(floor - tokens * perToken) + 0.5;
-      grid.push(svg("path", { class: "grid", d: `M${MARGIN.left},${y}H${width}` }));
-      if (tokens) grid.push(label(MARGIN.left - 6, y + 4, "end", compact.format(tokens)));
-    }
-    const every = Math.ceil(110 / this.pitch);
-    const numbers = this.columns.flatMap((call, column) =>
-      column % every || this.left(column) > width - 60
-        ? []
-        : label(this.left(column), height - 4, "start", `step ${call.number}`),
-    );
-    this.cursor = svg("rect", { class: "cursor", height: stripEnd });
-    this.outline = svg("rect", { class: "current", y: 1, height: stripEnd, rx: 2 });
-    this.plot.replaceChildren(
-      ...grid,
-      ...numbers,
-      label(MARGIN.left - 6, stripEnd - 3, "end", "cache"),
-      ...[...shapes].map(([colour, d]) => svg("path", { class: colour, d, "shape-rendering": "crispEdges" })),
-      ...misses.map((d) => svg("path", { class: "miss", d })),
-      this.cursor,
-      this.outline,
-    );
-    fill(this.plot, { "aria-valuemin": 1, "aria-valuemax": this.columns.length, "aria-valuenow": 1 }, []);
-    this.mark(this.current);
+  /** Triangles above the columns that have something to mark. Those that would touch become one, with a count. */
+  marks(colour, counts) {
+    const groups = [];
+    counts.forEach((count, column) => {
+      const [x, last] = [this.left(column + 0.5), groups.at(-1)];
+      if (!count) return;
+      if (last && x - last.x < 34) last.count += count;
+      else groups.push({ x, count, column });
+    });
+    this.marked = groups;
+    const isAtTheEdge = (x) => x > this.plot.clientWidth - 30;
+    return groups.map(({ x, count }) => [
+      svg("path", { class: `mark ${colour}`, d: `M${x},12l-5,-9h10z` }),
+      count > 1 && label(isAtTheEdge(x) ? x - 7 : x + 6, 11, isAtTheEdge(x) ? "end" : "start", compact(count)),
+    ]);
   }
 
   left(column) {
     return MARGIN.left + column * this.pitch;
   }
 
+  get thickness() {
+    return this.pitch - (this.pitch > 12 ? 2 : this.pitch > 4 ? 1 : 0);
+  }
+
   clamped(column) {
     return Math.max(0, Math.min(column, this.columns.length - 1));
   }
 
-  columnOf(step) {
-    return Math.floor(this.calls.indexOf(step) / this.batch);
+  /** A mark is wider than a thin column, so on one the pointer takes the mark's column. */
+  columnAt({ clientX, clientY }) {
+    const { left, top } = this.plot.getBoundingClientRect();
+    const mark = clientY - top < MARGIN.top && this.marked?.find(({ x }) => Math.abs(clientX - left - x) <= 6);
+    return mark ? mark.column : this.clamped(Math.floor((clientX - left - MARGIN.left) / this.pitch));
   }
 
-  /** A miss's marker is wider than a thin column, so near one the pointer takes it. */
-  columnAt(event) {
-    const x = event.clientX - this.plot.getBoundingClientRect().left;
-    const under = this.clamped(Math.floor((x - MARGIN.left) / this.pitch));
-    if (this.pitch > 8 || this.columns[under].miss) return under;
-    const miss = this.columns.findIndex((call, i) => call.miss && Math.abs(this.left(i + 0.5) - x) <= 5);
-    return miss < 0 ? under : miss;
+  chooseAt(column) {
+    if (this.columns[column]) this.choose(this.columns[column]);
   }
 
-  /** Outline the step that is open. */
-  mark(step) {
-    this.current = step;
-    if (!this.outline) return;
-    const column = this.columnOf(step);
-    fill(this.outline, { x: this.left(column) - 1, width: column < 0 ? 0 : this.pitch + 1 }, []);
+  press(event) {
+    const at = this.pointed ?? 0;
+    const next = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: Infinity }[event.key];
+    if (event.key === "Enter") this.chooseAt(at);
+    else if (next === undefined) return;
+    else this.point(this.clamped(next));
+    event.preventDefault();
   }
 
-  /** Describe a column, or with none, stop. */
+  /** Describes a column, or with none, stops. */
   point(column) {
     this.pointed = column;
-    const call = this.columns[column];
-    this.tip.hidden = !call;
-    this.cursor?.setAttribute("width", call ? this.pitch : 0);
-    if (!call) return;
+    const isPointing = column in this.columns;
+    this.tip.hidden = !isPointing;
+    this.cursor?.setAttribute("width", isPointing ? this.pitch : 0);
+    if (!isPointing) return;
     const x = this.left(column);
+    const tipX = x > this.plot.clientWidth / 2 ? x - TIP_WIDTH - 12 : x + this.pitch + 12;
+    const [title, ...lines] = this.describe(this.columns[column]);
     this.cursor.setAttribute("x", x);
-    const line = (colour, name, tokens) =>
-      tokens && html("p", {}, swatch(colour), name, html("span", {}, whole(tokens)));
-    const total = `${whole(call.tokensIn)} tokens in${call.cost ? `, ${call.cost}` : ""}`;
-    this.tip.replaceChildren();
-    fill(
-      this.tip,
-      { style: { left: `${Math.max(0, x > this.plot.clientWidth / 2 ? x - 262 : x + this.pitch + 12)}px` } },
-      [
-        html("b", {}, titleOf(call)),
-        html("p", { class: "quiet" }, total),
-        run.series.map(({ name, colour }, part) => line(colour, name, call.context[part])).reverse(),
-        Object.entries(BILLED_AS).map(([kind, name], i) => line(kind, name, call.billed[i])),
-        call.miss && html("p", {}, swatch("miss"), call.miss),
-      ],
-    );
-    const spoken = [titleOf(call), total, call.miss].filter(Boolean).join(", ");
-    fill(this.plot, { "aria-valuenow": column + 1, "aria-valuetext": spoken }, []);
+    this.tip.style.left = `${Math.max(0, Math.min(tipX, this.plot.clientWidth - TIP_WIDTH))}px`;
+    refill(this.tip, html("b", {}, title), lines);
+    fill(this.plot, { "aria-valuenow": column + 1, "aria-valuetext": this.tip.innerText });
   }
 }

@@ -1,17 +1,21 @@
 // Making elements. A string always becomes a text node, so nothing in the run's data can be markup.
 
 const byId = (id) => document.getElementById(id);
-const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 }).format;
-const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-function fill(element, attributes, children) {
+function fill(element, attributes, children = []) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style") Object.assign(element.style, value);
     else if (value !== undefined) element.setAttribute(name, value);
   }
-  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  for (const child of children.flat(Infinity))
+    if (child) element.append(typeof child === "string" ? withoutOverrides(child) : child);
   return element;
+}
+
+function refill(element, ...children) {
+  element.replaceChildren();
+  return fill(element, {}, children);
 }
 
 const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
@@ -20,6 +24,8 @@ const svg = (tag, attributes = {}, ...children) =>
 const swatch = (colour) => html("i", { class: `swatch ${colour}` });
 const tag = (colour, text) => html("span", { class: `tag ${colour}` }, text);
 const quiet = (text) => html("span", { class: "quiet" }, text);
+const legendOf = (keys) => keys.map(([colour, name]) => html("span", {}, swatch(colour), name));
+const asPercent = (share) => `${100 * share}%`;
 
 /** A button that gives way to what `reveal` returns. With `wrap`, so does the element made around it. */
 function more(label, reveal, wrap = (button) => button) {

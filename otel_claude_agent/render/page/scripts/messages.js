@@ -4,9 +4,9 @@ const LATEST_PIECES = 4;
 const PIECES_AT_FIRST = 8;
 
 /** What a step brought: its reply, arguments or result, and the last message that it was sent. */
-function ownPieces(step) {
-  const last = run.histories[step.request?.history];
-  return [...(step.pieces ?? []), ...(step.request?.preamble ?? []), ...(last ? run.messages[last[1]] : [])];
+function ownPieces({ request, pieces = [] }) {
+  const last = run.histories[request?.history];
+  return [...pieces, ...(request?.preamble ?? []), ...(last ? run.messages[last[1]] : [])];
 }
 
 /** Each piece of a request, in the order in which the model reads it. */
@@ -30,10 +30,10 @@ function pieceBox(entry, status = "", body = shortened(textOf(entry))) {
   return html("div", { class: `piece ${status}` }, heading, html("pre", {}, body));
 }
 
-function messageList(step) {
-  const entries = requestOf(step);
+function messageList(detail) {
+  const entries = requestOf(detail);
   const plain = (entry) => pieceBox(entry);
-  const start = step.request.preamble.length + 1;
+  const start = detail.request.preamble.length + 1;
   const between = entries.slice(start, -LATEST_PIECES);
   if (between.length < 2) return entries.map(plain);
   return [
@@ -59,13 +59,13 @@ function changedPiece(old, entry) {
   return [html("del", {}, shortened(textOf(old))), "\n", html("ins", {}, shortened(textOf(entry)))];
 }
 
-function changedMessages(before, step) {
+function changedMessages(before, detail) {
   // Messages that this span lacks were not removed, so they are left out of the other request too.
-  const { skipped, onlyNew } = step.request;
+  const { skipped, onlyNew } = detail.request;
   const comparable = requestOf(before).filter(
     ({ number }) => number === undefined || (!onlyNew && number >= skipped),
   );
-  const runs = difference(comparable, requestOf(step), (entry) => entry.piece);
+  const runs = difference(comparable, requestOf(detail), (entry) => entry.piece);
   const changes = [];
   runs.forEach(({ kind, items }, position) => {
     const removed =

@@ -1,0 +1,85 @@
+"""The overview's lists: what needs attention, what to fix, and what is worth a look."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from otel_claude_agent.analysis.report import Report
+from otel_claude_agent.core.wording import at_least, counted, dollars, listed, money, visible
+from otel_claude_agent.render import on_call
+from otel_claude_agent.render.page.filters import list_address, step_address
+from otel_claude_agent.render.tables import large_blocks
+
+_FINDINGS_OF_A_KIND = 3
+
+
+class Lead(NamedTuple):
+    """An item of one of those lists."""
+
+    text: str
+    step: int | None = None
+    address: str | None = None
+    remark: str = ""
+    code: str = ""
+    figure: str = ""
+    figure_remark: str = ""
+    tag: str = ""
+
+
+def alerts(report: Report) -> list[Lead]:
+    return [Lead(alert.text, alert.step, step_address(alert.step)) for alert in on_call.alerts(report)]
+
+
+def fixes(report: Report) -> list[Lead]:
+    is_incomplete = report.run.summary.spend.is_incomplete
+    return [
+        Lead(
+            visible(fix.advice, 2000),
+            remark=visible(listed(fix.sites, 3), 400),
+            figure=f"saves {'about ' * fix.is_extrapolated}{money(fix.saves_usd)}",
+            figure_remark=f"Bill after {at_least(money(fix.bill_after_usd), is_incomplete)}",
+        )
+        for fix in report.fixes
+    ]
+
+
+def findings(report: Report) -> list[Lead]:
+    return [*_large_blocks(report), *_loops(report), *_unused_tools(report)]
+
+
+def _large_blocks(report: Report) -> Iterator[Lead]:
+    for block in large_blocks(report.bill)[:_FINDINGS_OF_A_KIND]:
+        part, step = block.part, block.first_call.step
+        name = f"a result of {visible(part.name)}" if part.name else f"{block.location} ({part.kind})"
+        yield Lead(
+            f"{part.tokens:,.0f} tokens in {name}",
+            step,
+            step_address(step, block=block.location),
+            remark="sent once" if part.calls == 1 else f"sent {part.calls:,} times",
+            figure=dollars(part.cost_usd),
+            tag="Large",
+        )
+
+
+def _loops(report: Report) -> Iterator[Lead]:
+    for loop in report.bill.repeated_calls[:_FINDINGS_OF_A_KIND]:
+        facets = {"tool": loop.name, "conversation": loop.first_call.conversation}
+        yield Lead(
+            f"{visible(loop.name or 'A tool')} was called {loop.times:,} times with the same arguments",
+            address=list_address(*((key, value) for key, value in facets.items() if value)),
+            remark=f"from step {loop.first_call.step}",
+            figure=dollars(loop.cost_usd),
+            tag="Loop",
+        )
+
+
+def _unused_tools(report: Report) -> Iterator[Lead]:
+    tools = report.bill.unused_tools
+    if tools:
+        yield Lead(
+            f"{counted(len(tools), 'tool')} offered and never called",
+            remark=visible(listed([tool.name for tool in tools], 8), 400),
+            figure=dollars(sum(tool.cost_usd for tool in tools)),
+            tag="Unused",
+        )

@@ -53,7 +53,7 @@ def draw_page() -> None:
         tab = browser.new_page(viewport={"width": 1280, "height": 918})
         tab.goto(page.as_uri())
         tab.screenshot(path=DOCS / "page.png")
-        tab.click("#findings li:has(.miss) a")
+        tab.click("#misses a")
         tab.emulate_media(color_scheme="dark")
         tab.set_viewport_size({"width": 1400, "height": 900})
         tab.reload()

@@ -28,7 +28,6 @@ from otel_claude_agent.core.wording import (
     visible,
 )
 from otel_claude_agent.render.table import Table, shares_of, shown_groups
-from otel_claude_agent.runs.calls import NO_AGENT
 from otel_claude_agent.runs.summary import Spend
 
 _DEFINITIONS, _OUTPUTS = "tool_definitions", ("output", "thinking")
@@ -41,15 +40,6 @@ _OBSTACLES = {
 }
 _LOOPS = 5
 _LARGE_BLOCK_TOKENS, _COSTLY_SHARE = 2000, 0.01
-
-
-def group_tables(report: Report, top: int) -> list[Table]:
-    """Those that were asked for, and then the cost by model, agent and conversation."""
-    usual = {"Model": report.models, "Agent": report.agents, "Conversation": report.conversations}
-    if all(group.name == NO_AGENT for group in report.agents.groups):
-        del usual["Agent"]
-    headed = [*((f"By {visible(each.name)}", each) for each in report.by), *usual.items()]
-    return [cost_table(heading, breakdown, top) for heading, breakdown in headed if breakdown.groups]
 
 
 def cost_table(heading: str, breakdown: Breakdown, top: int | None) -> Table:
@@ -174,10 +164,10 @@ def findings(report: Report) -> list[str]:
             f"({listed(tools, 8)}): "
             f"{whole.tokens:,.0f} tokens, {money(whole.cost_usd)}."
         )
-    return found + _paid_failures(report)
+    return found + paid_failures(report)
 
 
-def _paid_failures(report: Report) -> list[str]:
+def paid_failures(report: Report) -> list[str]:
     paid = report.paid_failures
     if paid is None:
         return []

@@ -1,4 +1,4 @@
-"""The overview's lists: what needs attention, what to fix, and what is worth a look."""
+"""The overview's lists: what needs attention, what to fix, the what-ifs, and what is worth a look."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from otel_claude_agent.analysis.report import Report
-from otel_claude_agent.core.wording import at_least, counted, dollars, listed, money, visible
-from otel_claude_agent.render import on_call
+from otel_claude_agent.core.wording import at_least, counted, dollars, joined, listed, money, visible
+from otel_claude_agent.render import on_call, tables
+from otel_claude_agent.render.fixes import named_lines, place_of
 from otel_claude_agent.render.page.filters import list_address, step_address
-from otel_claude_agent.render.tables import large_blocks
+from otel_claude_agent.render.what_ifs import saving_of
 
 _FINDINGS_OF_A_KIND = 3
 
@@ -20,8 +21,9 @@ class Lead(NamedTuple):
     text: str
     step: int | None = None
     address: str | None = None
-    remark: str = ""
+    explanation: str = ""
     code: str = ""
+    remark: str = ""
     figure: str = ""
     figure_remark: str = ""
     tag: str = ""
@@ -35,8 +37,12 @@ def fixes(report: Report) -> list[Lead]:
     is_incomplete = report.run.summary.spend.is_incomplete
     return [
         Lead(
-            visible(fix.advice, 2000),
-            remark=visible(listed(fix.sites, 3), 400),
+            fix.title,
+            fix.first_step,
+            step_address(fix.first_step),
+            explanation=visible(fix.instructions, 1000),
+            code=fix.code or "",
+            remark=joined((place_of(fix), fix.evidence)),
             figure=f"saves {'about ' * fix.is_extrapolated}{money(fix.saves_usd)}",
             figure_remark=f"Bill after {at_least(money(fix.bill_after_usd), is_incomplete)}",
         )
@@ -44,12 +50,28 @@ def fixes(report: Report) -> list[Lead]:
     ]
 
 
+def what_ifs(report: Report) -> list[Lead]:
+    return [
+        Lead(
+            what_if.advice,
+            what_if.first_step,
+            step_address(what_if.first_step),
+            explanation=f"Check: {what_if.check}",
+            code=what_if.code,
+            remark=f"at {named_lines(what_if.sites)}" if what_if.sites else "",
+            figure=f"saves {saving_of(what_if, report)}",
+        )
+        for what_if in report.what_ifs
+    ]
+
+
 def findings(report: Report) -> list[Lead]:
-    return [*_large_blocks(report), *_loops(report), *_unused_tools(report)]
+    paid_failures = [Lead(text, tag="Wasted") for text in tables.paid_failures(report)]
+    return [*_large_blocks(report), *_loops(report), *_unused_tools(report), *paid_failures]
 
 
 def _large_blocks(report: Report) -> Iterator[Lead]:
-    for block in large_blocks(report.bill)[:_FINDINGS_OF_A_KIND]:
+    for block in tables.large_blocks(report.bill)[:_FINDINGS_OF_A_KIND]:
         part, step = block.part, block.first_call.step
         name = f"a result of {visible(part.name)}" if part.name else f"{block.location} ({part.kind})"
         yield Lead(

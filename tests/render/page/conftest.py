@@ -13,16 +13,17 @@ def browser():
 @pytest.fixture
 def visit(browser):
     """Opens a page. The test fails if it logs or throws anything, breaks its policy, or fetches."""
-    context = browser.new_context(viewport={"width": 1440, "height": 900}, offline=True)
+    context = browser.new_context(offline=True)
     context.set_default_timeout(20_000)
     complaints, opened = [], set()
     context.on("console", lambda message: complaints.append(message.text))
     context.on("weberror", lambda error: complaints.append(error.error.stack))
     context.on("request", lambda request: request.url in opened or complaints.append(request.url))
 
-    def open_page(path, address=""):
+    def open_page(path, address="", width=1440):
         opened.add(path.as_uri())
         tab = context.new_page()
+        tab.set_viewport_size({"width": width, "height": 900})
         tab.goto(path.as_uri() + address)
         return tab
 

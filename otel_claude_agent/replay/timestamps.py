@@ -23,6 +23,8 @@ from otel_claude_agent.replay.portable import with_text
 _IN_SECONDS = re.compile(r"\d(?:(?<![\d:]\d)\d?:\d\d:\d\d(?![.,]?\d)|(?<=\b1)[6-9]\d{8}\b(?!\.\d))")
 _ZONE_STEP_SECONDS = 900
 """Time zones differ by quarters of an hour, so the time within the quarter is the same in all of them."""
+_FEWEST_DIGITS = 4
+"""A time has minutes and seconds at least. A line with fewer digits, as a counter has, is worth no wait."""
 _MARGIN_SECONDS = 0.02
 _AN_EPOCH = 1_700_000_000
 
@@ -95,7 +97,7 @@ class Timestamps:
         new_lines = set(piece.essence.split("\n")) - self._lines
         self._lines |= new_lines
         second = f"{math.floor(_now()) % 60:02}"
-        return any(second in line for line in new_lines)
+        return any(second in line and sum(map(str.isdigit, line)) >= _FEWEST_DIGITS for line in new_lines)
 
     def _rewrite(self, recorded: Piece | None, started_ms: int, hides_minutes: bool, text: str) -> str:
         text = _IN_SECONDS.sub(lambda found: self._tape_time(found[0], recorded, started_ms), text)

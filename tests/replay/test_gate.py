@@ -2,6 +2,7 @@
 
 import base64
 import time
+from unittest import mock
 
 import httpx
 import pytest
@@ -119,7 +120,7 @@ def stamped_app(api, place, stamp, pause=0):
         ("system", "2026-05-01 09:00:00", "%F %T"),
         ("tool", "2026-05-01", "%F %T"),
         ("shared start of a message", "2026-05-01 09:00:00", "%F %T"),
-        ("shared start of a message", "", "%Hh%Mm%Ss"),
+        ("shared start of a message", "", "%Mm%Ss"),
     ],
 )
 def test_a_stamp_that_now_moves_is_billed_wherever_it_stands(api, deck, place, recorded_stamp, form):
@@ -147,6 +148,13 @@ def test_calls_that_shared_a_second_on_the_tape_share_it_however_slow_the_replay
     recorded = deck.record(stamped_app(api, "system", lambda turn: "2026-05-01 09:00:00"))
     deck.set_times(0, 300, 600)
     assert deck.replay(stamped_app(api, "system", slow_stamp)).is_like(recorded)
+
+
+def test_a_counter_delays_no_answer(api, deck):
+    deck.record(stamped_app(api, "system", lambda turn: "Call.\n", pause=5))
+    with mock.patch("otel_claude_agent.replay.player.time") as clock:
+        deck.replay(stamped_app(api, "system", lambda turn: time.strftime(f"Call {turn}%S.\n")))
+    assert not clock.sleep.called
 
 
 def test_a_new_stamp_in_minutes_cannot_be_judged(api, deck):

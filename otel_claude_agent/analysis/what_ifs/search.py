@@ -38,5 +38,7 @@ def find_what_ifs(bill: FixedBill, awaited: Callable[[], Container[CallRow]]) ->
     )
     found = [what_if for what_if in tried if what_if.saves_usd >= bill.least_saving_usd]
     for what_if in found:
-        what_if.bill_after_usd = max(bill.cost_usd - what_if.saves_usd, 0.0)
+        # A saving that was scaled up from a sample may overshoot.
+        what_if.saving = what_if.saving._replace(usd=min(what_if.saves_usd, bill.cost_usd))
+        what_if.bill_after_usd = bill.cost_usd - what_if.saves_usd
     return sorted(found, key=lambda what_if: -what_if.saves_usd)

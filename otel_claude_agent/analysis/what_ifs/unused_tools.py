@@ -25,7 +25,7 @@ def unused_tools(bill: FixedBill, prompts: Prompts) -> Iterator[WhatIf]:
         some = prompts.of_agents(by_agent)
         never_called = {part.name for part in parts} - ({_TOOL_SEARCH} if by_agent else set())
         tools = [block for block in some.sends if block.kind in ("tool_definitions", "tool_use")]
-        blocks = [block for block in tools if block.name in never_called]
+        blocks = [block for block in tools if block.kind == "tool_definitions" and block.name in never_called]
         if not blocks:
             continue
         unused = {block.name for block in blocks if block.name}

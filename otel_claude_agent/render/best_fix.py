@@ -64,7 +64,7 @@ class BestFixLine:
             return None
         best = what_ifs[0]
         change = self._change(bill.before, best.bill_after_usd)
-        facts = joined((change, best.site and visible(best.site, 200), f"{best.advice} {best.check}"))
+        facts = joined((change, best.site and visible(best.site, 200), f"{best.advice} Check: {best.check}"))
         return f"{paint('What if:', BOLD, colour)} {facts}"
 
     def _change(self, bill: Bill, after_usd: float) -> str:

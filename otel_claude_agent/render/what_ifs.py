@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rich.console import RenderableType
+from rich.table import Column, Table
 from rich.text import Text
 
 from otel_claude_agent.analysis.report import Report
@@ -29,7 +30,9 @@ def what_if_list(report: Report) -> Iterator[RenderableType]:
     for what_if in report.what_ifs:
         sites = what_if.sites
         facts = joined((sites and f"at {named_lines(sites)}", f"saves {saving_of(what_if, report)}"))
-        yield Text(f"?  {what_if.advice}", "bold")
+        title = Table.grid(Column(width=3), Column(overflow="fold"))
+        title.add_row("?", Text(what_if.advice, "bold"))
+        yield title
         yield indented_code(what_if.code)
         yield indented_text(f"Check: {what_if.check}")
         yield indented_text(facts, "dim")

@@ -14,7 +14,7 @@ FEWEST_DUPLICATES = 3
 """One or two are ordinary second tries."""
 
 _CODE = "ask = functools.cache(ask)  # The function that makes the call."
-_CHECK = "The same request will always get the same answer, so keep repeats that sample or retry."
+_CHECK = "Repeats that are meant to get another answer have to stay."
 
 
 def duplicates(bill: FixedBill) -> Iterator[WhatIf]:

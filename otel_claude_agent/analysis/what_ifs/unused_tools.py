@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from otel_claude_agent.analysis.what_ifs.fixed_bill import FixedBill
 from otel_claude_agent.analysis.what_ifs.resizing import MCP_TOOL, Prompts
 from otel_claude_agent.analysis.what_ifs.what_if import MANY_CALLS, Kind, WhatIf
+from otel_claude_agent.cache.prompt import Block
 from otel_claude_agent.core.wording import counted
 
 _CHECK = "Other inputs may need them, so look at a run with your real traffic."
@@ -21,23 +22,31 @@ def unused_tools(bill: FixedBill, prompts: Prompts) -> Iterator[WhatIf]:
     parts = [part for part in bill.before.unused_tools if part.calls >= MANY_CALLS]
     if not parts or sum(part.cost_usd for part in parts) < bill.least_saving_usd:
         return
-    for by_agent in (False, True):
-        some = prompts.of_agents(by_agent)
-        never_called = {part.name for part in parts} - ({_TOOL_SEARCH} if by_agent else set())
-        tools = [block for block in some.sends if block.kind in ("tool_definitions", "tool_use")]
-        blocks = [block for block in tools if block.kind == "tool_definitions" and block.name in never_called]
-        if not blocks:
-            continue
-        unused = {block.name for block in blocks if block.name}
-        kept = {block.name for block in tools if block.name} - unused
-        saving = some.saving_if_resized(dict.fromkeys(blocks, 0.0))
-        yield WhatIf(
-            Kind.UNUSED_TOOLS,
-            f"Leave out {counted(len(unused), 'tool')} that {counted(saving.calls, 'call')} never used.",
-            _agent_options(unused, kept) if by_agent else _filter_of_tools(unused, kept),
-            _CHECK + (_CHECK_OF_LISTS if by_agent and unused & _TOOLS_WITH_A_LIST else ""),
-            saving,
-        )
+    never_called = {part.name for part in parts}
+    yield from _without(never_called, prompts.of_agents(False), by_agent=False)
+    yield from _without(never_called - {_TOOL_SEARCH}, prompts.of_agents(True), by_agent=True)
+
+
+def _without(never_called: set[str | None], prompts: Prompts, *, by_agent: bool) -> Iterator[WhatIf]:
+    # A deferred tool shows only in its calls.
+    tools = [block for block in prompts.sends if block.kind in ("tool_definitions", "tool_use")]
+    blocks = [block for block in tools if block.kind == "tool_definitions" and block.name in never_called]
+    if not blocks:
+        return
+    unused = _names_of(blocks)
+    kept = _names_of(tools) - unused
+    saving = prompts.saving_if_resized(dict.fromkeys(blocks, 0.0))
+    yield WhatIf(
+        Kind.UNUSED_TOOLS,
+        f"Leave out {counted(len(unused), 'tool')} that {counted(saving.calls, 'call')} never used.",
+        _agent_options(unused, kept) if by_agent else _filter_of_tools(unused, kept),
+        _CHECK + (_CHECK_OF_LISTS if by_agent and unused & _TOOLS_WITH_A_LIST else ""),
+        saving,
+    )
+
+
+def _names_of(blocks: list[Block]) -> set[str]:
+    return {block.name for block in blocks if block.name}
 
 
 def _agent_options(unused: set[str], kept: set[str]) -> str:

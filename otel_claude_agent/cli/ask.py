@@ -19,7 +19,8 @@ import click
 
 from otel_claude_agent.adapters import models
 from otel_claude_agent.adapters.errors import ChatModelError
-from otel_claude_agent.cli.tracing_flags import traced_command, tracing_flags
+from otel_claude_agent.cli.traced_command import traced_command
+from otel_claude_agent.cli.tracing_flags import tracing_flags
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.records import Consumer, Record
 from otel_claude_agent.core.settings import resolve

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from otel_claude_agent.cli.tracing_flags import traced_command, tracing_flags
+from otel_claude_agent.cli.traced_command import traced_command
+from otel_claude_agent.cli.tracing_flags import tracing_flags
 from otel_claude_agent.core.errors import require_extra
 
 

@@ -10,7 +10,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -30,7 +30,9 @@ from otel_claude_agent.launch.run_config import (
     variables_for,
 )
 from otel_claude_agent.launch.signal_relay import exit_like, run_as_child
-from otel_claude_agent.launch.tapes import TapeWatch
+
+if TYPE_CHECKING:
+    from otel_claude_agent.launch.tapes import TapeWatch
 
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127
@@ -46,7 +48,7 @@ def run(command: Sequence[str], settings: Settings, tape: TapeOption | None = No
     for outer in inherited_runs():
         settings = settings.beyond(outer.settings, shares_stderr=outer.stderr == stderr_identity())
 
-    watch = TapeWatch(tape) if tape else None
+    watch = _watch(tape) if tape else None
     folder = _start_delivery(settings, untraceable, watch)
     if settings.has_controls:
         from otel_claude_agent.control.ledger import create_ledger
@@ -79,6 +81,13 @@ def _refuse_what_needs_tracing(settings: Settings, tape: TapeOption | None, untr
         raise InputError(f"cannot use a tape: {untraceable}")
     if settings.budget or settings.budget_per_trace:
         raise InputError(f"cannot keep a budget: {untraceable}")
+
+
+def _watch(tape: TapeOption) -> TapeWatch:
+    # The program waits for all that is imported here, and most runs have no tape.
+    from otel_claude_agent.launch.tapes import TapeWatch
+
+    return TapeWatch(tape)
 
 
 def _find(name: str) -> str:

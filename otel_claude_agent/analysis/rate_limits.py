@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from otel_claude_agent.analysis.busiest import MINUTE_NS, Stretch, Windows
 from otel_claude_agent.analysis.latency import waits_of
 from otel_claude_agent.core.records import BEDROCK
@@ -30,7 +32,7 @@ _PIECE_OF_A_REPLY_NS = 10 * 10**9
 _MOST_PIECES = 360
 
 
-class _Use(NamedTuple):
+class _Use(Struct, gc=False):
     """What a call took from the limits at one moment."""
 
     time_ns: int
@@ -114,7 +116,7 @@ def peaks_per_minute(calls: Iterable[CallRow]) -> dict[str, int]:
 
 
 def _limits_of_model(model: str, has_one_token_limit: bool, calls: list[CallRow]) -> Iterator[LimitUse]:
-    uses = sorted(_uses_of(calls), key=itemgetter(0))
+    uses = sorted(_uses_of(calls), key=attrgetter("time_ns"))
     times_ns = [use.time_ns for use in uses]
     minutes = Windows(times_ns, MINUTE_NS)
     told = [call.rate_limit for call in calls if call.rate_limit]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from otel_claude_agent.cache.findings import Finding
 from otel_claude_agent.cache.generations import Generations
@@ -26,7 +27,7 @@ class UnseenHistory:
         self.id = os.urandom(8).hex()
 
 
-class _Turn(NamedTuple):
+class _Turn(Struct, gc=False):
     """What a call left in the cache, and what it sent besides."""
 
     model: str

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import gc
 import io
@@ -109,9 +110,6 @@ class Opener:
         from otel_claude_agent.importers.jaeger_api import JaegerQuery
         from otel_claude_agent.runs.reading import open_run
 
-        # Nearly all that is made lives until the exit, so collections would only walk it again and again.
-        gc.disable()
-        click.get_current_context().call_on_close(gc.enable)
         keys = [*keys, *self.selection.keys]
         query = JaegerQuery(self._services, self.selection.since_ns, self.selection.until_ns)
         with _progress(files) as advance:
@@ -134,6 +132,7 @@ def reads_saved_runs(command: Callable[..., None]) -> Callable[..., None]:
         prices: str | None,
         **own: Any,
     ) -> None:
+        _stop_collecting_garbage()
         from otel_claude_agent.importers.jaeger_api import is_url
         from otel_claude_agent.runs.selection import Condition, Selection
 
@@ -145,6 +144,14 @@ def reads_saved_runs(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         option(with_opener)
     return with_opener
+
+
+def _stop_collecting_garbage() -> None:
+    """Nearly all that is made lives until the exit, so collections would only walk it again and again."""
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
+    # Python collects several times more as it shuts down.
+    atexit.register(gc.freeze)
 
 
 def _warn_of(warnings: Iterable[str]) -> None:

@@ -47,8 +47,14 @@ def _files_below(folder: str) -> Iterator[str]:
         except OSError:
             yield folder
             continue
-        waiting += sorted(entry.path for entry in entries if os.path.isdir(entry))
-        yield from (entry.path for entry in entries if os.path.isfile(entry))
+        folders = []
+        for entry in entries:
+            # The listing knows a plain file without asking the disk again.
+            if entry.is_file(follow_symlinks=False) or os.path.isfile(entry):
+                yield entry.path
+            elif os.path.isdir(entry):
+                folders.append(entry.path)
+        waiting += sorted(folders)
 
 
 def start_of(blocks: Iterator[bytes]) -> bytes:

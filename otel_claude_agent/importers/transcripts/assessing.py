@@ -28,14 +28,15 @@ class TranscriptAssessor:
     def __init__(self, prices: Prices) -> None:
         self._prices = prices
         self._describer = PromptDescriber()
-        self._judge = CacheJudge()
+        self._judge_of_counters, self._judge_of_requests = CacheJudge(), CacheJudge()
 
     def assess_by_counters(self, calls: Iterable[Call]) -> None:
-        """The calls are those of one file, in which alone their histories are told apart."""
-        judge = CacheJudge()
+        """The calls are those of one file, with which their histories end."""
         for call in calls:
             record, usage = call.record, call.record.response.usage
-            tariff = assess(record, describe_unseen(record, call.history), self._prices, judge)
+            tariff = assess(
+                record, describe_unseen(record, call.history), self._prices, self._judge_of_counters
+            )
             if usage and tariff:
                 call.rates = tariff.rates(usage)
 
@@ -56,7 +57,7 @@ class TranscriptAssessor:
         if response.usage and (parts := request.in_parts(answered_ns, _CACHE_SCOPE)):
             sent, messages = parts
             described = self._describer.describe(sent, response, messages)
-            assess(call.record, described, self._prices, self._judge)
+            assess(call.record, described, self._prices, self._judge_of_requests)
 
 
 def has_unexplained_miss(calls: Iterable[Call]) -> bool:

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import NamedTuple
 
@@ -85,7 +85,7 @@ class Sessions:
                 self._agent_types[subagent] = agent_type
 
     def invocations(self) -> Iterator[PlacedInvocation]:
-        """Each subagent's comes after the one that started it."""
+        """Each subagent's comes after the one that started it. They can be asked for only once."""
         self._rebuild_requests()
         calls = sorted(self._calls, key=lambda call: call.record.start_ns)
         calls += list(
@@ -95,7 +95,9 @@ class Sessions:
         by_key: dict[str, list[Call]] = defaultdict(list)
         for call in calls:
             by_key[call.invocation.key].append(call)
-        return self._placed(sorted(by_key.values(), key=lambda own: _order_of(own[0].invocation)))
+        # Each call is let go once it has been given, so that what is made of it can use its memory.
+        self._calls, self._with_requests = DistinctCalls(), []
+        return self._placed(deque(sorted(by_key.values(), key=lambda own: _order_of(own[0].invocation))))
 
     def _rebuild_requests(self) -> None:
         requests = sum(len(calls) for _, calls in self._with_requests)
@@ -104,12 +106,13 @@ class Sessions:
             if wants_all or has_unexplained_miss(calls):
                 self._assessor.assess_by_requests(calls, source.read_again())
 
-    def _placed(self, invocations: list[list[Call]]) -> Iterator[PlacedInvocation]:
+    def _placed(self, invocations: deque[list[Call]]) -> Iterator[PlacedInvocation]:
         """A subagent goes below the tool call that started it, or else below its session's latest prompt."""
         wanted = set(self._launchers.values())
         launchers: dict[str | None, tuple[str, str]] = {}
         latest_prompts: dict[str, tuple[str, str]] = {}
-        for calls in invocations:
+        while invocations:
+            calls = invocations.popleft()
             invocation = calls[0].invocation
             session, agent_id, above = invocation.session, invocation.agent_id, None
             if agent_id:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from otel_claude_agent.core.errors import InputError
 from otel_claude_agent.core.guard import warn_once
@@ -156,6 +155,8 @@ def metric_labels_named() -> tuple[str, ...]:
 
 def without_credentials(url: str) -> str:
     """The URL, less its user, its password and its query."""
+    from urllib.parse import urlsplit  # Most runs have no URL, and the program waits for each import.
+
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl() if parts.netloc else url
 

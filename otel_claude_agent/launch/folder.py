@@ -78,9 +78,9 @@ def remove_folder(folder: str) -> None:
 
 def _place_for(usual: str) -> str:
     """Root passes over a temporary folder that its workers could not reach as another user."""
+    if usual == "/tmp" or os.geteuid() != 0 or not os.access("/tmp", os.W_OK):
+        return usual
     from pathlib import Path
 
-    if os.geteuid() != 0 or not os.access("/tmp", os.W_OK):
-        return usual
     is_open = all(each.stat().st_mode & stat.S_IXOTH for each in (Path(usual), *Path(usual).parents))
     return usual if is_open else "/tmp"

@@ -214,6 +214,13 @@ def test_configure_also_saves_what_goes_to_a_provider_given_earlier(api, spans, 
     assert (len(spans.chats), (tmp_path / "run.jsonl").read_text().count("\n")) == (1, 1)
 
 
+def test_the_launcher_loads_nothing_heavy_before_it_starts_the_program(shell):
+    program = "import sys, otel_claude_agent.cli.run, otel_claude_agent.launch.launcher; print(*sys.modules)"
+    loaded = shell.run(sys.executable, "-c", program).stdout.split()
+    assert "click" in loaded
+    assert not {"msgspec", "opentelemetry", "psutil", "rich", "wrapt"}.intersection(loaded)
+
+
 def test_importing_the_package_changes_and_loads_nothing(shell):
     program = "import sys, otel_claude_agent; print({'opentelemetry', 'anthropic', 'wrapt'} & {*sys.modules})"
     assert shell.run(sys.executable, "-c", program).stdout == "set()\n"

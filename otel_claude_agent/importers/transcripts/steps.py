@@ -59,6 +59,7 @@ class PlacedInvocation(Struct):
         name, kind, attributes = identity_of(record)
         describe_start(record, attributes)
         describe_end(record, attributes)
+        attributes.pop(names.PROCESS_ID, None)  # That is the reader's process, not the CLI's.
         attributes[names.RUN_ID] = attributes["session.id"] = session
         failure = record.failure
         return Step(

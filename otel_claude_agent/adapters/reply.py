@@ -10,6 +10,7 @@ from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.records import CallRecord, ModelRequest, ModelResponse
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.tracing import owner
+from otel_claude_agent.wire.lifetimes import infer_lifetimes
 from otel_claude_agent.wire.messages import read_message
 from otel_claude_agent.wire.streamed_message import StreamedMessage
 
@@ -35,6 +36,8 @@ class Charge(NamedTuple):
 
 
 def charge_for(request: ModelRequest, response: ModelResponse) -> Charge:
+    if response.usage and response.usage.lacks_lifetimes:
+        infer_lifetimes(response.usage, request.params)
     owner.current().options.prices.price(CallRecord(request, response))
     return Charge(response.usage or Usage(), response.cost_usd, response.is_cost_estimated)
 

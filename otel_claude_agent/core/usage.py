@@ -45,6 +45,8 @@ class Usage:
     """The request was seen, and did not ask for the context window that has a premium."""
     lacks_lifetimes: bool = field(default=False, compare=False)
     """The endpoint did not say how long the written tokens live, so the request has to."""
+    has_guessed_writes: bool = field(default=False, compare=False)
+    """The cache writes, or their split by lifetime, are not known for sure, so the cost is an estimate."""
 
     @property
     def input_tokens(self) -> int:

@@ -248,8 +248,8 @@ class Exchange:
         elif response.reported_cost_usd is None:
             response.reported_cost_usd = self._cost_usd
         usage = response.usage
-        if usage is not None and usage.lacks_lifetimes and infer_lifetimes(usage, record.request.params):
-            record.extra[names.COST_ESTIMATED] = True
+        if usage is not None and usage.lacks_lifetimes:
+            infer_lifetimes(usage, record.request.params)
         return response
 
     def _end(

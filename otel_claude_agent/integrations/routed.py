@@ -104,10 +104,11 @@ class RoutedExchange(Exchange):
             self.answered(body, self._request_header, header)
 
     def _read(self, message: Mapping[str, Any]) -> ModelResponse:
-        response, usage = super()._read(message), fields_of(message.get("usage"))
+        response = super()._read(message)
         # Converse, unlike a gateway, leaves the count out only when it is 0.
-        if self.format == CHAT_COMPLETIONS and may_hide_writes(usage, self.call.request.params):
-            self.call.record.extra[names.COST_ESTIMATED] = True
+        if response.usage and self.format == CHAT_COMPLETIONS:
+            reported = fields_of(message.get("usage"))
+            response.usage.has_guessed_writes |= may_hide_writes(reported, self.call.request.params)
         return response
 
     def body_of(self, status: int, header: Header) -> Body:

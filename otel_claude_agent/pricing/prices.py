@@ -61,7 +61,9 @@ class Tariff:
         return rates if factor == 1.0 else rates.times(factor)
 
     def is_estimate(self, usage: Usage) -> bool:
-        """Whether the counts are a sum of passes that may lie on both sides of a long-context threshold."""
+        """Whether the cache writes were guessed, or the passes may lie on both sides of a price threshold."""
+        if usage.has_guessed_writes:
+            return True
         card = self._card
         if usage.passes == 1 or (card.long_context_needs_beta and usage.lacks_long_context_beta):
             return False

@@ -254,7 +254,7 @@ def cache_sentences(report: Report) -> list[str]:
         outcomes = joined(f"{visible(name)} {count:,}" for name, count in cache.outcomes.items())
         sentences.append(f"Outcomes: {outcomes}.")
     else:
-        sentences.append("These spans carry no cache diagnosis, so misses are not listed.")
+        sentences.append("These spans carry no cache verdict, so misses are not listed.")
     if report.bill.lifetimes:
         sentences.append(_lifetime_sentence(report.bill.lifetimes))
     return sentences

@@ -10,14 +10,14 @@ from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.wire.formats import compact_body
 
 
-def infer_lifetimes(usage: Usage, params: Mapping[str, Any]) -> bool:
+def infer_lifetimes(usage: Usage, params: Mapping[str, Any]) -> None:
     """Fill in the tokens that were written for an hour, from the request's breakpoints.
 
-    Returns whether that is an estimate: with breakpoints of both lifetimes, the blocks' sizes divide them.
+    With breakpoints of both lifetimes, the blocks' sizes divide them, which the usage notes as a guess.
     """
     blocks = _blocks_in_order(params)
     if not any(map(_is_marked_for_an_hour, (params, *blocks))):
-        return False
+        return
     size = size_for_an_hour = size_cached = 0
     # The request's own `cache_control` marks the last block.
     for marked in (*blocks, params):
@@ -29,12 +29,12 @@ def infer_lifetimes(usage: Usage, params: Mapping[str, Any]) -> bool:
     if size_for_an_hour == size_cached:
         for part in (usage, *(iteration.usage for iteration in usage.iterations)):
             part.cache_write_1h_tokens = part.cache_write_tokens
-        return False
+        return
     # A prompt is billed in this order: read, written for an hour, written for five minutes.
     cached_tokens = usage.cache_read_tokens + usage.cache_write_tokens
     tokens_for_an_hour = round(cached_tokens * size_for_an_hour / size_cached)
     usage.cache_write_1h_tokens = max(tokens_for_an_hour - usage.cache_read_tokens, 0)
-    return True
+    usage.has_guessed_writes = True
 
 
 def may_hide_writes(reported_usage: Mapping[str, Any], params: Mapping[str, Any]) -> bool:

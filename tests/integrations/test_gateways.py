@@ -5,6 +5,7 @@ import json
 import httpx
 import pytest
 
+from otel_claude_agent import AnthropicChatModel
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Reply
@@ -56,6 +57,15 @@ def test_both_lifetimes_in_one_request_give_an_estimate(api, spans):
     attributes = only(spans.chats).attributes
     assert attributes[names.CACHE_WRITE_1H_TOKENS] == pytest.approx(500, abs=5)
     assert attributes[names.COST_ESTIMATED]
+
+
+def test_an_adapters_reply_has_the_same_estimate_as_its_span(api, spans):
+    api.script(Reply("Hello", usage=NO_SPLIT))
+    system = [block(HOUR), block(FIVE_MINUTES)]
+    with AnthropicChatModel(model=QUESTION["model"], system=system, cache_ttl="off") as model:
+        reply = model.chat("Hi")
+    assert reply.is_cost_estimated
+    assert reply.cost_usd == pytest.approx(only(spans.chats).attributes[names.COST])
 
 
 @pytest.mark.parametrize(

@@ -304,8 +304,8 @@ class ObservedCall:
 def _set_lifetimes(record: CallRecord, response: ModelResponse) -> None:
     """Behind a gateway whose usage leaves them out, the saved request tells how long cache writes live."""
     usage, sent = response.usage, record.sent
-    if usage and sent and usage.lacks_lifetimes and infer_lifetimes(usage, fields_of(parse_json(sent.body))):
-        record.extra[names.COST_ESTIMATED] = True
+    if usage and sent and usage.lacks_lifetimes:
+        infer_lifetimes(usage, fields_of(parse_json(sent.body)))
 
 
 def request_id_of(entry: Mapping[str, Any]) -> str | None:

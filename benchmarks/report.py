@@ -12,14 +12,18 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 
+from otel_claude_agent.spans import names
 from otel_claude_agent.testing.environment import clean_environment
 
 UNSERVED_URL = "http://127.0.0.1:1"
 ID_START = re.compile(r'(?:(?<=panId":")|(?<="traceId":")|(?<="msg_)|(?<="toolu_))[0-9a-f]{8}')
 CHAT = '"stringValue":"chat"'
 TIME = re.compile(r'(?<=UnixNano":")(\d{10})')
+CUSTOMERS = 20
+SECONDS_APART = 2
 MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
@@ -62,12 +66,12 @@ def print_table(corner: str, columns: dict[str, dict[str, str]]) -> None:
 
 
 def copies(run: list[str], calls: int) -> Iterator[str]:
-    """Lines of one span each, with that many model calls. Copies of `run` are two seconds apart."""
+    """Lines of one span each, with that many model calls. Copies of `run` are `SECONDS_APART`."""
     pieces = [TIME.split(ID_START.sub("\0", line)) for line in run]
     for number in itertools.count():
         for line, parts in zip(run, pieces, strict=True):
             shifted = parts.copy()
-            shifted[1::2] = [str(int(seconds) + 2 * number) for seconds in parts[1::2]]
+            shifted[1::2] = [str(int(seconds) + SECONDS_APART * number) for seconds in parts[1::2]]
             yield "".join(shifted).replace("\0", f"{number:08x}")
             if not (calls := calls - (CHAT in line)):
                 return
@@ -81,6 +85,31 @@ def seen_by_another_tracer(lines: Iterator[str]) -> Iterator[str]:
             "response.id", "other"
         )
         yield theirs.replace('"traceId":"0', '"traceId":"f')
+
+
+def with_customers(lines: Iterator[str]) -> Iterator[str]:
+    """Each span has a label, which names one of `CUSTOMERS` customers for each trace."""
+    last_attribute = f'{{"key":"{names.RUN_ID}"'
+    for line in lines:
+        customer = int(line.partition('"traceId":"')[2][:8], 16) % CUSTOMERS
+        label = f'{{"key":"{names.LABEL_PREFIX}customer","value":{{"stringValue":"c{customer}"}}}},'
+        yield line.replace(last_attribute, label + last_attribute)
+
+
+def questions(folder: Path, run: list[str], calls: int) -> dict[str, str]:
+    """The cells of the commands that choose or group calls."""
+    saved = folder / "saved.jsonl"
+    with saved.open("w") as file:
+        file.writelines(with_customers(copies(run, calls)))
+    first_second = int(TIME.findall(run[0])[0])
+    last_copy = calls // sum(CHAT in line for line in run)
+    middle = datetime.fromtimestamp(first_second + SECONDS_APART * last_copy // 2, UTC).isoformat()
+    return {
+        "`report --where`, one customer": measure(folder, "report", saved, "--where", "customer=c1"),
+        "`report --by customer,day`": measure(folder, "report", saved, "--by", "customer,day"),
+        "`report --csv`, every call": measure(folder, "report", saved, "--csv"),
+        "`compare --split`, in the middle": measure(folder, "compare", saved, "--split", middle),
+    }
 
 
 def column(folder: Path, run: list[str], calls: int) -> dict[str, str]:
@@ -103,6 +132,7 @@ def column(folder: Path, run: list[str], calls: int) -> dict[str, str]:
         "`show`": measure(folder, "show", saved),
         "`show --step`, in the middle": measure(folder, "show", saved, "--step", calls),
         "`compare`, with a small run": measure(folder, "compare", small, saved),
+        **questions(folder, run, calls),
     }
 
 

@@ -3,7 +3,7 @@
 import base64
 import functools
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
@@ -118,9 +118,9 @@ class _Document(_Message, Generic[_SpanForm], frozen=True):
     batches: tuple[_ResourceSpans[_SpanForm], ...] | None = None
 
 
-def _decoder(schema: type) -> Any:
+def _decoder(schema: type) -> msgspec.json.Decoder[Any]:
     # Not strict, since OTLP writes 64-bit numbers as strings.
-    return msgspec.json.Decoder(schema, strict=False).decode
+    return msgspec.json.Decoder(schema, strict=False)
 
 
 _whole_document, _document_of_raw_spans = _decoder(_Document[_Span]), _decoder(_Document[Raw])
@@ -129,34 +129,53 @@ _span, _array, _pairs, _resource = map(_decoder, (_Span, _Array, _Pairs, _Attrib
 
 def steps_of(document: bytes | bytearray, left_out: Container[str]) -> Iterator[Step | None]:
     """None stands for a damaged span. A damaged document raises one of `DAMAGE` at once."""
-    decoded = _decoded(document)
-    decoded = decoded.result or decoded.trace or decoded
-    resources = decoded.batches if decoded.resource_spans is None else decoded.resource_spans
-    if resources is None and not decoded.resource_metrics and not decoded.resource_logs:
+    return _steps_in(_resources_of(_decoded(document)), left_out)
+
+
+def steps_of_lines(lines: bytes, left_out: Container[str]) -> list[Step] | None:
+    """The steps of many small documents at once, which is the quickest way. None if any is damaged."""
+    if len(lines) > _DECODED_AT_ONCE_BYTES:
+        return None
+    try:
+        resources = [each for line in _whole_document.decode_lines(lines) for each in _resources_of(line)]
+    except DAMAGE:
+        return None
+    steps = list(_steps_in(resources, left_out))
+    whole = [step for step in steps if step is not None]
+    return whole if len(whole) == len(steps) else None
+
+
+def _resources_of(document: _Document[Any]) -> tuple[_ResourceSpans[Any], ...]:
+    document = document.result or document.trace or document
+    resources = document.batches if document.resource_spans is None else document.resource_spans
+    if resources is None and not document.resource_metrics and not document.resource_logs:
         raise ValueError("no OTLP signal")
-    return (
-        _step(span, scoped.scope.name or scoped.instrumentation_library.name, resource.resource, left_out)
-        for resource in resources or ()
-        for scoped in resource.scope_spans or resource.instrumentation_library_spans
-        for span in scoped.spans
-    )
+    return resources or ()
+
+
+def _steps_in(resources: Iterable[_ResourceSpans[Any]], left_out: Container[str]) -> Iterator[Step | None]:
+    for resource in resources:
+        for scoped in resource.scope_spans or resource.instrumentation_library_spans:
+            scope = scoped.scope.name or scoped.instrumentation_library.name
+            for span in scoped.spans:
+                yield _step(span, scope, resource.resource, left_out)
 
 
 def _decoded(document: bytes | bytearray) -> Any:
     if len(document) <= _DECODED_AT_ONCE_BYTES:
         try:
-            return _whole_document(document)
+            return _whole_document.decode(document)
         except DAMAGE:
             # One damaged span must not cost the others.
             pass
-    return decode_leniently(_document_of_raw_spans, document)
+    return decode_leniently(_document_of_raw_spans.decode, document)
 
 
 def _step(encoded: _Span | Raw, scope: str, resource: Raw, left_out: Container[str]) -> Step | None:
     try:
-        span: _Span = encoded if isinstance(encoded, _Span) else _span(encoded)
+        span: _Span = encoded if isinstance(encoded, _Span) else _span.decode(encoded)
         attributes = _mapping(span.attributes, left_out)
-        for name in STRUCTURED.intersection(attributes):
+        for name in attributes.keys() & STRUCTURED:
             attributes[name] = parsed(attributes[name])
         status = _STATUS_NAMES.get(span.status.code, "UNSET")
         start_ns = span.start_time_unix_nano
@@ -196,7 +215,7 @@ def _hex(encoded_id: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _resource_attributes(encoded: bytes) -> dict[str, Any]:
-    return _mapping(_resource(encoded).attributes)
+    return _mapping(_resource.decode(encoded).attributes)
 
 
 def _mapping(pairs: tuple[_Pair, ...], left_out: Container[str] = (), depth: int = 0) -> dict[str, Any]:
@@ -208,13 +227,19 @@ def _mapping(pairs: tuple[_Pair, ...], left_out: Container[str] = (), depth: int
 
 
 def _value(value: _Value, depth: int) -> Any:
-    if (number := value.double_value) is not None:
+    number = value.double_value
+    if number is not None:
         return number if math.isfinite(number) else str(number)
-    for scalar in (value.string_value, value.int_value, value.bool_value, value.bytes_value):
+    if value.array_value or value.kvlist_value:
+        return _nested_value(value, depth) if depth < MAX_NESTING else CUT
+    for scalar in (value.string_value, value.int_value, value.bool_value):
         if scalar is not None:
             return scalar
-    if depth >= MAX_NESTING:
-        return CUT
+    return value.bytes_value
+
+
+def _nested_value(value: _Value, depth: int) -> list[Any] | dict[str, Any]:
     if value.array_value:
-        return [item.string_value or _value(item, depth + 1) for item in _array(value.array_value).values]
-    return _mapping(_pairs(value.kvlist_value).values, (), depth + 1) if value.kvlist_value else None
+        items = _array.decode(value.array_value).values
+        return [item.string_value or _value(item, depth + 1) for item in items]
+    return _mapping(_pairs.decode(value.kvlist_value).values, (), depth + 1)

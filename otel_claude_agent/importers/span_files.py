@@ -25,12 +25,15 @@ class _Format(NamedTuple):
     start: re.Pattern[bytes]
     """It can stand neither in a JSON string, whose quotes are escaped, nor deeper in a document."""
     steps_of: Callable[[bytes | bytearray, Container[str]], Iterable[Step | None]]
+    steps_of_lines: Callable[[bytes, Container[str]], list[Step] | None] = lambda lines, left_out: None
+    """For a format that is saved with a document on each line. None if the lines are not all sound."""
     is_among_other_output: bool = False
 
 
 _OTLP = _Format(
     re.compile(rb'\{\s*"(?:(?:result|trace)"\s*:\s*\{\s*")?(?:resource(?:Spans|Metrics|Logs)|batches)"'),
     otlp_json.steps_of,
+    otlp_json.steps_of_lines,
 )
 _JAEGER_EXTRAS = rb'(?:\s*"(?:total|limit|offset|errors)"\s*:\s*\w+\s*,)*'
 _JAEGER_DATA, _JAEGER_TRACE = rb'\s*"data"\s*:\s*\[\s*', rb'\s*"(?:traceID|spans|processes|warnings)"'
@@ -65,26 +68,22 @@ def read_spans(
 def _decoded(
     blocks: Iterable[bytes], span_format: _Format, left_out: Container[str]
 ) -> Iterator[tuple[int, Iterable[Step | None]]]:
-    """Each document's line and steps. Most are one whole line, and then no search for starts is needed."""
+    """Each document's line and steps. Sound lines come many at a time, with no search for their starts."""
     cutter = _Cutter(span_format.start)
     for block in blocks:
-        lines = io.BytesIO(block)
-        # The first line may have begun in the block before.
-        for first_line, piece in cutter.add(lines.readline()):
-            yield from _decode(first_line, piece, span_format, left_out)
+        # The first line may have begun in the block before, and the last may go on in the next.
+        start, end = block.find(b"\n") + 1, block.rfind(b"\n") + 1
+        for line, piece in cutter.add(block[:start]):
+            yield from _decode(line, piece, span_format, left_out)
         is_between = not cutter.pending or cutter.pending.endswith((b"}\n", b"}\r\n"))
-        for text in lines if is_between and not span_format.is_among_other_output else ():
-            is_start = span_format.start.match(text)
-            steps = _line_of_steps(text.rstrip(), span_format, left_out) if is_start else None
-            if steps is None or not text.endswith(b"\n"):
-                lines.seek(-len(text), io.SEEK_CUR)
-                break
-            if cutter.pending:
-                yield from _decode(*cutter.rest(), span_format, left_out)
+        lines = block[start:end]
+        steps = span_format.steps_of_lines(lines, left_out) if is_between else None
+        if steps:
+            yield from _decode(*cutter.rest(), span_format, left_out)
             yield cutter.line, steps
-            cutter.line += 1
-        for first_line, piece in cutter.add(lines.read()):
-            yield from _decode(first_line, piece, span_format, left_out)
+            cutter.line += len(io.BytesIO(lines).readlines())  # Several times quicker than `count`.
+        for line, piece in cutter.add(block[end if steps else start :]):
+            yield from _decode(line, piece, span_format, left_out)
     yield from _decode(*cutter.rest(), span_format, left_out)
 
 

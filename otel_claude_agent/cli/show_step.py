@@ -24,7 +24,7 @@ _LIKELY_BEFORE = 2000
 def show_step(files: Sequence[str], number: int, opener: Opener, colour: bool) -> None:
     """Where it can, it finds the step first, and then reads only the spans that it shows whole."""
     if opener.selection == EVERYTHING and can_be_read_again(files):
-        run = opener.whole_run(files, with_rates=True)
+        run = opener.whole_run(files)
         billed = _billed_up_to(run, _step_of(run, number))
         node, before = _step_and_request_before(billed.run, number)
         is_whole = restore_steps(billed.run, [node, before] if before else [node], files, opener.prices)

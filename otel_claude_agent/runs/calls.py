@@ -160,43 +160,20 @@ class CallRow(Struct, eq=False, kw_only=True):
     ) -> CallRow:
         """As much of a row as a chat span's attributes tell."""
         span = read_as(_ChatAttributes, attributes)
-        return cls(
-            model=_shared(span.response_model or span.request_model) or UNKNOWN,
-            start_ns=start_ns,
-            request_id=span.request_id,
-            site=site or span.site(),
-            callers=_shared_names(span.callers),
-            frameworks=_shared_names(span.frameworks),
-            process_id=span.process_id,
-            request_format=intern(span.request_format),
-            is_read_only=span.is_read_only,
-            provider=_shared(span.provider),
-            server=intern(f"{span.server_address}:{span.server_port}"),
-            messages=span.messages,
-            is_streamed=span.is_streamed,
-            request_fingerprint=span.request_fingerprint,
-            first_chunk_ms=None if span.first_chunk_seconds is None else span.first_chunk_seconds * 1000,
-            stop_reason=_shared(span.stop_reason or next(iter(span.finish_reasons), None)),
-            error=span.error,
-            status_code=span.status_code,
-            error_code=span.error_code,
-            rate_limit=rate_limit_of(attributes) if names.RATE_LIMIT_NAME in attributes else None,
-            usage=usage,
-            tokens_in=span.tokens_in,
-            usage_source=span.usage_source or None,
-            cost_usd=span.cost_usd or 0.0,
-            has_usage=has_usage(attributes),
-            is_priced=span.cost_usd is not None,
-            is_simulated=span.is_simulated,
-            is_estimated=span.is_estimated,
-            rates=(tariff and tariff.rates(usage)) or _NO_RATES,
-            cache_outcome=_shared(span.cache_outcome),
-            cache_fault=span.cache_fault() if span.cache_cause else None,
-            lost_usd=span.lost_usd,
-            auto_cache_saved_usd=span.auto_cache_saved_usd,
-            encoded_prompt=span.encoded_prompt,
-            step=step,
-        )
+        model = _shared(span.response_model or span.request_model) or UNKNOWN
+        # Python is slow to pass dozens of keywords, so most fields are set afterwards.
+        row = cls(model=model, start_ns=start_ns, usage=usage, step=step)
+        span.fill_in_request(row)
+        span.fill_in_outcome(row)
+        span.fill_in_cost(row)
+        row.has_usage = has_usage(attributes)
+        if site:
+            row.site = site
+        if tariff:
+            row.rates = tariff.rates(usage) or _NO_RATES
+        if names.RATE_LIMIT_NAME in attributes:
+            row.rate_limit = rate_limit_of(attributes)
+        return row
 
     @property
     def tokens_out(self) -> int:
@@ -291,13 +268,44 @@ class _ChatAttributes(Struct, gc=False):
     auto_cache_saved_usd: Amount | None = field(name=names.AUTO_CACHE_SAVED, default=None)
     encoded_prompt: str | None = field(name=names.PROMPT, default=None)
 
-    def site(self) -> str | None:
-        if not self.code_file:
-            return None
-        return intern(self.code_file if self.code_line is None else f"{self.code_file}:{self.code_line}")
+    def fill_in_request(self, row: CallRow) -> None:
+        if self.code_file:
+            line = self.code_line
+            row.site = intern(self.code_file if line is None else f"{self.code_file}:{line}")
+        row.callers = _shared_names(self.callers)
+        row.frameworks = _shared_names(self.frameworks)
+        row.process_id = self.process_id
+        row.request_format = intern(self.request_format)
+        row.is_read_only = self.is_read_only
+        row.is_streamed = self.is_streamed
+        row.request_fingerprint = self.request_fingerprint
+        row.provider = _shared(self.provider)
+        row.server = intern(f"{self.server_address}:{self.server_port}")
+        row.messages = self.messages
+        row.encoded_prompt = self.encoded_prompt
 
-    def cache_fault(self) -> CacheFault:
-        return CacheFault(intern(str(self.cache_cause)), _shared(self.cache_location), self.cache_offset)
+    def fill_in_outcome(self, row: CallRow) -> None:
+        row.request_id = self.request_id
+        if self.first_chunk_seconds is not None:
+            row.first_chunk_ms = self.first_chunk_seconds * 1000
+        row.stop_reason = _shared(self.stop_reason or next(iter(self.finish_reasons), None))
+        row.error = self.error
+        row.status_code = self.status_code
+        row.error_code = self.error_code
+
+    def fill_in_cost(self, row: CallRow) -> None:
+        row.tokens_in = self.tokens_in
+        row.usage_source = self.usage_source or None
+        row.cost_usd = self.cost_usd or 0.0
+        row.is_priced = self.cost_usd is not None
+        row.is_simulated = self.is_simulated
+        row.is_estimated = self.is_estimated
+        row.cache_outcome = _shared(self.cache_outcome)
+        if self.cache_cause:
+            cause = intern(str(self.cache_cause))
+            row.cache_fault = CacheFault(cause, _shared(self.cache_location), self.cache_offset)
+        row.lost_usd = self.lost_usd
+        row.auto_cache_saved_usd = self.auto_cache_saved_usd
 
 
 def _shared(text: str | None) -> str | None:

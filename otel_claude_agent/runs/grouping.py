@@ -6,6 +6,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import filterfalse
 from operator import attrgetter
 
 from otel_claude_agent.core.steps import Step
@@ -57,15 +58,16 @@ class TagReader:
     def tags_of(self, step: Step) -> Tags | None:
         """Spans with the same values share one mapping."""
         attributes = step.attributes
-        if self._unwanted.issuperset(attributes) and not self._keys:
-            return None
-        pairs = _texts(attributes, self._tag_names(attributes))
-        pairs += [(_OF_THE_RESOURCE + key, value) for key, value in _texts(step.resource, self._keys)]
+        pairs = []
+        if not self._unwanted.issuperset(attributes):
+            pairs = _texts(attributes, self._tag_names(attributes))
+        if self._keys and not step.resource.keys().isdisjoint(self._keys):
+            pairs += [(_OF_THE_RESOURCE + key, value) for key, value in _texts(step.resource, self._keys)]
         return self._shared.setdefault(tuple(pairs), dict(pairs)) if pairs else None
 
     def _tag_names(self, attributes: Attributes) -> list[str]:
         found = []
-        for name in sorted(attributes.keys() - self._unwanted):
+        for name in sorted(filterfalse(self._unwanted.__contains__, attributes)):
             if name in self._wanted or name.startswith(names.LABEL_PREFIX):
                 found.append(name)
             elif len(self._unwanted) < _REMEMBERED_NAMES:
@@ -74,12 +76,12 @@ class TagReader:
 
 
 def _texts(attributes: Attributes, wanted: Iterable[str]) -> list[tuple[str, str]]:
-    values = ((name, attributes.get(name)) for name in wanted)
-    return [
-        (name, value if isinstance(value, str) else json.dumps(value, default=str))
-        for name, value in values
-        if value is not None
-    ]
+    texts = []
+    for name in wanted:
+        value = attributes.get(name)
+        if value is not None:
+            texts.append((name, value if isinstance(value, str) else json.dumps(value, default=str)))
+    return texts
 
 
 def labels_in(tags: Tags | None) -> dict[str, str]:

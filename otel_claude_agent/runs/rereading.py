@@ -27,8 +27,8 @@ def can_be_read_again(paths: Sequence[str]) -> bool:
 
 def restore_steps(run: Run, nodes: Collection[Node], paths: Sequence[str], prices: str | None) -> bool:
     """Gives these nodes their steps. False if one was not found, as in a file of mixed layouts."""
-    span_ids = {node.span_id for node in (*nodes, *_with_their_repeats(run, nodes))}
-    steps = (("", step) for path in paths for step in _steps_with(path, span_ids))
+    wanted = {(node.trace_id, node.span_id) for node in (*nodes, *_with_their_repeats(run, nodes))}
+    steps = (("", step) for step in _first_steps_with(paths, wanted))
     found = build_run(steps, prices=own_prices(prices), keep_steps=True)
     by_id = {(node.trace_id, node.span_id): node.step for node in found.nodes()}
     for node in nodes:
@@ -55,12 +55,19 @@ def _with_their_repeats(run: Run, nodes: Collection[Node]) -> Iterator[Node]:
         yield from trace.leading_to(may_be_the_same)
 
 
-def _steps_with(path: str, span_ids: Collection[str]) -> Iterator[Step]:
-    wanted = [span_id.encode() for span_id in span_ids]
-    for file in files_of(path):
-        lines = _lines_with(blocks_of(file, lambda size: None), wanted)
-        # The first reading has told of any damage.
-        yield from (step for step in read_spans(lines, lambda line: None) if step.span_id in span_ids)
+def _first_steps_with(paths: Sequence[str], wanted: Collection[tuple[str, str]]) -> Iterator[Step]:
+    """By the ids of their trace and their span. It reads no further than the last that it needs."""
+    missing = set(wanted)
+    span_ids = [span_id.encode() for _, span_id in wanted]
+    for file in chain.from_iterable(map(files_of, paths)):
+        for line in _lines_with(blocks_of(file, lambda size: None), span_ids):
+            # The first reading has told of any damage.
+            for step in read_spans([line], lambda number: None):
+                if (step.trace_id, step.span_id) in missing:
+                    missing.remove((step.trace_id, step.span_id))
+                    yield step
+            if not missing:
+                return
 
 
 def _lines_with(blocks: Iterable[bytes], wanted: Sequence[bytes]) -> Iterator[bytes]:

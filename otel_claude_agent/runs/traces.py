@@ -224,18 +224,15 @@ def arrange(nodes: list[Node]) -> Trace:
         children[node.parent_id if node.parent_id in by_id else None].append(node)
     ordered: list[Node] = []
     for root in (*children[None], *in_time):
-        stack: list[tuple[Node, Node | None]] = [(root, None)]
+        stack = [root] if by_id.pop(root.span_id, None) else []
         while stack:
-            node, parent = stack.pop()
-            if by_id.pop(node.span_id, None) is None:
-                continue
-            if parent:
-                _place(node, parent)
-                node.parent_id = parent.span_id  # One copy of the id is enough.
-            ordered.append(node)
-            below = children.get(node.span_id)
-            if below:
-                stack += [(child, node) for child in reversed(below)]
+            parent = stack.pop()
+            ordered.append(parent)
+            for child in reversed(children.get(parent.span_id, ())):
+                if by_id.pop(child.span_id, None):
+                    _place(child, parent)
+                    child.parent_id = parent.span_id  # One copy of the id is enough.
+                    stack.append(child)
         if not by_id:
             break
     return Trace.of(ordered)

@@ -36,7 +36,7 @@ _INTERRUPTED = 130
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-@click.command()
+@click.command(short_help="Ask Claude one question, with tools if you like.")
 @click.argument("question")
 @click.option(
     "--model", metavar="NAME", default=models.DEFAULT_MODEL, show_default=True, help="The model to ask."
@@ -71,7 +71,7 @@ def ask(
     timeout: float,
     **flags: Any,
 ) -> None:
-    """Ask Claude a QUESTION, or with - the one on stdin, and stream the answer."""
+    """Ask Claude a QUESTION and stream the answer. Give - to read the question from stdin."""
     if system is not None and system_file is not None:
         raise InputError("give --system or --system-file, not both")
     question = read_question(question)

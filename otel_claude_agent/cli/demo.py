@@ -7,6 +7,7 @@ import click
 from otel_claude_agent.cli.traced_command import traced_command
 from otel_claude_agent.cli.tracing_flags import tracing_flags
 from otel_claude_agent.core.errors import require_extra
+from otel_claude_agent.core.settings import read_variable
 
 
 @click.command()
@@ -25,7 +26,10 @@ def demo(via: str, **flags: Any) -> None:
         from otel_claude_agent.cli.demo_agent import run_scenario
     else:
         from otel_claude_agent.cli.demo_api import run_scenario
-    with traced_command(flags, trace_by_default=True) as run:
+    if flags["trace"] is None:
+        # The trace is what a demo is for, also when its spans are saved or exported.
+        flags["trace"] = read_variable("trace") is not False
+    with traced_command(flags) as run:
         click.echo(
             "The SDK and the tools are real. The model is scripted, and nothing is billed.\n", err=True
         )

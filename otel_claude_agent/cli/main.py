@@ -8,7 +8,7 @@ import click
 from otel_claude_agent.core.errors import InputError, MissingExtraError
 from otel_claude_agent.core.version import __version__
 
-COMMANDS = ("run", "ask", "demo", "show", "report", "compare")
+COMMANDS = ("run", "demo", "report", "show", "compare", "ask")
 """Each is a function of that name in the module of that name."""
 
 
@@ -28,7 +28,12 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="otel-claude")
 def otel_claude() -> None:
-    """See every model call and tool call of a Claude program, what it cost, and why the cache missed."""
+    """See every model call and tool call of a Python program that uses Claude, and what would cut its bill.
+
+    \b
+    otel-claude demo                  # Needs no key and no network.
+    otel-claude run -- python app.py
+    """
 
 
 def main() -> None:

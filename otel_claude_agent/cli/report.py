@@ -27,7 +27,7 @@ _OWNER_ONLY = 0o600
 _ROWS_ON_THE_PAGE = 15
 
 
-@click.command(epilog=FILES_HELP)
+@click.command(short_help="Say where the time and the money went, and what to fix.", epilog=FILES_HELP)
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @by_option
 @click.option("--json", "as_json", is_flag=True, help="Print every figure as JSON.")

@@ -16,13 +16,15 @@ from otel_claude_agent.launch.orders import TapeOption
 @tracing_flags
 @with_value("--record", "FILE", help="Write the run's calls, with their prompts, to this tape.")
 @with_value("--replay", "FILE", help="Answer the calls from this tape, with no key. Tools really run.")
-@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Put a label on every call.")
+@click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help="Label every call of the run.")
 @click.option("--auto-cache", is_flag=True, default=None, help="Add cache breakpoints where they pay.")
 @with_value("--budget", "USD", help="Refuse further calls once the run has cost this much.")
 @with_value("--budget-per-trace", "USD", help="The same for each trace, such as a request to a server.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], record: str | None, replay: str | None, **flags: Any) -> None:
     """Trace an unmodified program.
+
+    Put our flags before the --. The live trace is on unless the spans are saved or exported.
 
     \b
     otel-claude run -- python app.py

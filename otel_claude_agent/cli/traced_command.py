@@ -22,12 +22,10 @@ class CommandRun:
 
 
 @contextmanager
-def traced_command(
-    flags: Mapping[str, Any], *consumers: Any, trace_by_default: bool = False
-) -> Iterator[CommandRun]:
+def traced_command(flags: Mapping[str, Any], *consumers: Any) -> Iterator[CommandRun]:
     from otel_claude_agent.instrumentor import nested_options, open_destinations
 
-    settings = resolve(flags, trace_by_default=trace_by_default)
+    settings = resolve(flags)
     options = nested_options(capture_content=settings.capture_content, prices=settings.prices)
     options = dataclasses.replace(options, consumers=(*options.consumers, *consumers))
     tracing, live_trace = open_destinations(options, settings, prints_document=False)

@@ -32,8 +32,8 @@ _FLAGS = (
     click.option(
         "--trace-format", type=click.Choice(TRACE_FORMATS), help="The trace's format. Implies --trace."
     ),
-    _switch("--include-args/--no-include-args", help="Show tool arguments in the local trace (the default)."),
-    _switch("--include-results", help="Show tool results in the local trace."),
+    _switch("--include-args/--no-include-args", help="Show tool arguments in the live trace (the default)."),
+    _switch("--include-results", help="Show tool results in the live trace."),
     _switch(
         "--capture-content", help="Put prompts, replies, arguments, results and error text on the spans."
     ),

@@ -251,7 +251,7 @@ def test_opentelemetry_instrument(shell, api):
 
 
 def test_the_demo_shows_a_loop_and_a_diagnosed_miss(shell):
-    text = shell.run("python", "-m", "otel_claude_agent", "demo", "--capture-content")
+    text = shell.run("python", "-m", "otel_claude_agent", "demo", "--capture-content", "--save", "demo.jsonl")
     document = json.loads(shell.otel_claude("demo", "--trace-format", "json").stdout)
 
     assert "scripted" in text.stderr

@@ -12,10 +12,10 @@ _CAUSES_OF_THE_API = {
 }
 
 
-def by_dropped_block(call: JudgedCall, old: JudgedCall | None, finding: Finding | None) -> Finding | None:
+def by_dropped_block(call: JudgedCall, old: JudgedCall | None, finding: Finding) -> Finding:
     """Blames a miss on a block that the API newly removed, unless a change of the app's led to that."""
     dropped = [each for each in call.dropped_blocks if old is None or each not in old.dropped_blocks]
-    if not (dropped and finding and call.cached) or finding.cause in _CAUSES_OF_THE_API.values():
+    if not (dropped and call.cached) or finding.cause in _CAUSES_OF_THE_API.values():
         return finding
     return Finding(Cause.MESSAGES_CHANGED, finding.tokens, dropped[0])
 

@@ -199,8 +199,6 @@ class Openings(Generic[Call]):
             hash((call.cache, SYSTEM, tools.id, system.first(1).id)),
             hash((call.cache, TOOLS, tools.id)),
         )
-        found = None
-        for key in longest_first:
-            found = found or self._latest.get(key)
-            self._latest[key] = call
+        found = next(filter(None, map(self._latest.get, longest_first)), None)
+        self._latest.update(dict.fromkeys(longest_first, call))
         return found

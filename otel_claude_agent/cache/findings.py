@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from operator import attrgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from otel_claude_agent.cache.conversations import PromptCall, is_edit_of, repeat_of
 from otel_claude_agent.cache.likeness import MOSTLY, share_in_common
 from otel_claude_agent.cache.prompt import (
+    EMPTY,
     MESSAGES,
     SYSTEM,
     TOOLS,
@@ -35,7 +37,7 @@ _USUAL_RATES = TokenRates(1.0, 5.0, 0.1, 1.25, 2.0)
 """Against the price of input. They only decide whether a loss is worth naming, so any model's will do."""
 
 
-class Finding(NamedTuple):
+class Finding(Struct, frozen=True, gc=False):
     """A fault of one call."""
 
     cause: Cause
@@ -45,15 +47,11 @@ class Finding(NamedTuple):
     offset: int | None = None
 
 
-class Point(NamedTuple):
+class Point(Struct, frozen=True, order=True, gc=False):
     """A point in a prompt: after the first `count` blocks of a section. Later points compare as greater."""
 
     section: int
     blocks: int
-
-    @classmethod
-    def of(cls, section: int, prefix: Prefix) -> Point:
-        return cls(section, prefix.count)
 
 
 START = Point(TOOLS, 0)
@@ -65,6 +63,8 @@ class JudgedCall(PromptCall, eq=False):
     model: str = ""
     minimum: float = 0.0
     """The fewest tokens that its cache keeps."""
+    marked_to: Point = START
+    """Where its last breakpoint is."""
     read_to: Point = START
     """Where its read ended."""
     dropped_blocks: tuple[str, ...] = ()
@@ -72,23 +72,16 @@ class JudgedCall(PromptCall, eq=False):
     """How many calls in a row before it have written the same opening, with none reading it."""
 
     @property
-    def marked_to(self) -> Point:
-        """Where its last breakpoint is."""
-        breakpoints = self.prompt.breakpoints
-        return Point.of(breakpoints[-1].section, breakpoints[-1].prefix) if breakpoints else START
-
-    @property
     def is_first_turn(self) -> bool:
         return self.prompt.messages.before_last_reply is None
 
     def tokens_to(self, point: Point) -> float:
         """The size of its prompt up to a point. It is exact where a counter ends there."""
-        section, blocks = point
         if self.is_measured and self.cached and point == self.marked_to:
             return self.cached
         if point == self.read_to:
             return self.read
-        return self.prompt.tokens_to(section, self.prompt.sections[section].first(blocks))
+        return self.prompt.tokens_to(point.section, self.prompt.sections[point.section].first(point.blocks))
 
     def unread_to(self, point: Point) -> float:
         """The tokens from the end of its read to a point within what it cached."""
@@ -99,9 +92,10 @@ class JudgedCall(PromptCall, eq=False):
 
 def shared_breakpoint(call: JudgedCall, old: JudgedCall) -> Breakpoint | None:
     """The last breakpoint of the old call up to which the new one has the same text and has marked it."""
-    end = min(Point.of(*repeat_of(call.prompt, old)), call.marked_to)
+    section, repeated = repeat_of(call.prompt, old)
+    end = min(Point(section, repeated.count), call.marked_to)
     for breakpoint in reversed(old.prompt.breakpoints):
-        point = Point.of(breakpoint.section, breakpoint.prefix)
+        point = Point(breakpoint.section, breakpoint.prefix.count)
         if point <= end:
             return breakpoint if old.cached and old.tokens_to(point) >= old.minimum else None
     return None
@@ -130,7 +124,7 @@ def changed_text(call: JudgedCall, old: JudgedCall, *, is_next_turn: bool) -> Fi
     if difference is None or not old.cached:
         return None
     section, shared = difference
-    start = Point.of(section, shared)
+    start = Point(section, shared.count)
     if start >= old.marked_to or (section == MESSAGES and _is_harmless(call, old, start, is_next_turn)):
         return None
     if is_next_turn or (section == MESSAGES and _is_same_turn(call, old, shared)):
@@ -174,8 +168,10 @@ def _read_part(call: JudgedCall, section: int) -> Prefix:
 
 def _part_before(prompt: Prompt, point: Point, section: int) -> Prefix:
     """As much of a section as lies before the point."""
+    if section > point.section:
+        return EMPTY
     row = prompt.sections[section]
-    return row if section < point.section else row.first(point.blocks if section == point.section else 0)
+    return row if section < point.section else row.first(point.blocks)
 
 
 def _sent_again(call: JudgedCall, old: JudgedCall, section: int, *, anywhere: bool = True) -> float:
@@ -183,7 +179,10 @@ def _sent_again(call: JudgedCall, old: JudgedCall, section: int, *, anywhere: bo
 
     Without `anywhere`, the count stops with the first block that differs.
     """
-    mine, theirs, read = _marked_part(call, section), _marked_part(old, section), _read_part(call, section)
+    mine = _marked_part(call, section)
+    if not mine.count:
+        return 0
+    theirs, read = _marked_part(old, section), _read_part(call, section)
     same = mine.shared_with(theirs)
     tokens = max(same.tokens - read.tokens, 0)
     for prefix, share in _likeness_after(mine, theirs, same, anywhere):
@@ -265,12 +264,18 @@ def is_worth_a_fix(call: JudgedCall, tokens: float, also_written: float = 0) -> 
 
 def unmarked_repeat(call: JudgedCall, old: JudgedCall) -> Finding | None:
     """A text was sent again after the call's last breakpoint, or with none at all."""
-    if old.cache != call.cache or not _came_soon_after(call, old):
+    is_all_marked = call.total - call.cached <= NOISE_TOKENS
+    if (
+        is_all_marked
+        or call.total < call.minimum
+        or old.cache != call.cache
+        or not _came_soon_after(call, old)
+    ):
         return None
     section, prefix = repeat_of(call.prompt, old)
     if section == TOOLS and call.prompt.system.count:
         return None  # Unrelated prompts may share their tools.
-    end = Point.of(section, prefix)
+    end = Point(section, prefix.count)
     if call.cached and end < call.marked_to:
         return None
     if section == MESSAGES and prefix.id == old.prompt.messages.id and old.is_measured:
@@ -302,12 +307,11 @@ def rewritten_repeat(call: JudgedCall, old: JudgedCall, *, is_next_turn: bool) -
     if call.by_agent or not old.cached or old.cache != call.cache or not _came_soon_after(call, old):
         return None
     section, prefix = repeat_of(call.prompt, old)
-    end = Point.of(section, prefix)
-    is_marked = any(Point.of(each.section, each.prefix) == end for each in old.prompt.breakpoints)
+    end = Point(section, prefix.count)
     tokens = call.unread_to(end)
-    if is_marked or end > call.marked_to:
+    if end > call.marked_to or call.read + tokens < call.minimum or not is_worth_a_fix(call, tokens):
         return None
-    if call.read + tokens < call.minimum or not is_worth_a_fix(call, tokens):
+    if any(Point(each.section, each.prefix.count) == end for each in old.prompt.breakpoints):
         return None
     if is_next_turn:
         is_fault = section == MESSAGES and prefix.id == old.prompt.messages.id

@@ -16,18 +16,15 @@ class Generations(dict[Hashable, V]):
     a fork may happen at any time.
     """
 
-    __slots__ = ("_budget", "_older", "_spent")
+    __slots__ = ("__missing__", "_budget", "_spent")
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._spent = 0
-        self._older: dict[Hashable, V] = {}
-
-    def __missing__(self, key: Hashable) -> V | None:
-        return self._older.get(key)
+        self._keep_as_older({})
 
     if not TYPE_CHECKING:
-        # A call makes dozens of look-ups, and this way one that hits runs no Python code.
+        # A call makes dozens of look-ups, and this way none of them runs Python code.
         get = dict.__getitem__
 
     def spend(self, amount: int) -> None:
@@ -38,8 +35,12 @@ class Generations(dict[Hashable, V]):
             self.roll_over()
 
     def roll_over(self) -> None:
-        self._older = self.copy()
+        self._keep_as_older(self.copy())
         self.clear()
+
+    def _keep_as_older(self, entries: dict[Hashable, V]) -> None:
+        # A dict calls `__missing__` with each key that it lacks.
+        self.__missing__ = entries.get
 
 
 class Memory:

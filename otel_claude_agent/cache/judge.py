@@ -29,7 +29,7 @@ from otel_claude_agent.cache.findings import (
     unmarked_repeat,
 )
 from otel_claude_agent.cache.generations import Memory
-from otel_claude_agent.cache.prompt import MESSAGES
+from otel_claude_agent.cache.prompt import MESSAGES, Block, Prefix
 from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, NOISE_TOKENS, is_compacted, outcome_of
 from otel_claude_agent.cache.simulator import CacheSimulator, Entry, FoundEntry
 from otel_claude_agent.cache.sizes import BlockSizes
@@ -105,7 +105,11 @@ class CacheJudge:
         call = self._decoder.call_of(envelope, description.started_ns, usage, JudgedCall)
         if call is not None:
             call.model = description.model
-            call.dropped_blocks = description.api.dropped_blocks if description.api else ()
+            if call.prompt.breakpoints:
+                section, prefix, _ = call.prompt.breakpoints[-1]
+                call.marked_to = Point(section, prefix.count)
+            if description.api:
+                call.dropped_blocks = description.api.dropped_blocks
             if description.change:
                 self._decoder.note_change(call, description.change)
         return call
@@ -115,12 +119,13 @@ class CacheJudge:
         if call.prompt.has_server_tools and not call.is_measured:
             self._leave_out_later_passes(call)
         sizes = self._sizes[call.cache] = self._sizes.get(call.cache) or BlockSizes()
-        sizes.measure(call, previous)
+        sizes.set_sizes(call, previous)
         self._minimums.note(call)
         call.minimum = self._minimums.of(call.cache, call.model)
         finding = None
         if not (previous and _read_all_of(call, previous)):
             finding = self._find(call, previous, alike, description)
+        if finding and call.dropped_blocks:
             finding = by_dropped_block(call, previous or alike, finding)
         self._play(call)
         # The server may rework what it holds of a thread, so a short read alone proves nothing.
@@ -130,13 +135,15 @@ class CacheJudge:
     def _play(self, call: JudgedCall) -> None:
         """Let the simulator's cache follow the real one."""
         prompt = call.prompt
+        if not prompt.breakpoints:
+            return
         for section, prefix, _ in prompt.breakpoints:
-            self._by_marked_text[prompt.text_key(section) + prefix.id] = call
-        if not (call.cached and prompt.breakpoints):
+            text_key = prompt.text_key(section) + prefix.id
+            self._by_marked_text[text_key] = call
+        if not call.cached:
             return
         if call.is_measured:
-            section, prefix, _ = prompt.breakpoints[-1]
-            self._counted[call.cache + prompt.text_key(section) + prefix.id] = call.cached
+            self._counted[call.cache + text_key] = call.cached  # It ends at the last breakpoint.
         if call.read and call.is_first_turn:
             warm_what_was_read(self._simulator, call)
         self._simulator.send(prompt, call.cache, call.started_ns, call.answered_ns, call.minimum / call.scale)
@@ -160,9 +167,10 @@ class CacheJudge:
         description: PromptDescription,
     ) -> Finding | None:
         """What the clock proves, or else the fault that lost most."""
-        related = [previous] if previous else self._like(call, alike)
+        like = [] if previous else self._latest_like(call)
         if previous is None and self._is_only_a_new_question(call, alike):
             return None
+        related = [previous] if previous else [old for old in dict.fromkeys((alike, *like)) if old]
         findings = [unmarked_repeat(call, old) for old in dict.fromkeys((*related, alike)) if old]
         if previous and not any(findings):
             findings.append(unmarked_history(call, previous))
@@ -190,19 +198,18 @@ class CacheJudge:
         has_read_the_rest = preamble <= call.read * (1 + SAME_READ) + NOISE_TOKENS or preamble < call.minimum
         return has_read_the_rest and self._by_marked_text.get(prompt.text_key(MESSAGES) + messages.id) is None
 
-    def _like(self, call: JudgedCall, alike: JudgedCall | None) -> list[JudgedCall]:
-        """`alike`, and the latest calls with a variant of a long opening block or with the same tools."""
+    def _latest_like(self, call: JudgedCall) -> list[JudgedCall | None]:
+        """The latest calls with a variant of a long opening block or with the same tools."""
         prompt = call.prompt
         keys: list[Hashable] = []
         for row in (prompt.system, prompt.messages.first(2)):
             if row.count:
-                longest = max((prefix.block for prefix in row.after()), key=attrgetter("size_bytes"))
-                keys.append((call.cache, longest.family))
+                keys.append((call.cache, _longest_block(row).family))
         if prompt.tools.count and call.cached > call.read == 0:
             keys.append((call.cache, frozenset(prefix.block.name for prefix in prompt.tools.after())))
-        found = [self._by_likeness.get(key) for key in keys]
+        found = list(map(self._by_likeness.get, keys))
         self._by_likeness.update(dict.fromkeys(keys, call))
-        return [old for old in dict.fromkeys((alike, *found)) if old]
+        return found
 
     def _end_of_read(self, call: JudgedCall, entries: list[FoundEntry]) -> Point:
         """The counters give a read in tokens. It ended at the entry or the breakpoint of about that size."""
@@ -217,15 +224,15 @@ class CacheJudge:
             counted = self._counted.get(call.cache + prompt.text_key(section) + prefix.id)
             if counted is None or not call.is_measured:
                 tokens = max(prompt.tokens_to(section, prefix), 1)
-                errors[Point.of(section, prefix)] = max(tokens / call.read, call.read / tokens)
+                errors[Point(section, prefix.count)] = max(tokens / call.read, call.read / tokens)
             elif abs(counted - call.read) <= NOISE_TOKENS:
-                return Point.of(section, prefix)
+                return Point(section, prefix.count)
         nearest = min(errors, key=errors.__getitem__, default=None)
         if nearest is not None and errors[nearest] <= READ_ERROR:
             return nearest
         section, prefix = prompt.prefix_of(call.read)
         is_read_whole = prompt.tokens_to(section, prefix) <= call.read * READ_ERROR
-        return Point.of(section, prefix if is_read_whole else prefix.before)
+        return Point(section, prefix.count if is_read_whole else prefix.before.count)
 
     def _unread_entry(
         self, call: JudgedCall, entries: list[FoundEntry], previous: JudgedCall | None
@@ -235,7 +242,7 @@ class CacheJudge:
             if not _was_written_in_time(entry, call):
                 continue
             counted = self._counted.get(call.cache + call.prompt.text_key(section) + prefix.id)
-            tokens = call.unread_to(Point.of(section, prefix))
+            tokens = call.unread_to(Point(section, prefix.count))
             if counted and call.is_measured:
                 tokens = min(counted, call.cached) - call.read
             elif call.read + tokens < call.minimum * MINIMUM_ERROR:
@@ -272,7 +279,7 @@ class CacheJudge:
         if breakpoint is None:
             return None
         section, prefix, _ = breakpoint
-        tokens = call.unread_to(Point.of(section, prefix))
+        tokens = call.unread_to(Point(section, prefix.count))
         entry = self._simulator.entry_at(old.prompt, old.cache, section, prefix)
         if entry is None or tokens <= NOISE_TOKENS or call.started_ns < entry.ready_ns:
             return None
@@ -312,6 +319,16 @@ class CacheJudge:
             if is_recent and tokens >= call.minimum:
                 return Finding(Cause.UNKNOWN, max(tokens, unmarked.tokens if unmarked else 0))
         return Finding(Cause.UNKNOWN, unmarked.tokens if unmarked else 0)
+
+
+def _longest_block(row: Prefix) -> Block:
+    """The first of them, if several are as long."""
+    longest = row.block
+    while row.count:
+        if row.block.size_bytes >= longest.size_bytes:
+            longest = row.block
+        row = row.before
+    return longest
 
 
 def _greatest(findings: list[Finding | None]) -> Finding | None:

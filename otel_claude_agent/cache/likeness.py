@@ -36,12 +36,10 @@ def sketch_of(text: bytes, size_bytes: int) -> Sequence[int]:
     A change of length shifts the pieces on one side only. A short first line is passed over, since that is
     where a date or a name most often stands.
     """
-    step, view, end = piece_bytes(size_bytes), memoryview(text), len(text)
+    step, end = piece_bytes(size_bytes), len(text)
     first = text.find(b"\n", 0, step) + 1
-    offsets = range(0, end - step + 1, step)
-    return [crc32(view[first + at : first + at + step]) for at in offsets] + [
-        crc32(view[end - at - step : end - at]) for at in offsets
-    ]
+    from_start, from_end = range(first, first + end - step + 1, step), range(end - step, -1, -step)
+    return [crc32(text[start : start + step]) for start in (*from_start, *from_end)]
 
 
 def sketch_keys(block: Block) -> tuple[Hashable, ...]:

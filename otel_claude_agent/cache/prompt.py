@@ -274,9 +274,12 @@ class Prompt(Struct, eq=False):
 
     def first_difference(self, other: Prompt) -> tuple[int, Prefix] | None:
         """The first section that differs and the part of it that is shared. None for the same blocks."""
-        for section, (mine, theirs) in enumerate(zip(self.sections, other.sections, strict=True)):
-            if mine.id != theirs.id:
-                return section, mine.shared_with(theirs)
+        if self.tools.id != other.tools.id:
+            return TOOLS, self.tools.shared_with(other.tools)
+        if self.system.id != other.system.id:
+            return SYSTEM, self.system.shared_with(other.system)
+        if self.messages.id != other.messages.id:
+            return MESSAGES, self.messages.shared_with(other.messages)
         return None
 
 

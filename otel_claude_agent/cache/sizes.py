@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from otel_claude_agent.cache.calibration import READ_ERROR
 from otel_claude_agent.cache.conversations import PromptCall
-from otel_claude_agent.cache.prompt import MESSAGES, REPLY_KINDS, TOOLS, Block, Prefix
+from otel_claude_agent.cache.prompt import REPLY_KINDS, TOOLS, Block, Prefix
 
 _USUAL_TOKENS_PER_BYTE = 0.25
 _PRIOR_BYTES = 200
@@ -52,58 +52,47 @@ class BlockSizes:
                 self._read_prefixes[prompt.text_key(section) + prefix.id] = call.read
 
     def measure(self, call: PromptCall, previous: PromptCall | None) -> list[Prefix]:
-        """Returns the prefixes whose last block no earlier call has sent."""
-        prompt = call.prompt
-        new: list[tuple[int, Prefix]] = []
-        for section, prefix in enumerate(prompt.sections):
-            start = len(new)
-            while prefix.tokens < 0:
-                new.append((section, prefix))
-                prefix = prefix.before
-            if len(new) > start + 1:
-                new[start:] = new[start:][::-1]
-        if not new:
-            return []
-        unsized = list(
-            {prefix.block: prefix for _, prefix in reversed(new) if prefix.block.tokens < 0}.values()
-        )
-        self._size_known(call, previous, new)
-        done = 0
-        for section, end, tokens in self._measured_ends(call):
-            upto = done
-            while upto < len(new) and (new[upto][0], new[upto][1].count) <= (section, end.count):
-                upto += 1
-            if upto > done:
-                self._size_stretch(call, new[done:upto], section, end, tokens)
-                done = upto
-        return unsized[::-1]
+        """As `set_sizes`, and returns the prefixes whose last block no earlier call has sent."""
+        new = _unsized_in(call.prompt.sections)
+        first_uses = {prefix.block: prefix for prefix in reversed(new) if prefix.block.tokens < 0}
+        self.set_sizes(call, previous)
+        return list(first_uses.values())[::-1]
 
-    def _size_known(
-        self, call: PromptCall, previous: PromptCall | None, new: list[tuple[int, Prefix]]
-    ) -> None:
+    def set_sizes(self, call: PromptCall, previous: PromptCall | None) -> None:
+        """`previous` is the call that it continues."""
+        sections = call.prompt.sections
+        new = _unsized_in(sections)
+        if not new:
+            return
+        self._size_known(call, previous, new)
+        for section, end, tokens in self._measured_ends(call):
+            self._size_stretch(call, (*sections[:section], end), tokens)
+        self._size_stretch(call, sections, call.total)
+
+    def _size_known(self, call: PromptCall, previous: PromptCall | None, new: list[Prefix]) -> None:
         """A variant of a known block is as dense as that one, and a reply is as long as its output."""
         history, reply = call.prompt.messages.before_last_reply, []
-        for section, prefix in new:
+        for prefix in new:
             block, original = prefix.block, prefix.block.original
             if block.tokens >= 0:
                 continue
             if original is not None and original.tokens >= 0:
                 block.tokens = original.tokens * block.size_bytes / original.size_bytes
-            elif section == MESSAGES and prefix.before_last_reply is history and block.kind in REPLY_KINDS:
+            elif prefix.before_last_reply is history and block.kind in REPLY_KINDS:
                 reply.append(block)
         if reply and previous and previous.cache == call.cache:
             self._size_reply(reply, previous.output)
 
     def _size_reply(self, reply: list[Block], output: int) -> None:
         """The output is no measure if some of it was not sent again, as thinking may not be."""
-        size_bytes = sum([block.size_bytes for block in reply])
+        size_bytes = _bytes_of(reply)
         is_plausible = 1 / _PLAUSIBLE < output / (size_bytes * self.tokens_per_byte) < _PLAUSIBLE
         if is_plausible and not any(map(_is_vague, reply)):
             for block in reply:
                 block.tokens = output * block.size_bytes / size_bytes
 
     def _measured_ends(self, call: PromptCall) -> list[tuple[int, Prefix, int]]:
-        """Prefixes of the prompt whose sizes the counters give, shortest first."""
+        """The breakpoints whose sizes the counters give, earliest first."""
         prompt, ends = call.prompt, []
         if call.is_measured and prompt.breakpoints:
             for section, prefix, _ in prompt.breakpoints[:-1]:
@@ -114,21 +103,23 @@ class BlockSizes:
             section, prefix, _ = prompt.breakpoints[-1]
             if call.cached and prefix is not prompt.messages:
                 ends.append((section, prefix, call.cached))
-        return [*ends, (MESSAGES, prompt.messages, call.total)]
+        return ends
 
-    def _size_stretch(
-        self, call: PromptCall, new: list[tuple[int, Prefix]], section: int, end: Prefix, tokens: float
-    ) -> None:
-        """Share out what the counters leave for the blocks that have no size yet."""
-        for last in (*call.prompt.sections[:section], end):
+    def _size_stretch(self, call: PromptCall, ends: Sequence[Prefix], tokens: float) -> None:
+        """Share out `tokens`, the size of the sections up to these ends, among the blocks that have none."""
+        new, blocks = [], []
+        for last in ends:
             while last.tokens < 0:
-                tokens -= max(last.block.tokens, 0)
+                new.append(last)
+                if last.block.tokens < 0:
+                    blocks.append(last.block)
+                else:
+                    tokens -= last.block.tokens
                 last = last.before
             tokens -= last.tokens
-        if blocks := [prefix.block for _, prefix in new if prefix.block.tokens < 0]:
-            tools = [prefix.block for section, prefix in new if section == TOOLS and prefix.block.tokens < 0]
-            self._share_out(blocks, tools, tokens, call.is_measured)
-        for _, prefix in new:
+        if blocks:
+            self._share_out(blocks, _unsized_tools(ends[TOOLS]), tokens, call.is_measured)
+        for prefix in reversed(new):
             prefix.tokens = prefix.before.tokens + prefix.block.tokens
 
     def _share_out(self, blocks: list[Block], tools: list[Block], tokens: float, is_measured: bool) -> None:
@@ -138,7 +129,7 @@ class BlockSizes:
             self._tokens += blocks[0].tokens
             self._bytes += blocks[0].size_bytes
             return
-        estimate = sum([block.size_bytes for block in blocks]) * self.tokens_per_byte
+        estimate = _bytes_of(blocks) * self.tokens_per_byte
         server_tools = [tool for tool in tools if tool.kind == "server_tool"]
         hidden: float = _SERVER_TOOL_PROMPT_TOKENS * len(server_tools)
         hidden += _HIDDEN_TOOL_PROMPT_TOKENS * bool(tools)
@@ -157,8 +148,7 @@ class BlockSizes:
         self, blocks: list[Block], vague: list[Block], tokens: float, is_measured: bool
     ) -> None:
         """Text gets its usual rate and the `vague` blocks the rest. Without those, all get one rate."""
-        size_bytes = sum([block.size_bytes for block in blocks])
-        vague_bytes = sum([block.size_bytes for block in vague])
+        size_bytes, vague_bytes = _bytes_of(blocks), _bytes_of(vague)
         rate = vague_rate = tokens / size_bytes
         rest = tokens - (size_bytes - vague_bytes) * self.tokens_per_byte
         if vague and rest > 0:
@@ -170,6 +160,30 @@ class BlockSizes:
             block.tokens = block.size_bytes * rate
         for block in vague:
             block.tokens = block.size_bytes * vague_rate
+
+
+def _bytes_of(blocks: list[Block]) -> int:
+    size_bytes = 0
+    for block in blocks:
+        size_bytes += block.size_bytes
+    return size_bytes
+
+
+def _unsized_in(rows: Sequence[Prefix]) -> list[Prefix]:
+    """The prefixes of these rows that have no size yet, in the order of the prompt."""
+    unsized = []
+    for prefix in reversed(rows):
+        while prefix.tokens < 0:
+            unsized.append(prefix)
+            prefix = prefix.before
+    unsized.reverse()
+    return unsized
+
+
+def _unsized_tools(tools: Prefix) -> list[Block]:
+    if tools.tokens >= 0:
+        return []
+    return [prefix.block for prefix in _unsized_in((tools,)) if prefix.block.tokens < 0]
 
 
 def _is_vague(block: Block) -> bool:

@@ -1,7 +1,4 @@
-"""One call to Claude over any route, from its first attempt to the end of its span.
-
-Importing this module is the sign that a process calls Claude: `run` starts tracing at it.
-"""
+"""One call to Claude over any route, from its first attempt to the end of its span."""
 
 from __future__ import annotations
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from benchmarks.overhead.conversations import Conversations
+from benchmarks.overhead.evidence import model_calls
+from benchmarks.overhead.exporting import Collector
 from benchmarks.overhead.results import Figure, Row, added, undisturbed
 from benchmarks.overhead.subjects import OURS, Subject
 from otel_claude_agent.testing import ScriptedAPI
@@ -70,15 +72,29 @@ def measure_commands() -> list[Row]:
 
 
 def measure_one_call() -> str:
-    """A program that imports `anthropic` and makes one call, alone and under `run` in turn."""
-    with ScriptedAPI(responder=lambda request: "hello") as api:
+    """A program that imports `anthropic` and makes one call, alone and under each kind of `run` in turn."""
+    with (
+        ScriptedAPI(responder=lambda request: "hello") as api,
+        Collector() as collector,
+        collector.serving(),
+    ):
         program = [sys.executable, "-c", _ONE_CALL, api.url]
-        pairs = [
-            (_elapsed_ms(program, "hello"), _elapsed_ms([_CLI, "run", "--", *program], "1 model call"))
-            for _ in range(_COMMAND_RUNS)
-        ]
-    alone, more = undisturbed([pair[0] for pair in pairs]), added(pairs)
-    return (
-        f"A program that imports `anthropic` and makes one call takes {alone:,.0f} ms alone, "
-        f"and {more:,.0f} ms more under `otel-claude run`: **{more / alone:+.1%}**.\n"
-    )
+        runs = {
+            "the live trace": ([], "1 model call"),
+            "`--save`": (["--save", "one-call.jsonl"], "hello"),
+            "`--otlp`": (["--otlp", collector.url_for(OURS.name)], "hello"),
+        }
+        commands = [([_CLI, "run", *flags, "--", *program], expected) for flags, expected in runs.values()]
+        commands.insert(0, (program, "hello"))
+        rounds = [[_elapsed_ms(*command) for command in commands] for _ in range(_COMMAND_RUNS)]
+        if len(model_calls(collector.take_spans(OURS.name))) != _COMMAND_RUNS:
+            raise SystemExit("the collector did not get every call")
+    alone, *under_run = zip(*rounds, strict=True)
+    alone_ms = undisturbed(alone)
+    lines = [f"A program that imports `anthropic` and makes one call takes {alone_ms:,.0f} ms alone.\n"]
+    for name, times in zip(runs, under_run, strict=True):
+        more_ms = added([*zip(alone, times, strict=True)])
+        lines.append(
+            f"- `otel-claude run` with {name} adds {more_ms:,.0f} ms: **{more_ms / alone_ms:+.1%}**."
+        )
+    return "\n".join(lines) + "\n"

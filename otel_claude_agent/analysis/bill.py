@@ -32,20 +32,29 @@ class Bill:
     """The cost of some calls, split into parts. Time and memory are linear in the size of the spans."""
 
     def __init__(
-        self, calls: Iterable[CallRow], context: Iterable[CallRow] = (), needed: Container[CallRow] = ()
+        self,
+        calls: Iterable[CallRow],
+        context: Iterable[CallRow] = (),
+        needed: Container[CallRow] = (),
+        *,
+        with_parts: bool = True,
     ) -> None:
         """Give each billed call once, in any order.
 
         `context` is calls that are not to be counted, but may describe blocks of those that are.
         Those in `needed` keep their prompts, which spares `restore_prompts` another pass over a long run.
+        Without `with_parts` no cost is split: it only rebuilds the prompts, and links each call to the last.
         """
         self.calls = sorted(calls, key=attrgetter("start_ns"))
         self.cost_usd = sum(call.cost_usd for call in self.calls)
         self._context = set(context)
         allocator = CostAllocator()
         described = [call for call in self.calls if not is_only_sized(call)]
-        Rebuilding(described, self._context).count(allocator, needed)
-        allocate_by_size(filter(is_only_sized, self.calls), allocator)
+        if with_parts:
+            Rebuilding(described, self._context).count(allocator, needed)
+            allocate_by_size(filter(is_only_sized, self.calls), allocator)
+        else:
+            Rebuilding(described, self._context).link(needed)
         self.parts = allocator.parts
         """Costliest first. They add up to `cost_usd`."""
         self.costly_blocks = allocator.costly_blocks

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from otel_claude_agent.analysis.billed_run import BilledRun
+from otel_claude_agent.analysis.billed_run import BilledRun, bill_and_name
 from otel_claude_agent.analysis.drivers import CostChange
 from otel_claude_agent.analysis.groups import Breakdown
 from otel_claude_agent.cache.calibration import SIZE_ERROR
@@ -209,10 +209,12 @@ class Comparison:
 
     @classmethod
     def of_periods(
-        cls, billed: BilledRun, selection: Selection, split_ns: int, by: Sequence[tuple[str, ...]] = ()
+        cls, run: Run, selection: Selection, split_ns: int, by: Sequence[tuple[str, ...]] = ()
     ) -> Comparison:
         """Of the chosen calls, those that started before a time against those that started from then on."""
-        starts = [call.start_ns for call in select(billed.run, selection).calls]
+        if selection.needs_conversations or any("conversation" in keys for keys in by):
+            bill_and_name(run, with_parts=False)
+        starts = [call.start_ns for call in select(run, selection).calls]
         if not starts:
             raise InputError("--split has nothing to compare: there is no model call")
         first_ns, last_ns = min(starts), max(starts)
@@ -221,8 +223,8 @@ class Comparison:
                 f"--split must have calls on both sides: they are from {local_time(first_ns)} "
                 f"to {local_time(last_ns)}"
             )
-        base = Totals.of("the first period", billed.narrowed(selection._replace(until_ns=split_ns)))
-        new = Totals.of("the second period", billed.narrowed(selection._replace(since_ns=split_ns)))
+        base = Totals.of("the first period", BilledRun.of_part(run, selection._replace(until_ns=split_ns)))
+        new = Totals.of("the second period", BilledRun.of_part(run, selection._replace(since_ns=split_ns)))
         return cls(base, new, by, Periods(split_ns - first_ns, last_ns - split_ns + 1))
 
     def require_as_many_runs(self) -> None:

@@ -203,11 +203,17 @@ class CostAllocator:
         total = sent.prompt.tokens * scale
         for_an_hour = min(sent.read + call.usage.cache_write_1h_tokens, sent.cached)
         # The whole prompt pays the fresh rate, and each shorter stretch the difference to the rate after it.
-        stretches = ((total, fresh), (sent.cached, write), (for_an_hour, write_1h), (sent.read, read))
+        stretches = (
+            (sent.cached, total, fresh),
+            (for_an_hour, sent.cached, write),
+            (sent.read, for_an_hour, write_1h),
+            (0, sent.read, read),
+        )
         cost = paid = 0.0
-        for (end, rate), next_end in zip(stretches, (sent.cached, for_an_hour, sent.read, 0), strict=True):
-            end = min(end, total)
-            if end > next_end:
+        for start, end, rate in stretches:
+            if end > total:
+                end = total
+            if end > start:
                 cost += end * (rate - paid) * factor
                 self._charge(sections, end / scale, (rate - paid) * factor * scale)
                 paid = rate

@@ -24,7 +24,7 @@ BATCH_CALLS = 10_000
 
 
 class Rebuilding:
-    """One pass over a run, which fills in each call. Use either `count` or `restore`, once."""
+    """One pass over a run, which fills in each call. Use one of `count`, `link` and `restore`, once."""
 
     def __init__(self, calls: list[CallRow], context: set[CallRow]) -> None:
         """`calls` are in the order of time. Those of `context` only describe blocks."""
@@ -60,18 +60,27 @@ class Rebuilding:
         kept = wanted | {call for call in self._calls if call.sent}
         last_ns = max(call.start_ns for call in wanted)
         self._calls = [call for call in self._calls if call.start_ns <= last_ns]
+        self.link(kept)
+
+    def link(self, needed: Container[CallRow]) -> None:
+        """Finds which call continues which. Only the `needed` keep their prompts."""
         for batch, _ in self._finished_batches(None):
             for call in batch:
-                if call not in kept:
+                if call not in needed:
                     call.sent = None
 
     def _finished_batches(self, allocator: CostAllocator | None) -> Iterator[tuple[list[CallRow], int]]:
         """Each batch with its stretch of time, once the next batch has had the chance to continue it."""
         context, size = self._context, self._size
         everything = sorted([*context, *self._calls], key=attrgetter("start_ns")) if context else self._calls
+        last_ns = self._calls[-1].start_ns if self._calls else -1
         counted: list[CallRow] = []
         for start in range(0, len(everything), size):
-            batch = everything[start : start + size]
+            batch, stretch = everything[start : start + size], start * STRETCHES // len(everything)
+            if batch[0].start_ns > last_ns:
+                # Only context is left, and no call for it to describe.
+                yield counted, stretch
+                return
             self._decode(batch)
             earlier, counted = counted, [call for call in batch if call not in context]
             self._measure(counted, allocator)
@@ -81,7 +90,7 @@ class Rebuilding:
                 call.sent = None
             self._recalled.clear()
             self._let_go_ns = everything[start - 1].start_ns if start else -1
-            yield earlier, start * STRETCHES // len(everything)
+            yield earlier, stretch
         yield counted, STRETCHES - 1
 
     def _decode(self, batch: list[CallRow]) -> None:

@@ -81,10 +81,9 @@ def _of_two_runs(files: tuple[str, ...], by: list[tuple[str, ...]], opener: Open
 def _of_two_periods(
     files: tuple[str, ...], split: str, by: list[tuple[str, ...]], opener: Opener
 ) -> Comparison:
-    from otel_claude_agent.analysis.billed_run import BilledRun
     from otel_claude_agent.analysis.comparison import Comparison
     from otel_claude_agent.runs.selection import time_ns_of
 
     split_ns = time_ns_of("split", split)
     run = opener.whole_run(files, keys=[key for keys in by for key in keys], with_rates=True)
-    return Comparison.of_periods(BilledRun.of(run), opener.selection, split_ns, by)
+    return Comparison.of_periods(run, opener.selection, split_ns, by)

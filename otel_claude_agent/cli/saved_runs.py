@@ -101,7 +101,7 @@ class Opener:
         from otel_claude_agent.analysis.billed_run import BilledRun
 
         whole = self.whole_run(files, with_rates=True, **options)
-        billed = BilledRun.of(whole).narrowed(self.selection)
+        billed = BilledRun.of(whole, self.selection)
         _warn_of(billed.run.warnings[len(whole.warnings) :])
         return billed
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from otel_claude_agent.analysis.billed_run import BilledRun
+from otel_claude_agent.analysis.billed_run import BilledRun, bill_and_name
 from otel_claude_agent.analysis.rebuilding import BATCH_CALLS
 from otel_claude_agent.cli.saved_runs import Opener, output_width, print_lines
 from otel_claude_agent.core.errors import InputError
@@ -42,7 +42,8 @@ def _billed_up_to(run: Run, node: Node) -> BilledRun:
     if len(run.calls) > 2 * BATCH_CALLS:
         run = replace(run, traces=[trace for trace in run.traces if trace.start_ns <= node.end_ns])
     latest = [call for call in run.calls if call.start_ns <= node.start_ns][-_LIKELY_BEFORE:]
-    return BilledRun.of(run, needed={*latest, node.call} if node.call else ())
+    needed = {*latest, node.call} if node.call else ()
+    return BilledRun(run, bill_and_name(run, needed, with_parts=False))
 
 
 def _step_and_request_before(run: Run, number: int) -> tuple[Node, Node | None]:

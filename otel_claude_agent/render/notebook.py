@@ -61,7 +61,7 @@ def load(
         keep_steps=True,
         with_rates=True,
     )
-    billed = BilledRun.of(whole).narrowed(selection)
+    billed = BilledRun.of(whole, selection)
     for warning in billed.run.warnings:
         warnings.warn(warning, stacklevel=2)
     return SavedRun(billed)

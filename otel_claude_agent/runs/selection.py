@@ -71,6 +71,16 @@ class Selection(NamedTuple):
     def needs_conversations(self) -> bool:
         return self.conversation is not None or "conversation" in self.keys
 
+    def is_sure_to_choose_all(self, run: Run) -> bool:
+        """Whether it leaves out no step, as far as a quick look tells."""
+        if self == EVERYTHING:
+            return True
+        if self.where or self.conversation is not None:
+            return False
+        if self.last and len({node.run_id for node in run.nodes()}) > 1:
+            return False
+        return all(self.covers(node.start_ns) for node in run.nodes())
+
     def covers(self, start_ns: int) -> bool:
         return (self.since_ns is None or self.since_ns <= start_ns) and (
             self.until_ns is None or start_ns < self.until_ns
@@ -99,7 +109,7 @@ def time_ns_of(option: str, text: str, into_the_day: timedelta = timedelta()) ->
 
 
 def select(run: Run, selection: Selection) -> Run:
-    """The chosen steps of a run, with the agents and spans around them. Its conversations must have names."""
+    """The chosen steps of a run, with the agents and spans around them. Conversations must be named first."""
     if selection == EVERYTHING:
         return run
     warnings = list(run.warnings)

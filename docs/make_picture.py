@@ -19,6 +19,7 @@ from rich.text import Text
 from otel_claude_agent.testing import clean_environment
 from tests.support.browser import chromium
 from tests.support.long_agent import otel_claude, save_runs
+from tests.support.service import Service
 
 DOCS = Path(__file__).parent
 
@@ -55,9 +56,19 @@ def draw_page() -> None:
         tab.screenshot(path=DOCS / "page.png")
         tab.click("#misses a")
         tab.emulate_media(color_scheme="dark")
-        tab.set_viewport_size({"width": 1400, "height": 900})
+        tab.set_viewport_size({"width": 1440, "height": 900})
         tab.reload()
         tab.screenshot(path=DOCS / "page-step.png")
+
+        service = Service().three_days().write(Path(scratch, "service.jsonl"))
+        otel_claude(page.parent, "report", service, "--by", "customer", "--html", page)
+        tab = browser.new_page(viewport={"width": 1440, "height": 900})
+        tab.goto(page.as_uri())
+        tab.click("#by-1 >> text=globex")
+        tab.click("#steps-cost-chart svg .mark")
+        tab.evaluate("location.hash += '&step=436'")
+        tab.reload()
+        tab.screenshot(path=DOCS / "page-filter.png")
 
 
 if __name__ == "__main__":

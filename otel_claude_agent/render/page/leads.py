@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from otel_claude_agent.analysis.fixes import Fix
 from otel_claude_agent.analysis.report import Report
 from otel_claude_agent.core.wording import at_least, counted, dollars, joined, listed, money, visible
 from otel_claude_agent.render import on_call, tables
@@ -12,7 +13,7 @@ from otel_claude_agent.render.fixes import named_lines, place_of
 from otel_claude_agent.render.page.filters import list_address, step_address
 from otel_claude_agent.render.what_ifs import saving_of
 
-_FINDINGS_OF_A_KIND = 3
+_FINDINGS_OF_A_KIND = 5
 
 
 class Lead(NamedTuple):
@@ -35,19 +36,27 @@ def alerts(report: Report) -> list[Lead]:
 
 def fixes(report: Report) -> list[Lead]:
     is_incomplete = report.run.summary.spend.is_incomplete
+    steps = [_step_to_see(fix, report) for fix in report.fixes]
     return [
         Lead(
             fix.title,
-            fix.first_step,
-            step_address(fix.first_step),
+            step,
+            step_address(step),
             explanation=visible(fix.instructions, 1000),
             code=fix.code or "",
             remark=joined((place_of(fix), fix.evidence)),
             figure=f"saves {'about ' * fix.is_extrapolated}{money(fix.saves_usd)}",
             figure_remark=f"Bill after {at_least(money(fix.bill_after_usd), is_incomplete)}",
         )
-        for fix in report.fixes
+        for fix, step in zip(report.fixes, steps, strict=True)
     ]
+
+
+def _step_to_see(fix: Fix, report: Report) -> int | None:
+    """The first call of its lines that missed the cache for its cause, or else their first call."""
+    causes, sites = set(fix.causes), set(fix.sites)
+    missed = (call for call in report.run.calls if call.cause in causes and (call.site in sites or not sites))
+    return next((call.step for call in missed), fix.first_step)
 
 
 def what_ifs(report: Report) -> list[Lead]:

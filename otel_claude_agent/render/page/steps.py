@@ -35,8 +35,8 @@ MAX_STEPS = 400_000
 """Browsers cannot scroll through a list that is much longer."""
 MAX_DETAILED_STEPS = 25_000
 """A step's details take ten times the room of its row."""
-MOST_LABELS = 30
-"""The page filters by so many labels, besides those of `--by`. Each costs time for every step."""
+MOST_KEYS = 30
+"""The page filters by so many keys of `--where`, besides those of `--by`. Each costs time for every step."""
 
 _KINDS = {names.CHAT: "chat", names.EXECUTE_TOOL: "tool", names.INVOKE_AGENT: "agent", None: "other"}
 
@@ -49,7 +49,7 @@ class Steps:
         self._start_ns = report.run.traces[0].start_ns
         self._texts, self._call_counts = Texts(), Store[CallCounts]()
         asked_for = [key for breakdown in report.by for key in breakdown.keys]
-        self._facets = Facets([*asked_for, *report.telling_keys[-MOST_LABELS:]])
+        self._facets = Facets([*asked_for, *report.telling_keys[-MOST_KEYS:]])
 
         traces = [_worth_listing(trace) for trace in report.run.traces]
         traces = [trace for trace in traces if _has_steps(trace)] or traces

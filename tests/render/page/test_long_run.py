@@ -62,7 +62,8 @@ def test_one_click_finds_the_loop_and_its_step_is_the_terminals(visit, files, cl
 
 def test_one_click_finds_the_miss_and_the_word_that_caused_it(visit, files, run):
     tab = visit(files.full)
-    expect(tab.locator("#fixes li")).to_contain_text("system[0]")
+    expect(tab.locator("#fixes li a")).to_have_text(f"See step {call_of(run, AGENT.miss_turn).number}")
+    expect(tab.locator("#fixes li")).to_contain_text("Bill after $")
     tab.click("#misses a")
     expect(tab.locator("#detail h2")).to_contain_text(f"Step {call_of(run, AGENT.miss_turn).number} ")
     expect(tab.locator(".pointed")).to_contain_text(re.compile(r"system\[0\].*changed"))

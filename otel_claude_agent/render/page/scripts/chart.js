@@ -98,7 +98,7 @@ class Chart {
   }
 
   get thickness() {
-    return this.pitch - (this.pitch > 12 ? 2 : this.pitch > 4 ? 1 : 0);
+    return this.pitch - (this.pitch > 12 ? 2 : this.pitch > 6 ? 1 : 0);
   }
 
   clamped(column) {

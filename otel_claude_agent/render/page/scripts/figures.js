@@ -42,7 +42,7 @@ function timeFigures({ ms, startMs, call, detail }) {
 /** Each of these adds its value to the filter. */
 function filterFigures(item) {
   const isShown = ([key, value]) =>
-    (key in FACET_NAMES || key.startsWith(LABEL_KEY)) && value !== NO_VALUE && value !== NO_AGENT;
+    (Object.hasOwn(FACET_NAMES, key) || key.startsWith(LABEL_KEY)) && value !== NO_VALUE && value !== NO_AGENT;
   const { facets } = item.kind === "trace" ? steps[item.first] : item;
   const conditions = [
     ...facets.filter(isShown).map(([key, value]) => [FACET_NAMES[key] ?? keyName(key), key, value]),
@@ -65,7 +65,7 @@ function figureList(item) {
     ["Content", item.detail?.isCut && "cut when it was captured"],
   ];
   const figure = ([name, text, shown = text]) =>
-    text && html("div", { class: text.length > 15 ? "wide" : undefined }, html("dt", {}, name), html("dd", {}, shown));
+    text && html("div", { class: text.length > 26 ? "widest" : text.length > 15 ? "wide" : undefined }, html("dt", {}, name), html("dd", {}, shown));
   return html("dl", { class: "figures" }, figures.map(figure));
 }
 

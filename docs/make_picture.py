@@ -51,7 +51,7 @@ def draw_page() -> None:
         saved, page = Path(scratch, "agent.jsonl"), Path(scratch, "report.html")
         save_runs(saved, turns=250, pace=0.02)
         otel_claude(page.parent, "report", saved, "--html", page, "--include-content")
-        tab = browser.new_page(viewport={"width": 1280, "height": 918})
+        tab = browser.new_page(viewport={"width": 1280, "height": 1120})
         tab.goto(page.as_uri())
         tab.screenshot(path=DOCS / "page.png")
         tab.click("#misses a")

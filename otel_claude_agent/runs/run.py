@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.summary import Spend, Summary
 from otel_claude_agent.runs.traces import Node, Trace
 from otel_claude_agent.spans.gaps import Gap
-
-if TYPE_CHECKING:
-    # It goes together with its exception in pyproject.toml.
-    import otel_claude_agent.analysis.bill  # noqa: F401
 
 
 class RecordedGap(NamedTuple):

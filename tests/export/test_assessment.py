@@ -26,8 +26,12 @@ VARYING = (
     "claude_agent.request.fingerprint",
     "code.line.number",
     "gen_ai.response.id",
+    "anthropic.request.id",
+    "gen_ai.response.time_to_first_chunk",
+    "gen_ai.tool.call.id",
+    "process.pid",
+    "claude_agent.code.callers",
 )
-VARYING += ("anthropic.request.id", "gen_ai.response.time_to_first_chunk", "gen_ai.tool.call.id")
 
 
 def run(shell, program):

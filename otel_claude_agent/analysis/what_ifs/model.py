@@ -23,7 +23,7 @@ SHORT_ANSWER_TOKENS = 100
 
 _RANKS = {"haiku": 0, "sonnet": 1, "opus": 2, "fable": 3, "mythos": 3}
 _SMALLER_FAMILIES = ("haiku", "sonnet", "opus")
-_CHECK = "Compare answers and token counts on a sample. It may think by default."
+_CHECK = "Compare answers and token counts on a sample. The smaller model may think by default."
 
 
 def model(bill: FixedBill, jobs: Lines) -> Iterator[WhatIf]:

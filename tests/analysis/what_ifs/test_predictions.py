@@ -183,24 +183,33 @@ def test_unused_tools_left_out(played, has_fix):
     assert_holds(what_if, played(tool_loop, small_result, **kept))
 
 
-def test_the_unused_tools_of_a_real_agent_left_out(played):
+def agent_before_and_after(played, **first_settings):
+    """The what-if of a real agent that uses none of the CLI's tools, and its runs without it and with it."""
+
     def agent(world, **settings):
         world.api.script(*(Reply(agents.use_nap(turn / 1000)) for turn in range(20)), "Done.")
         agents.run_query(settings=agents.options(**settings))
 
-    run = played(agent)
+    run = played(agent, **first_settings)
     assert list(run.what_ifs) == ["unused_tools"]
     assert run.json["coverage"]["complete"]
     what_if = run.what_ifs["unused_tools"]
-    changed = played(agent, **eval(what_if["code"].replace("..., ", ""), {"ClaudeAgentOptions": dict}))
-    assert changed.what_ifs == {}
-    # The lists of skills and subagents are in the first message, and no fingerprint tells them from the rest.
-    before, after = (
-        next(part["costUsd"] for part in each.json["parts"] if part["kind"] == "user")
-        for each in (run, changed)
-    )
+    settings = eval(what_if["code"].replace("..., ", ""), {"ClaudeAgentOptions": dict})
+    return what_if, run, played(agent, **first_settings | settings)
+
+
+def test_the_unused_tools_of_a_real_agent_left_out(played):
+    tools = ["Bash", "Read", "Edit", "ToolSearch"]
+    what_if, _, changed = agent_before_and_after(played, tools=tools, system_prompt=prose("rules", 1500))
+    assert_holds(what_if, changed)
+
+
+def test_an_agent_that_loses_its_lists_of_skills_and_subagents_saves_a_little_more(played):
+    """Those lists are in the first message, and no fingerprint tells them from the rest of it."""
+    what_if, run, changed = agent_before_and_after(played)
     assert "saves more" in what_if["check"]
-    assert what_if["billAfterUsd"] - (before - after) == pytest.approx(changed.cost, rel=0.1)
+    assert what_if["savesUsd"] < run.cost - changed.cost < what_if["savesUsd"] * 1.1
+    assert changed.what_ifs == {}
 
 
 def picture(number, width, height, change=None):

@@ -104,10 +104,10 @@ def test_content_of_any_shape_opens(visit, page_of, contents):
         }
         saved.tool("search", start, start + 0.5, saved.chat(start, start + 0.1, more=attributes), attributes)
     tab = visit(page_of(saved, "--include-content"), "#step=1")
-    for _ in range(8):
+    for step in range(1, 9):
+        tab.evaluate(f"location.hash = '#step={step}'")
+        expect(tab.locator("#detail h2")).to_contain_text(f"Step {step} · ")
         tab.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-        tab.keyboard.press("j")
-    expect(tab.locator("#detail h2")).to_have_text("Step 8 · search")
     tab.close()
 
 

@@ -25,6 +25,8 @@ _OPTIONS = (
 
 
 class ClaudeInstrumentor(BaseInstrumentor):
+    """`instrument()` in the form that OpenTelemetry's launcher loads."""
+
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()
 

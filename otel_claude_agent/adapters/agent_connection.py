@@ -53,6 +53,8 @@ def _keep_quiet_at_exit() -> None:
 
 
 class AgentConnection:
+    """A connected `ClaudeSDKClient`, which answers one call at a time."""
+
     def __init__(self, client: sdk.ClaudeSDKClient) -> None:
         self._client = client
         self._call: ChatCall | None = None

@@ -46,6 +46,8 @@ _MERGED_OPTIONS = ("env", "extra_args", "mcp_servers")
 
 @dataclasses.dataclass(frozen=True)
 class AgentSetup:
+    """What an adapter's agent sessions are started with."""
+
     parameters: Mapping[str, Any]
     toolbox: Toolbox
     max_retries: int

@@ -25,6 +25,8 @@ _ERRORS_WITHOUT_STATUS = {"rate_limit": errors.RateLimitError, "invalid_request"
 
 
 class AgentTurn:
+    """One prompt to an agent, and the messages that have answered it so far."""
+
     def __init__(self, call: ChatCall) -> None:
         self.prompt_id = str(uuid.uuid4())
         self._call = call

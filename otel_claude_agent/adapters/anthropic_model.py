@@ -98,6 +98,8 @@ class AnthropicChatModel(ChatModel):
 
 
 class JsonOutput(NamedTuple):
+    """The output format that a request asks for, and the parser of its answer."""
+
     format: Json
     parse: Callable[[str], Any]
 

@@ -212,6 +212,8 @@ class _Stream:
 
 
 class ChatStream(_Stream):
+    """The pieces of a reply's text, for a `for` loop."""
+
     def __iter__(self) -> Self:
         return self
 
@@ -241,6 +243,8 @@ class ChatStream(_Stream):
 
 
 class AsyncChatStream(_Stream):
+    """The pieces of a reply's text, for an `async for` loop."""
+
     def __aiter__(self) -> Self:
         return self
 

@@ -29,6 +29,8 @@ Closer = Callable[[], Awaitable[None]]
 
 
 class Capability(enum.StrEnum):
+    """Something that only some chat models can do."""
+
     JSON_OUTPUT = "json_output"
     """It takes a `response_format`."""
     TOOLS = "tools"

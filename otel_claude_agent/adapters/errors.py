@@ -40,6 +40,8 @@ class RateLimitError(ChatModelError):
 
 
 class ChatTimeoutError(ChatModelError, TimeoutError):
+    """The call took longer than its `timeout`."""
+
     type = "timeout"
 
 

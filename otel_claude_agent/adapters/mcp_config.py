@@ -23,6 +23,8 @@ _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
 
 class ServerConfig(NamedTuple):
+    """One MCP server, and how to start or reach it."""
+
     name: str
     transport: str
     target: str

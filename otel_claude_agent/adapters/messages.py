@@ -14,6 +14,8 @@ _ROLES = ("user", "assistant", "system")
 
 
 class ToolOutput(NamedTuple):
+    """What a tool gave, as the model is to get it."""
+
     content: str | list[Json]
     """In the Messages API's form."""
     failed: bool = False

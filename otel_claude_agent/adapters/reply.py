@@ -30,6 +30,8 @@ _COUNTS = (
 
 
 class Charge(NamedTuple):
+    """The usage and the cost of one model call."""
+
     usage: Usage
     cost_usd: float | None
     is_estimated: bool
@@ -81,6 +83,8 @@ def total(charges: Sequence[Charge]) -> Charge:
 
 @dataclass
 class ChatReply:
+    """The result of one call of a chat model, with its whole tool loop."""
+
     messages: list[MessageParam]
     """What the call added to the conversation, tool calls and results included. Append it to your history."""
     model: str | None

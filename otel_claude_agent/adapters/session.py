@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 
 class SessionState(enum.StrEnum):
+    """Whether an `AgentSession` can take a call."""
+
     IDLE = "idle"
     ACTIVE = "active"
     """From a call until its caller has the reply, or has closed or dropped the stream."""

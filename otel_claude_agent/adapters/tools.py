@@ -29,6 +29,8 @@ _RESULT_BLOCKS = {"text": "text", "image": "source", "document": "source", "sear
 
 
 class RunnableTool(NamedTuple):
+    """A tool's definition for the model, with the function that runs it."""
+
     source: str
     definition: Json
     run: Callable[[Json, ChatCall], Awaitable[ToolOutput]]

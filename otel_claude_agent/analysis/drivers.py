@@ -24,6 +24,7 @@ MODEL_SHIFT = 0.01
 """A model took the place of another if its share of the tokens grew by this much."""
 
 _MOST_KEYS = 2
+"""Two say who and where, as in "acme on /rag". A third would split the change too finely to read."""
 
 
 class Reason(StrEnum):

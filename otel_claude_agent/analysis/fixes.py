@@ -129,10 +129,6 @@ class FixesFound(NamedTuple):
     """Every group that was simulated, also those that need no fix."""
 
 
-def find_fixes(bill: Bill) -> list[Fix]:
-    return search_fixes(bill).fixes
-
-
 def search_fixes(bill: Bill) -> FixesFound:
     searches = {FixSearch(group.sample, group.calls): group for group in groups_of(bill)}
     _protect_shared_breakpoints(list(searches))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from otel_claude_agent.core.clock import MILLISECOND_NS
 from otel_claude_agent.runs.busy_time import Interval, covered_ns
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.runs.traces import Node, Trace
@@ -19,7 +20,6 @@ SLOWEST_TRACES = 50
 
 _DEEPEST_IN_A_TOOL = 64
 """How far above a step its tool is looked for. With no limit, one very deep trace would take for ever."""
-_MILLISECOND = 1_000_000
 
 
 class Percentiles(NamedTuple):
@@ -131,7 +131,7 @@ def _use_of(name: str, calls: list[Node], inside_ns: int) -> ToolUse:
         len(calls),
         sum(call.error is not None for call in calls),
         Percentiles.of(times_ms),
-        sum(times_ms) - inside_ns / _MILLISECOND,
+        sum(times_ms) - inside_ns / MILLISECOND_NS,
         calls[times_ms.index(max(times_ms))].number,
     )
 
@@ -188,7 +188,7 @@ def waits_of(call: CallRow) -> list[Interval]:
     for retry in call.retries:
         if retry.time_ns is not None and retry.wait_ms:
             start_ns = max(retry.time_ns, call.start_ns)
-            end_ns = min(retry.time_ns + round(retry.wait_ms * _MILLISECOND), call.end_ns)
+            end_ns = min(retry.time_ns + round(retry.wait_ms * MILLISECOND_NS), call.end_ns)
             if start_ns < end_ns:
                 waits.append((start_ns, end_ns))
     return sorted(waits)
@@ -243,4 +243,4 @@ class TimeSpent(NamedTuple):
 
 
 def _milliseconds(time_ns: int) -> float:
-    return round(time_ns / _MILLISECOND, 3)
+    return round(time_ns / MILLISECOND_NS, 3)

@@ -68,12 +68,12 @@ def compare_lifetimes(calls: Iterable[CallRow]) -> LifetimeCosts | None:
         if usage.cache_write_tokens:
             has_writes = True
             has_hour_entry[prompt.sender] = usage.cache_write_1h_tokens == usage.cache_write_tokens
-        fresh, _, read, write, write_1h = call.rates
-        rest = call.cost_usd - call.input_cost + usage.fresh_tokens * fresh
+        rest, fresh = call.cost_usd - call.input_cost, usage.fresh_tokens
+        short_written, long_written = cached - short_read, cached - long_read
         costs.calls += 1
         costs.billed_usd += call.cost_usd
-        costs.five_minutes_usd += rest + short_read * read + (cached - short_read) * write
-        costs.one_hour_usd += rest + long_read * read + (cached - long_read) * write_1h
+        costs.five_minutes_usd += rest + call.rates.input_cost(fresh, short_read, short_written)
+        costs.one_hour_usd += rest + call.rates.input_cost(fresh, long_read, long_written, long_written)
     return costs if has_writes and costs.billed_usd else None
 
 

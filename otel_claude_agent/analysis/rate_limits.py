@@ -30,6 +30,7 @@ REQUESTS, INPUT_TOKENS, OUTPUT_TOKENS, TOKENS = "requests", "input_tokens", "out
 _PIECE_OF_A_REPLY_NS = 10 * 10**9
 """Output counts as it is generated, so a longer reply is spread over pieces of at most this length."""
 _MOST_PIECES = 360
+"""It bounds the work for a call whose times are absurd."""
 
 
 class _Use(Struct, gc=False):

@@ -13,6 +13,7 @@ from otel_claude_agent.cache.generations import Generations
 from otel_claude_agent.cache.prompt import Prefix, Prompt, location
 from otel_claude_agent.cache.reading import MAX_BODY_BYTES, PromptReader
 from otel_claude_agent.cache.threads import with_reply
+from otel_claude_agent.core.clock import MILLISECOND_NS
 from otel_claude_agent.core.fields import fields_of, list_of, text_of
 from otel_claude_agent.core.records import CallRecord, ModelResponse, SentRequest, previous_turn_of
 from otel_claude_agent.core.usage import first_pass
@@ -24,7 +25,6 @@ SHORTEST_PROMPT_TOKENS = 256
 _CALL_MEMORY_BYTES = 2000
 _KEYS_KEPT = 1024
 _CONVERSATIONS_KEPT = 4096
-_MILLISECOND = 1_000_000
 _BLOCK_PATH = re.compile(r"messages\.(\d{1,6})\.content\.(\d{1,6})", re.ASCII)
 
 
@@ -87,10 +87,10 @@ class PromptDescriber:
             prompt,
             key,
             cache,
-            answered_ms=(sent.answered_ns - sent.started_ns) // _MILLISECOND,
+            answered_ms=(sent.answered_ns - sent.started_ns) // MILLISECOND_NS,
             by_agent=sent.by_agent,
             first_pass=None if first is usage else (first.fresh_tokens, read, written),
-            clock_offset_ms=sent.clock_offset_ns // _MILLISECOND,
+            clock_offset_ms=sent.clock_offset_ns // MILLISECOND_NS,
         )
         # These hashes stand for the whole body, which is too long to go through again.
         hashes = prompt.tools.id, prompt.system.id, prompt.messages.id, prompt.other_parameters

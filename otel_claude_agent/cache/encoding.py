@@ -30,6 +30,7 @@ from otel_claude_agent.cache.prompt import (
     next_id,
 )
 from otel_claude_agent.cache.rules import FIVE_MINUTES_NS, ONE_HOUR_NS
+from otel_claude_agent.core.clock import MILLISECOND_NS
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.core.verdicts import BlockChange
 
@@ -43,7 +44,6 @@ _CALLS_KEPT = 1000
 _REFERENCES_BETWEEN_COPIES = 8
 _LONGEST_NAME = 128
 _MINUTE_NS = 60 * 10**9
-_MILLISECOND = 1_000_000
 
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
 
@@ -228,8 +228,8 @@ class PromptDecoder:
 
     def call_of(self, envelope: Envelope, start_ns: int, usage: Usage, kind: type[Call]) -> Call | None:
         """The call that a span with this envelope stands for. None if its prompt or its count is empty."""
-        started_ns = start_ns + envelope.clock_offset_ms * _MILLISECOND
-        answered_ns = started_ns + envelope.answered_ms * _MILLISECOND
+        started_ns = start_ns + envelope.clock_offset_ms * MILLISECOND_NS
+        answered_ns = started_ns + envelope.answered_ms * MILLISECOND_NS
         first = None
         if envelope.first_pass:
             fresh, read, written = envelope.first_pass

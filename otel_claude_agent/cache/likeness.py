@@ -17,12 +17,21 @@ MOSTLY = 0.7
 _HALF = 0.5
 """Texts that have less in common than this count as having nothing."""
 _MOST_PIECES = 24
+"""Of a sketch, from either end. It is part of the saved format."""
 _LINE_BYTES = 60
+"""Two texts that are not the same are taken to differ in at least a short line."""
+
+# Where both texts are at hand, each piece of the old one is looked for in the new one.
 _TEXT_PIECES = 16
+"""Enough that a change in two or three places leaves most pieces whole."""
 _SMALLEST_TEXT_PIECE = 8
+"""A shorter piece would be found by chance."""
 _PROBE = 48
+"""A piece is searched for by this much of its start, which is quicker than by all of it."""
 _DRIFT = 256
+"""How far a piece may have moved beyond the change in length: a few lines that were put in and taken out."""
 _OPENING = 32
+"""This much of two texts is compared first, which only saves time."""
 
 
 def piece_bytes(size_bytes: int) -> int:

@@ -16,6 +16,8 @@ from otel_claude_agent.core.settings import resolve
 
 @dataclass
 class CommandRun:
+    """A command that is being traced, and where its answer goes."""
+
     prints_json: bool
     """Then stdout is for the JSON document alone, and the answer goes into `result`."""
     result: str | None = None

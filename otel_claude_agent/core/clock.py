@@ -8,6 +8,8 @@ import functools
 import time
 from collections.abc import Callable
 
+MILLISECOND_NS = 1_000_000
+
 time_ns: Callable[[], int]
 """Nanoseconds since the epoch."""
 monotonic: Callable[[], float]

@@ -113,7 +113,7 @@ class Feed(Consumer):
             self.send_step(moment, step)
             return
         attributes = without_content(step.attributes)
-        local = step.local and self._for_the_local_trace(step.local)
+        local = step.local and self._for_the_live_trace(step.local)
         self._post(moment, replace(step, attributes=attributes, status_message=None, local=local))
 
     def _post(self, moment: Moment, copy: Step) -> None:
@@ -126,7 +126,7 @@ class Feed(Consumer):
             encoded = _encode(_encodable(message))
         self.outlet.send(encoded)
 
-    def _for_the_local_trace(self, local: LocalDetails) -> LocalDetails:
+    def _for_the_live_trace(self, local: LocalDetails) -> LocalDetails:
         return replace(
             local,
             arguments=local.arguments if self.wants_arguments else None,

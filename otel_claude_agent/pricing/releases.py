@@ -18,6 +18,8 @@ _SPELLINGS = (
 
 
 class Release(NamedTuple):
+    """A Claude model by its family and version, such as Sonnet 4.6."""
+
     family: str
     version: tuple[int, int]
 

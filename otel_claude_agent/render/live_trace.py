@@ -1,4 +1,4 @@
-"""The local trace: a line for each event as it happens, or a list of them for later, and then the summary."""
+"""The live trace: a line for each event as it happens, or a list of them for later, and then the summary."""
 
 from __future__ import annotations
 

@@ -22,6 +22,7 @@ from otel_claude_agent.cache.prompt import EMPTY, Block, Prefix, Prompt
 from otel_claude_agent.cache.reading import PromptReader
 from otel_claude_agent.cache.simulator import CacheSimulator
 from otel_claude_agent.cache.sizes import BlockSizes
+from otel_claude_agent.core.clock import MILLISECOND_NS
 from otel_claude_agent.core.records import previous_turn_of
 from otel_claude_agent.core.usage import Usage, first_pass
 from otel_claude_agent.replay.matching import TapedCall
@@ -29,7 +30,6 @@ from otel_claude_agent.replay.outline import Outline
 from otel_claude_agent.replay.recording import Json, usage_as_json
 from otel_claude_agent.wire.messages import read_usage
 
-_MILLISECOND = 1_000_000
 _LEAST_TOKENS_PER_BYTE = 0.25
 """New text counts as no thinner than English prose. A tape of files and short texts measures too little."""
 
@@ -128,7 +128,10 @@ class Biller:
         recording, prompt = taped.recording, self._read(taped, taped.outline)
         if prompt is None:
             return None
-        started_ns, answered_ns = recording.started_ms * _MILLISECOND, recording.answered_ms * _MILLISECOND
+        started_ns, answered_ns = (
+            recording.started_ms * MILLISECOND_NS,
+            recording.answered_ms * MILLISECOND_NS,
+        )
         cache, usage = _cache_of(taped, taped.outline), read_usage(recording.usage)
         return PromptCall.of(prompt, cache, started_ns, answered_ns, usage)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from otel_claude_agent.core.clock import MILLISECOND_NS
 from otel_claude_agent.core.fields import fields_of
 from otel_claude_agent.core.records import INTERRUPTED, CallRecord, Consumer, Failure, Record
 from otel_claude_agent.integrations.redirecting import DISCONNECTED
@@ -23,7 +24,6 @@ from otel_claude_agent.replay.recording import (
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.masking import MASK
 
-_MILLISECOND = 1_000_000
 _SHORTEST_CREDENTIAL = 8
 _FURTHER_FIELDS = ("stop_sequence", "stop_details", "container", "context_management")
 
@@ -54,9 +54,9 @@ def _recording_of(call: CallRecord) -> Recording:
     answer = _answer_of(call)
     retries = (event.attributes for event in call.step.events if event.name == names.RETRY_EVENT)
     return Recording(
-        started_ms=((sent.started_ns if sent else call.start_ns) + offset_ns) // _MILLISECOND,
-        answered_ms=((sent.answered_ns if sent else ended_ns) + offset_ns) // _MILLISECOND,
-        ended_ms=(ended_ns + offset_ns) // _MILLISECOND,
+        started_ms=((sent.started_ns if sent else call.start_ns) + offset_ns) // MILLISECOND_NS,
+        answered_ms=((sent.answered_ns if sent else ended_ns) + offset_ns) // MILLISECOND_NS,
+        ended_ms=(ended_ns + offset_ns) // MILLISECOND_NS,
         account=hashlib.sha256(ascii(sent.scope).encode()).hexdigest() if sent else "",
         by_agent=sent.by_agent if sent else call.request.by_agent,
         retries=[attributes.get(names.STATUS_CODE) for attributes in retries],

@@ -13,12 +13,11 @@ from msgspec import Struct, field
 
 from otel_claude_agent.core.errors import BudgetExceededError
 from otel_claude_agent.core.steps import Step
-from otel_claude_agent.core.usage import Usage
+from otel_claude_agent.core.usage import Usage, UsageSource
 from otel_claude_agent.pricing.rates import TokenRates
 from otel_claude_agent.runs.retries import RateLimit, Retry, rate_limit_of, retries_of
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import (
-    RECONCILED,
     UNKNOWN,
     Amount,
     Attributes,
@@ -202,7 +201,7 @@ class CallRow(Struct, eq=False, kw_only=True):
     @property
     def is_remainder(self) -> bool:
         """Whether it is no call of its own, but the output that an agent's totals add to its calls."""
-        return self.usage_source == RECONCILED and not self.tokens_in
+        return self.usage_source == UsageSource.RECONCILED and not self.tokens_in
 
     @property
     def cause(self) -> str | None:

@@ -15,8 +15,6 @@ from otel_claude_agent.spans.masking import Scrubber
 Attributes = Mapping[str, Any]
 
 UNKNOWN = "unknown"
-RECONCILED = "reconciled"
-"""The source of usage that only an agent's own totals tell of."""
 TRANSCRIPT_SCOPE = "claude_code.transcript"
 """In place of a tracer's name, on the steps that are made from a Claude Code transcript."""
 _LARGEST = 10**15

@@ -38,6 +38,8 @@ _TOKEN_COUNTERS = {
 
 
 class Meters:
+    """The instruments of one meter, on which each step that has ended is recorded."""
+
     def __init__(self, meter: Meter) -> None:
         def histogram(name: str, unit: str, buckets: list[float]) -> Callable[..., None]:
             return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=buckets).record

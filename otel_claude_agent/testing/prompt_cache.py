@@ -44,6 +44,8 @@ def count_tokens(block: Any) -> int:
 
 
 class PromptCache:
+    """The cache of the scripted API, which works out the usage of each request."""
+
     def __init__(self, minimum_tokens: int, count_tokens: Callable[[Json], int] = count_tokens) -> None:
         self.minimum_tokens = minimum_tokens
         self.count_tokens = count_tokens

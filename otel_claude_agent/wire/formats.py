@@ -13,7 +13,7 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
 def compact_body(params: Mapping[str, Any]) -> bytes:
-    """A request as the `anthropic` SDK would send it, which is how the cache diagnosis reads one."""
+    """A request as the `anthropic` SDK would send it, which is how the describer reads one."""
     try:
         return _encode(params)
     except (TypeError, ValueError, OverflowError):

@@ -3,10 +3,9 @@
 import pytest
 
 from otel_claude_agent.analysis.cache_use import misses_of
-from otel_claude_agent.analysis.fixes import find_fixes
 from otel_claude_agent.spans import names
 from tests.support import wasteful_apps as apps
-from tests.support.books import Books
+from tests.support.books import Books, find_fixes
 from tests.support.conversations import MARK, MARK_1H, prose, text
 from tests.support.wasteful_apps import POLICY, document, marked, user
 

@@ -7,12 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_claude_agent.analysis.bill import Bill
-from otel_claude_agent.analysis.fixes import find_fixes
 from otel_claude_agent.cache.fingerprint_secret import KEY_VARIABLE
 from otel_claude_agent.cache.prompt import EMPTY, Block
 from otel_claude_agent.cache.reading import PromptReader
 from tests.support import wasteful_apps as apps
-from tests.support.books import Books
+from tests.support.books import Books, find_fixes
 from tests.support.conversations import MARK, prose, text
 from tests.support.wasteful_apps import POLICY, TOOLS, marked, result, use_tool, user
 

@@ -4,11 +4,11 @@ import pytest
 
 from otel_claude_agent.analysis.auto_cache_estimate import estimate_auto_cache
 from otel_claude_agent.analysis.call_groups import groups_of
-from otel_claude_agent.analysis.fixes import find_fixes, search_fixes
+from otel_claude_agent.analysis.fixes import search_fixes
 from otel_claude_agent.core.usage import Usage
 from otel_claude_agent.spans import names
 from tests.support import wasteful_apps as apps
-from tests.support.books import Books
+from tests.support.books import Books, find_fixes
 from tests.support.conversations import MARK, MODEL, prose, text
 from tests.support.wasteful_apps import POLICY, marked, user
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from otel_claude_agent.analysis import sampling
 from otel_claude_agent.analysis.bill import Bill
-from otel_claude_agent.analysis.fixes import find_fixes
 from otel_claude_agent.cache.rules import FIXES
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.core.usage import Usage
@@ -17,7 +16,7 @@ from otel_claude_agent.render import best_fix
 from otel_claude_agent.testing import Reply
 from tests.support import wasteful_apps as apps
 from tests.support.agents import delegate, options, run_client, script_by_prompt
-from tests.support.books import Books
+from tests.support.books import Books, find_fixes
 from tests.support.conversations import KEY, MARK, MODEL, prose, text
 from tests.support.wasteful_apps import APPS, POLICY, document, marked, user
 from tests.support.world import World, bill_of

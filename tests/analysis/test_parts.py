@@ -5,10 +5,9 @@ import json
 import pytest
 
 from otel_claude_agent.analysis.bill import Bill
-from otel_claude_agent.analysis.fixes import find_fixes
 from otel_claude_agent.core.usage import Usage
 from tests.support import wasteful_apps as apps
-from tests.support.books import Books
+from tests.support.books import Books, find_fixes
 from tests.support.conversations import MARK, MODEL, text
 from tests.support.wasteful_apps import (
     POLICY,

@@ -1,12 +1,10 @@
 """The simulator and the diagnosis on calls that the real API answered."""
 
-import os
-
 import pytest
 
-from tests.support.recorded import RECORDINGS, books_of, is_right, predictions, recordings
+from tests.support.recorded import books_of, is_right, needs_recordings, predictions, recordings
 
-pytestmark = pytest.mark.skipif(not RECORDINGS.exists() and not os.environ.get("CI"), reason="no recordings")
+pytestmark = needs_recordings
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import anthropic
 import pytest
 
 from otel_claude_agent.analysis.bill import Bill
-from otel_claude_agent.analysis.fixes import find_fixes
 from otel_claude_agent.testing import Reply, tool_use
+from tests.support.books import find_fixes
 from tests.support.conversations import MARK, MODEL, prose, text
 from tests.support.world import World
 

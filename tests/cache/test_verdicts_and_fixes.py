@@ -4,10 +4,9 @@ import random
 
 import pytest
 
-from otel_claude_agent.analysis.fixes import find_fixes
 from otel_claude_agent.cache.judge import CacheJudge
 from otel_claude_agent.core.verdicts import Cause, Outcome
-from tests.support.books import Books
+from tests.support.books import Books, find_fixes
 from tests.support.conversations import MARK, Worker, prose, text, tool
 
 MISTAKES = {

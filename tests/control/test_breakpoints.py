@@ -3,9 +3,7 @@
 import copy
 import gzip
 import json
-import os
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,7 +14,7 @@ from otel_claude_agent.testing import text, thinking, tool_use
 from otel_claude_agent.testing.refusals import why_refused
 from otel_claude_agent.wire.breakpoints import with_breakpoints
 from otel_claude_agent.wire.routes import MESSAGES, route_of
-from tests.support.recorded import RECORDINGS
+from tests.support.recorded import RECORDINGS, needs_recordings
 
 MODEL, ROUTE = "claude-sonnet-4-6", route_of("/v1/messages")
 LONG = "word " * 1000
@@ -98,7 +96,7 @@ def test_made_up_requests_stay_valid(request, ttl):
         assert_stays_valid(request, ttl, placer)
 
 
-@pytest.mark.skipif(not RECORDINGS.exists() and not os.environ.get("CI"), reason="no recordings")
+@needs_recordings
 def test_recorded_requests_stay_valid():
     with gzip.open(RECORDINGS) as lines:
         rows = [row for row in map(json.loads, lines) if row["status"] == 200]

@@ -1,15 +1,14 @@
 """Transcripts of real sessions, from CLI 1.0.24 to 2.1.114, whose text is filler."""
 
-import os
 import tarfile
 
 import pytest
 
-from tests.support.recorded import RECORDINGS
+from tests.support.recorded import RECORDINGS, needs_recordings
 
 ARCHIVE = RECORDINGS.with_name("transcripts.tar.gz")
 
-pytestmark = pytest.mark.skipif(not ARCHIVE.exists() and not os.environ.get("CI"), reason="no recordings")
+pytestmark = needs_recordings
 
 
 @pytest.fixture(scope="module")

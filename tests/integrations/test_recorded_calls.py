@@ -8,9 +8,7 @@ import gzip
 import importlib
 import itertools
 import json
-import os
 import re
-from pathlib import Path
 from urllib.parse import unquote
 
 import anthropic
@@ -21,9 +19,9 @@ from botocore.eventstream import EventStreamBuffer
 from otel_claude_agent.pricing.prices import Prices
 from otel_claude_agent.runs.repricing import price
 from otel_claude_agent.spans import names
+from tests.support.recorded import RECORDINGS, needs_recordings
 
-RECORDED = Path(__file__).parents[3] / "shared" / "recorded" / "calls.jsonl.gz"
-pytestmark = pytest.mark.skipif(not RECORDED.exists() and not os.environ.get("CI"), reason="no recordings")
+pytestmark = needs_recordings
 
 # The HTTP library that this release of the SDK is built on.
 http = importlib.import_module(type(anthropic.DEFAULT_CONNECTION_LIMITS).__module__.partition(".")[0])
@@ -32,7 +30,7 @@ COUNTERS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tok
 
 @pytest.fixture(scope="module")
 def calls():
-    with gzip.open(RECORDED) as lines:
+    with gzip.open(RECORDINGS) as lines:
         return list(map(json.loads, lines))
 
 

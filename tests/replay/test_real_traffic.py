@@ -1,6 +1,5 @@
 """Calls that other projects recorded from the real API go onto a tape, and come off it the same."""
 
-import os
 from collections import defaultdict
 
 import httpx
@@ -10,9 +9,9 @@ from otel_claude_agent.replay.in_process import recording, replaying
 from otel_claude_agent.testing import capture_spans
 from otel_claude_agent.wire.routes import route_of_url
 from tests.conftest import UNSERVED_URL
-from tests.support.recorded import RECORDINGS, recordings
+from tests.support.recorded import needs_recordings, recordings
 
-pytestmark = pytest.mark.skipif(not RECORDINGS.exists() and not os.environ.get("CI"), reason="no recordings")
+pytestmark = needs_recordings
 
 
 def send_all(rows, transport):

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import anthropic
 import jsonschema
@@ -7,9 +6,10 @@ import pytest
 
 from otel_claude_agent.spans import names
 from otel_claude_agent.testing import Rejection, Reply, capture_spans, text, thinking, tool_use
+from tests.support.recorded import SHARED
 from tests.support.sdk_calls import QUESTION, json_in, only
 
-SCHEMAS = Path(__file__).parents[3] / "shared" / "semconv-schemas"
+SCHEMAS = SHARED / "semconv-schemas"
 KEY = "sk-ant-api03-" + "x1" * 20
 VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "PIXELS"}}

@@ -4,6 +4,7 @@ import json
 from unittest import mock
 
 from otel_claude_agent.analysis.bill import Bill
+from otel_claude_agent.analysis.fixes import search_fixes
 from otel_claude_agent.core.records import SentRequest
 from otel_claude_agent.runs.calls import CallRow
 from otel_claude_agent.spans import names
@@ -63,3 +64,7 @@ class Books:
 
     def bill(self):
         return Bill(self.calls)
+
+
+def find_fixes(bill):
+    return search_fixes(bill).fixes

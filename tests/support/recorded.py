@@ -6,12 +6,18 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+import pytest
+
 from otel_claude_agent.cache.rules import cacheable_tokens
 from otel_claude_agent.cache.simulator import CacheSimulator
 from otel_claude_agent.wire.messages import read_usage
 from tests.support.books import Books
 
-RECORDINGS = Path(__file__).parents[3] / "shared" / "recorded" / "calls.jsonl.gz"
+SHARED = Path(__file__).parents[3] / "shared"
+"""A folder beside the checkout, for other projects' files. A clone has none."""
+RECORDINGS = SHARED / "recorded" / "calls.jsonl.gz"
+
+needs_recordings = pytest.mark.skipif(not SHARED.exists(), reason="the recordings are not part of a clone")
 
 
 def recordings():

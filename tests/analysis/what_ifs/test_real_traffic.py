@@ -1,17 +1,14 @@
 """Nothing silly is offered for traffic that the real API answered, or for real Claude Code sessions."""
 
 import json
-import os
 import tarfile
-
-import pytest
 
 from otel_claude_agent.analysis.fixes import search_fixes
 from otel_claude_agent.analysis.what_ifs.fixed_bill import FixedBill
 from otel_claude_agent.analysis.what_ifs.search import find_what_ifs
-from tests.support.recorded import RECORDINGS, books_of, recordings
+from tests.support.recorded import RECORDINGS, books_of, needs_recordings, recordings
 
-pytestmark = pytest.mark.skipif(not RECORDINGS.exists() and not os.environ.get("CI"), reason="no recordings")
+pytestmark = needs_recordings
 
 
 def test_the_recordings_get_none():

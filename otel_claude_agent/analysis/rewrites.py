@@ -349,7 +349,7 @@ def _split_blocks(calls: Sequence[SimulatedCall], section: int) -> Rewrite | Non
     commonest = max(families, key=lambda family: len(members[family]))
     advice = (
         f"Most of {locations[commonest]} is the same from call to call: "
-        "give that part a block of its own, put it first, and mark it with cache_control."
+        "give that part a block of its own, put it first, and put a breakpoint on it."
     )
     cause = Cause.SYSTEM_CHANGED if section == SYSTEM else Cause.MESSAGES_CHANGED
     return Rewrite(cause, "Give the shared text a block of its own", advice, apply)

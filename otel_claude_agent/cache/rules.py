@@ -71,7 +71,7 @@ FIXES: dict[str, str] = {
         "Wait for the first response to begin before sending calls that share its prefix."
     ),
     Cause.TOO_SHORT: "Put the breakpoint after a longer prefix: this one is below the model's minimum.",
-    Cause.NO_BREAKPOINT: "Turn on your library's prompt caching, or mark the last block that stays the same.",
+    Cause.NO_BREAKPOINT: "Turn on prompt caching, or put a breakpoint on the last block that stays the same.",
     Cause.ACCOUNT_CHANGED: "Keep a conversation on one account and workspace: each has its own cache.",
     Cause.CONTEXT_EDITED: (
         "Set clear_at_least, so that the server clears old context seldom and in large steps."

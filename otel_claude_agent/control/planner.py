@@ -25,7 +25,9 @@ WRITING_NS = 10 * 10**9
 SIZE_TOLERANCE = 1.15
 """A read within this factor of an entry's estimated length is taken for a read of that entry."""
 _SENDINGS_TOLD_APART = 3
+"""A prefix that came back twice is as likely to come back again as one that did so ten times."""
 _BLOCKS_TOLD_APART = 8
+"""Later blocks of a message share one habit, which bounds the habits that a long message starts."""
 
 
 class Room(Protocol):

@@ -29,7 +29,7 @@ class Destinations:
         self._reports = LossReports(self.stderr)
         self._all: list[Destination] = []
         if settings.save:
-            self._all.append(SavedFile(settings.save, self.stderr, saved_descriptor))
+            self._all.append(SavedFile(settings.save, settings.run_id, self.stderr, saved_descriptor))
         if standard_choice("OTEL_SDK_DISABLED", ("false", "true")) == "false":
             self._all.extend(_exports(settings, self._reports))
 

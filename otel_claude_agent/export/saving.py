@@ -11,7 +11,7 @@ from otel_claude_agent.export.destination import Destination
 from otel_claude_agent.export.json_lines import json_line
 from otel_claude_agent.export.stderr import Stderr
 from otel_claude_agent.spans import names
-from otel_claude_agent.spans.gaps import LOST_SPANS
+from otel_claude_agent.spans.gaps import LOST_SPANS, RUN_WITH_NO_CALL
 
 
 class SavedFile(Destination):
@@ -20,18 +20,22 @@ class SavedFile(Destination):
     `descriptor` is for a path that means something else in this process, such as /dev/stdout.
     """
 
-    def __init__(self, path: str, stderr: Stderr, descriptor: int | None = None) -> None:
-        self._path, self._stderr, self._descriptor = path, stderr, descriptor
+    def __init__(self, path: str, run_id: str, stderr: Stderr, descriptor: int | None = None) -> None:
+        self._path, self._run_id, self._stderr, self._descriptor = path, run_id, stderr, descriptor
         self._reason = ""
         self.start_afresh()
         if self._holds_earlier_runs():
+            self._ends_in_earlier_run = True
             stderr.notice(f"adding this run to the earlier ones in {path}; --last picks the newest")
 
     def start_afresh(self) -> None:
         self._lost = 0
         self._unsaved_gap: Step | None = None
+        self._ends_in_earlier_run = False
 
     def take_span(self, step: Step, encoded: bytes) -> None:
+        if step.scope == names.SCOPE:
+            self._ends_in_earlier_run = False
         self._save_gap()
         try:
             append_step(self._path, step, self._descriptor)
@@ -49,6 +53,8 @@ class SavedFile(Destination):
         self._save_gap()
 
     def conclude(self, deadline: float) -> None:
+        if self._ends_in_earlier_run and not self._lost:
+            self._unsaved_gap = RUN_WITH_NO_CALL.as_step(self._run_id)
         self._save_gap()
         if self._lost:
             lost = counted(self._lost, "span")

@@ -80,10 +80,12 @@ def wrong_kind_of(start: bytes) -> WrongKind:
     first_key = _FIRST_KEY.match(text)
     if first_key and is_whole and not _begins_with_a_document(text):
         return WrongKind("JSON that is torn or damaged", has_signs or text.startswith(b'{"resource'))
+    if first_key and first_key[1] == b"tape":
+        return WrongKind("a tape, which is for run --replay")
     if first_key:
         key = visible(first_key[1].decode(errors="replace"), 40)
         return WrongKind(f'JSON of another kind, whose first key is "{key}"', has_signs)
-    return WrongKind("JSON of another kind" if _begins_with_a_document(text) else "other text")
+    return WrongKind("JSON of another kind" if _begins_with_a_document(text) else "plain text")
 
 
 def is_unrelated_json(line: bytes) -> bool:

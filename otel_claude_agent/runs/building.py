@@ -18,7 +18,7 @@ from otel_claude_agent.runs.run import RecordedGap, Run
 from otel_claude_agent.runs.traces import Node, Trace, arrange
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import label_of
-from otel_claude_agent.spans.gaps import gap_of
+from otel_claude_agent.spans.gaps import RUN_WITH_NO_CALL, gap_of
 
 if TYPE_CHECKING:
     from otel_claude_agent.importers.transcripts.steps import PlacedInvocation
@@ -55,7 +55,9 @@ def build_run(
         node.source = source
         nodes_by_trace[node.trace_id].append(node)
     traces = [_trace_of(nodes_by_trace.popitem()[1]) for _ in range(len(nodes_by_trace))]
-    run = Run(sorted(traces, key=attrgetter("start_ns", "trace_id")), gaps)
+    run = Run(sorted(traces, key=attrgetter("start_ns", "trace_id")))
+    for recorded in gaps:
+        (run.runs_with_no_call if recorded.gap == RUN_WITH_NO_CALL else run.gaps).append(recorded)
     mark_repeats(run.nodes())
     _number_steps(run)
     if keep_steps:

@@ -29,6 +29,8 @@ class Run:
     traces: list[Trace]
     """In the order of their start."""
     gaps: list[RecordedGap] = field(default_factory=list)
+    runs_with_no_call: list[RecordedGap] = field(default_factory=list)
+    """They become gaps only under `--last`."""
     warnings: list[str] = field(default_factory=list)
     damaged_lines: int = 0
     """Of the files, as counted by whoever read them."""

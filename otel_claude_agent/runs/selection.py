@@ -118,7 +118,12 @@ def select(run: Run, selection: Selection) -> Run:
         raise InputError(f"no step is left by the filters: {_what_there_is(run, selection)}")
     chosen = set(nodes)
     traces = [kept for trace in run.traces if (kept := _chosen_of(trace, chosen))]
-    gaps = list(_gaps_within(run.gaps, traces, selection))
+    gaps = run.gaps
+    if selection.last:
+        # A process may have seen no call while its forks, or another tracer, saved some for the same run.
+        with_calls = {node.run_id for node in run.nodes() if node.operation}
+        gaps = gaps + [each for each in run.runs_with_no_call if each.run_id not in with_calls]
+    gaps = list(_gaps_within(gaps, traces, selection))
     return replace(run, traces=traces, gaps=gaps, warnings=warnings, chosen=nodes)
 
 

@@ -247,5 +247,6 @@ def _place(node: Node, parent: Node) -> None:
     node.agent = parent if parent.operation == names.INVOKE_AGENT else parent.agent
     node.depth = parent.depth + (node.operation == names.INVOKE_AGENT and node.agent is not None)
     node.conversation = node.conversation or parent.conversation
-    if parent.tags:
+    # Steps with the same tags share one mapping, and most have those of their parent.
+    if parent.tags and node.tags is not parent.tags:
         node.tags = parent.tags | node.tags if node.tags else parent.tags

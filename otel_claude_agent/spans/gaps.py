@@ -43,6 +43,8 @@ class Gap(NamedTuple):
 
 
 LOST_SPANS = Gap("spans that were lost before they could be saved")
+RUN_WITH_NO_CALL = Gap("a later run, in which no call was seen")
+"""It keeps `--last` from taking the run before for the newest, and counts under no other choice."""
 
 
 def gap_of(step: Step) -> Gap | None:

@@ -118,7 +118,8 @@ OTHERS = [
     ('JSON of another kind, whose first key is "batches"', b'[{"batches": 4}]'),
     ("JSON of another kind", b"[1, 2]"),
     ("JSON that is torn or damaged", RUN.text[:90].encode()),
-    ("other text", b"[INFO] model;cost\r\n"),
+    ("a tape, which is for run --replay", b'{"tape": "otel-claude-agent", "version": 1}\n{"calls": 0}\n'),
+    ("plain text", b"[INFO] model;cost\r\n"),
 ]
 
 

@@ -258,3 +258,24 @@ def test_the_demo_shows_a_loop_and_a_diagnosed_miss(shell):
     assert "cache miss: system[0] changed at character" in text.stderr
     assert text.stdout == document["result"] + "\n"
     assert document["trace"]["summary"]["toolCalls"] == 2
+
+
+def test_last_does_not_take_the_run_before_for_one_that_made_no_call(shell, api):
+    def save(file, program):
+        write_app(shell, program)
+        shell.otel_claude("run", "--save", file, "python", "app.py")
+
+    def gate():
+        return shell.otel_claude("compare", "base.jsonl", "new.jsonl", "--last", "--fail-over", "cost=10%")
+
+    api.responder = lambda request: "Hi"
+    save("base.jsonl", "ask()")
+    save("new.jsonl", "ask()")
+    save("new.jsonl", "raise SystemExit('It broke before its first call')")
+    refused, whole = gate(), json.loads(shell.otel_claude("report", "new.jsonl", "--json").stdout)
+    save("new.jsonl", "ask()")
+
+    assert refused.returncode == 2
+    assert "no call was seen" in refused.stderr
+    assert (whole["runs"], whole["summary"]["gaps"]) == (1, [])
+    assert gate().returncode == 0

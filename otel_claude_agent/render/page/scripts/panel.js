@@ -19,9 +19,9 @@ function section(key, title, remark, contents) {
   return details;
 }
 
-function pairTable(pairs) {
+function pairTable(pairs, kind = "") {
   const row = ([name, value]) => html("tr", {}, html("td", {}, name), html("td", {}, shortened(value)));
-  return [html("table", { class: "attributes" }, html("tbody", {}, pairs.map(row)))];
+  return [html("table", { class: `attributes ${kind}` }, html("tbody", {}, pairs.map(row)))];
 }
 
 function leadingSteps(key, title, someSteps, figureOf, write) {
@@ -85,7 +85,7 @@ function detailSections(step, pointed) {
   return [
     promptSections(step, pointed ?? missPlace),
     pieces && section("content", step.kind === "tool" ? "Call" : "Reply", "", content),
-    events && section("events", "Events", whole(events.length), () => pairTable(events)),
+    events && section("events", "Events", whole(events.length), () => pairTable(events, "events")),
     attributes.length && section("attributes", "Attributes", whole(attributes.length), () => pairTable(attributes)),
     !run.hasContent &&
       html("small", {}, "For messages and results, run with --capture-content and report with --include-content."),

@@ -62,6 +62,11 @@ def exit_like(status: int) -> NoReturn:
 def _relay(number: int, child: subprocess.Popen[bytes], witness: _Witness) -> None:
     if not (witness.has_had(number) and _is_in_our_group(child)):
         child.send_signal(number)
+    elif number in signal.sigpending():
+        # It came again meanwhile. A busy witness gets the two as one, so its second answer proves nothing.
+        while number in signal.sigpending():
+            signal.sigwait({number})
+        witness.has_had(number)
     if number in _STOPPING:
         # Stop too, so that the shell sees the job stop.
         os.kill(os.getpid(), number)

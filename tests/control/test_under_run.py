@@ -89,7 +89,9 @@ def test_an_agent_and_its_subagents_share_the_budget_with_a_worker(shell, api):
             subagent_calls.append(request)
             if len(subagent_calls) >= 4:
                 subagents_are_looping.set()
-            return Reply({**use_nap(), "name": "Bash", "input": {"command": "true"}}, usage=TEN_CENTS)
+            # An interrupt takes a moment, in which the CLI would get several answers that came at once.
+            bash = {**use_nap(), "name": "Bash", "input": {"command": "true"}}
+            return Reply(bash, usage=TEN_CENTS, delay=0.5)
         subagents_are_looping.wait(50)
         return Reply("Yes.", usage=TEN_CENTS)
 

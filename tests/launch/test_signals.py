@@ -2,8 +2,10 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -100,3 +102,23 @@ def test_the_program_inherits_ignored_and_blocked_signals_as_they_were(shell):
         for before in ((), ("otel-claude", "run", "--"))
     )
     assert (traced.stdout, traced.returncode) == (alone.stdout, 0)
+
+
+def test_two_signals_that_the_witness_gets_as_one_are_not_passed_on(shell):
+    shell.write("app.py", LISTENER)
+    with shell.start(*COMMAND, start_new_session=True) as process:
+        program = int(process.stdout.readline())
+        [witness] = (each for each in psutil.Process(process.pid).children() if each.pid != program)
+        witness.suspend()
+        wait_until(lambda: witness.status() == psutil.STATUS_STOPPED)
+        for _ in range(2):
+            wait_until(lambda: not has_pending_interrupt(process))
+            os.killpg(process.pid, signal.SIGINT)
+            assert process.stdout.readline() == f"{signal.SIGINT:d}\n"
+        witness.resume()
+        assert rest_of_what_was_heard(process) == []
+
+
+def has_pending_interrupt(process):
+    pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text())[1]
+    return int(pending, 16) >> (signal.SIGINT - 1) & 1

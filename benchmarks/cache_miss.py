@@ -1,4 +1,4 @@
-"""Time and memory of pricing and of the cache diagnosis: `python -m benchmarks.cache_miss`. No network."""
+"""Time and memory of pricing and judging a call: `python -m benchmarks.cache_miss`. No network."""
 
 import json
 import platform

@@ -39,7 +39,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BEFORE_CLAUDE_MS = int(datetime(2023, 1, 1, tzinfo=UTC).timestamp()) * 1000
 _PAGE_OF_THE_UI_OR_API = re.compile(r"/(search|trace/\w+|api(/.*)?)?/?$")
 _START_OF_AN_ANSWER = re.compile(rb'\W*(result"\s*:\s*\{\s*"resourceSpans|data)"\s*:\s*\[')
-_LEAST_MSUAL_LIMIT = 20
+_LEAST_USUAL_LIMIT = 20
 """Jaeger's UI asks for 20 traces and its API gives 100. A limit that a person types is round too."""
 
 
@@ -83,7 +83,7 @@ def is_an_answer(start_of_file: bytes) -> bool:
 
 def looks_like_a_limit(trace_count: int) -> bool:
     """Whether an answer with that many traces may have been cut short."""
-    return trace_count >= _LEAST_MSUAL_LIMIT and trace_count % 10 == 0
+    return trace_count >= _LEAST_USUAL_LIMIT and trace_count % 10 == 0
 
 
 class Jaeger:

@@ -27,9 +27,11 @@ _TEXT_PIECES = 16
 _SMALLEST_TEXT_PIECE = 8
 """A shorter piece would be found by chance."""
 _PROBE = 48
-"""A piece is searched for by this much of its start, which is quicker than by all of it."""
+"""A piece is searched for by this much of its start, which only saves time."""
 _DRIFT = 256
 """How far a piece may have moved beyond the change in length: a few lines that were put in and taken out."""
+_GROWTH_BYTES = 100
+"""A short text may double and grow by a sentence more. Past that, it only opens some other text."""
 _OPENING = 32
 """This much of two texts is compared first, which only saves time."""
 
@@ -126,8 +128,7 @@ def common_prefix(old: bytes | memoryview, new: bytes, start: int = 0) -> int:
 def share_kept(old: Block, new: Block) -> float:
     """The share of `old`'s text that `new` still has near the same place, or 0 if that is less than half."""
     before, after = old.text, new.text
-    # A few words that open a much longer text say little about it.
-    is_outgrown = len(before) < SKETCHED_BYTES and len(after) > 2 * len(before) + 100
+    is_outgrown = len(before) < SKETCHED_BYTES and len(after) > 2 * len(before) + _GROWTH_BYTES
     if old.kind != new.kind or not before or is_outgrown:
         return 0.0
     if (

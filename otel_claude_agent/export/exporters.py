@@ -131,10 +131,22 @@ def _with_signal_path(base_url: str, signal: Signal) -> str:
 
 
 def _http_session(signal: Signal) -> object:
-    """Ours, or None if the user has named a credential provider, which brings its own."""
-    prefix = "OTEL_PYTHON_EXPORTER_OTLP_HTTP"
-    if any(os.environ.get(f"{prefix}{scope}_CREDENTIAL_PROVIDER") for scope in ("", f"_{signal.upper()}")):
-        return None
-    from otel_claude_agent.export.http_session import ExportSession
+    """The session of the user's credential provider or else ours, with its answers checked."""
+    from otel_claude_agent.export.http_session import ExportSession, check_answer
 
-    return ExportSession()
+    prefix = "OTEL_PYTHON_EXPORTER_OTLP_HTTP"
+    # In the exporter's own order: the variable for all signals wins.
+    provider = os.environ.get(f"{prefix}_CREDENTIAL_PROVIDER") or os.environ.get(
+        f"{prefix}_{signal.upper()}_CREDENTIAL_PROVIDER"
+    )
+    session = _session_of(provider) if provider else ExportSession()
+    session.hooks["response"].append(check_answer)
+    return session
+
+
+def _session_of(provider: str) -> Any:
+    try:
+        new_session = entry_points(group="opentelemetry_otlp_credential_provider")[provider]
+    except KeyError:
+        raise LookupError(f"the credential provider {provider!r} is not installed") from None
+    return new_session.load()()

@@ -9,20 +9,26 @@ from otel_claude_agent.export.complaints import complain
 
 
 class ExportSession(requests.Session):
-    """Says why a request failed, which the exporter does not always do, and makes a redirect a failure.
-
-    Older exporters follow a redirect with the vendor's key, and newer ones take it for a delivery.
-    """
+    """Says why a request failed, which the exporter does not always do."""
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         try:
-            response = super().send(request, **options | {"allow_redirects": False})
+            return super().send(request, **options)
         except requests.RequestException as error:
             complain(root_cause(error))
             raise
-        answer = f"it answered {response.status_code} {response.reason}".rstrip()
-        if response.status_code >= 400:
-            complain(answer)
-        elif response.status_code >= 300:
-            raise requests.TooManyRedirects(f"{answer}, and a redirect is not followed")
-        return response
+
+
+def check_answer(response: requests.Response, **options: Any) -> None:
+    """A response hook that says what a collector refused with, and makes a redirect a failure.
+
+    Older exporters follow a redirect with the vendor's key, and newer ones take it for a delivery.
+    """
+    answer = f"it answered {response.status_code} {response.reason}".rstrip()
+    if response.status_code >= 400:
+        complain(answer)
+    elif response.status_code >= 300:
+        response.close()
+        refusal = f"{answer}, and a redirect is not followed"
+        complain(refusal)
+        raise requests.TooManyRedirects(refusal)

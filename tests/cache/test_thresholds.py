@@ -1,8 +1,10 @@
 """Each threshold of the judge, from just below and from just above."""
 
+import random
+
 import pytest
 
-from otel_claude_agent.cache import calibration
+from otel_claude_agent.cache import calibration, likeness
 from otel_claude_agent.cache.conversations import PromptCall
 from otel_claude_agent.cache.prompt import EMPTY, Block, CacheParameters, Prompt
 from otel_claude_agent.cache.sizes import BlockSizes
@@ -119,6 +121,57 @@ def test_two_long_blocks_must_share_half_to_count_as_a_repeat(bench, shared, cau
     for seed in "ab":
         verdict = bench.send(turns(prose("document", shared) + prose(seed, 3000 - shared)))
     assert verdict.cause == cause
+
+
+# How much of a text is kept
+
+
+def noise(seed, size):
+    return random.Random(seed).randbytes(size).replace(b"\n", b" ")
+
+
+def spoiled(original, *places):
+    changed = bytearray(original)
+    for place in places:
+        changed[place] ^= 1
+    return bytes(changed)
+
+
+def kept(before, after):
+    old, new = (Block("system", None, len(each), hash(each), text=each) for each in (before, after))
+    return likeness.share_kept(old, new)
+
+
+@pytest.mark.parametrize(("size", "lost"), [(1600, 100), (64, 8)])
+def test_a_change_loses_a_sixteenth_of_a_text_and_at_least_8_bytes(size, lost):
+    before = noise(1, size)
+    assert kept(before, spoiled(before, 0)) == 1 - lost / size
+
+
+@pytest.mark.parametrize(("moved_by", "is_kept"), [(256, True), (257, False)])
+def test_a_piece_is_found_256_bytes_from_its_place(moved_by, is_kept):
+    before = noise(1, 1600)
+    assert bool(kept(before, noise(2, moved_by) + before[:-moved_by])) == is_kept
+
+
+@pytest.mark.parametrize(("added", "share"), [(300, 1), (301, 0)])
+def test_a_short_text_may_double_and_grow_by_100_bytes_more(added, share):
+    before = noise(1, 200)
+    assert kept(before, before + noise(2, added)) == share
+
+
+def sketched(content):
+    return Block("user", None, len(content), hash(content), likeness.sketch_of(content, len(content)))
+
+
+@pytest.mark.parametrize(("size", "pieces"), [(3071, 23), (3072, 12)])
+def test_a_sketch_has_fewer_than_24_pieces_from_either_end(size, pieces):
+    assert len(sketched(noise(1, size)).sketch) == 2 * pieces
+
+
+def test_texts_with_one_changed_byte_differ_by_a_line_of_60():
+    before = noise(1, 2048)
+    assert likeness.shared_bytes(sketched(before), sketched(spoiled(before, 1000))) == 2048 - 60
 
 
 # The simulator against the counters

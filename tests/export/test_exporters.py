@@ -4,7 +4,7 @@ import logging
 import random
 import socket
 import threading
-from importlib.metadata import entry_points, version
+from importlib.metadata import version
 
 import anthropic
 import pytest
@@ -153,8 +153,8 @@ def test_a_batch_that_is_refused_does_not_hold_back_the_next(collector):
         assert (first, oca.flush(timeout=60), len(collector.spans)) == (False, True, 1)
 
 
-@needs_a_recent_exporter
-def test_a_credential_provider_signs_the_requests(export, collector, tmp_path, monkeypatch):
+@pytest.fixture
+def credential_provider(tmp_path, monkeypatch):
     package = tmp_path / "signer-1.dist-info"
     package.mkdir()
     (package / "METADATA").write_text("Name: signer\nVersion: 1\n")
@@ -162,11 +162,27 @@ def test_a_credential_provider_signs_the_requests(export, collector, tmp_path, m
     source = "import requests\ndef new():\n    s = requests.Session()\n    s.auth = 'a', 'b'\n    return s"
     (tmp_path / "signer.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
-    # OpenTelemetry looks for entry points once in a process.
-    monkeypatch.setattr("opentelemetry.exporter.otlp.proto.http._common.entry_points", entry_points)
     monkeypatch.setenv("OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER", "signer")
+
+
+def test_a_credential_provider_signs_the_requests(export, collector, credential_provider):
     assert export(collector.url) == (True, [])
     assert collector.headers[0]["authorization"] == "Basic YTpi"
+
+
+def test_a_redirect_fails_a_credential_provider_s_session_too(export, collector, credential_provider):
+    with serving_collector() as elsewhere:
+        collector.status, collector.location = 307, elsewhere.url
+        has_arrived, (line,) = export(collector.url)
+    assert (has_arrived, elsewhere.headers) == (False, [])
+    assert "it answered 307" in line
+
+
+def test_nothing_is_sent_without_the_credential_provider_that_was_named(export, collector, monkeypatch):
+    monkeypatch.setenv("OTEL_PYTHON_EXPORTER_OTLP_HTTP_TRACES_CREDENTIAL_PROVIDER", "absent")
+    has_arrived, (line,) = export(collector.url)
+    assert (has_arrived, collector.headers) == (False, [])
+    assert "the credential provider 'absent' is not installed" in line
 
 
 def test_an_export_draws_nothing_from_the_programs_random_numbers(export, collector):

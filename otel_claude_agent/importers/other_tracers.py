@@ -11,6 +11,8 @@ from otel_claude_agent.core.steps import Step
 from otel_claude_agent.importers.json_values import parsed
 from otel_claude_agent.spans import names
 from otel_claude_agent.spans.attribute_values import Attributes, count_of, has_usage, label_of, model_of
+from otel_claude_agent.spans.usage import describe_usage
+from otel_claude_agent.wire.messages import read_usage
 
 T = TypeVar("T")
 
@@ -73,8 +75,13 @@ class Translator(Generic[T]):
             attributes[names.OPERATION], attributes[OPERATION_INFERRED] = names.CHAT, True
         if names.INPUT_TOKENS in attributes and names.OUTPUT_TOKENS not in attributes:
             attributes[names.USAGE_PARTIAL] = True
+        if attributes.get(names.OPERATION) != names.CHAT:
+            return True
+        has_whole_input = _VERCEL_METADATA in attributes and _read_vercel_metadata(attributes)
+        if _lacks_lifetimes(attributes):
+            attributes[names.COST_ESTIMATED] = True
         tokens_in, cached = count_of(attributes, names.INPUT_TOKENS), _cached_tokens(attributes)
-        if tokens_in is None or not cached or attributes.get(names.OPERATION) != names.CHAT:
+        if tokens_in is None or not cached or has_whole_input:
             return True
         # One tracer may pass on what each provider counts.
         provider = label_of(attributes, names.PROVIDER) or label_of(attributes, "gen_ai.system")
@@ -100,23 +107,39 @@ def _rename(attributes: dict[str, Any]) -> None:
     for theirs, ours in _SYNONYMS.items():
         if theirs in attributes:
             attributes.setdefault(ours, attributes[theirs])
-    if _VERCEL_METADATA in attributes and has_usage(attributes):
-        _read_vercel_writes(attributes)
     # The anthropic SDK leaves what a compaction was billed out of the call's own counts.
     for extra, total in _COMPACTION.items():
         if tokens := count_of(attributes, extra):
             attributes[total] = (count_of(attributes, total) or 0) + tokens
 
 
-def _read_vercel_writes(attributes: dict[str, Any]) -> None:
-    """Before its version 6, the SDK has cache writes only in the provider's own metadata."""
+def _read_vercel_metadata(attributes: dict[str, Any]) -> bool:
+    """Take the counts that Vercel's AI SDK has only in the provider's metadata. True if they are whole."""
     providers = fields_of(parsed(attributes[_VERCEL_METADATA]))
-    of_anthropic = count_of(fields_of(providers.get("anthropic")), "cacheCreationInputTokens")
-    of_bedrock = count_of(
-        fields_of(fields_of(providers.get("bedrock")).get("usage")), "cacheWriteInputTokens"
-    )
-    if written := of_anthropic or of_bedrock:
+    anthropic, bedrock = fields_of(providers.get("anthropic")), fields_of(providers.get("bedrock"))
+    usage = read_usage(anthropic.get("usage"))
+    if usage.input_tokens:
+        if not usage.iterations:
+            # For a stream, the metadata may hold the usage with which it began.
+            usage.output_tokens = count_of(attributes, names.OUTPUT_TOKENS)
+        describe_usage(usage, attributes)
+        return True
+    if read := count_of(anthropic, "cacheReadInputTokens"):
+        attributes.setdefault(names.CACHE_READ_TOKENS, read)
+    of_bedrock = count_of(fields_of(bedrock.get("usage")), "cacheWriteInputTokens")
+    if written := count_of(anthropic, "cacheCreationInputTokens") or of_bedrock:
         attributes.setdefault(names.CACHE_WRITE_TOKENS, written)
+    if of_bedrock is not None and names.CACHE_READ_TOKENS not in attributes:
+        # Before version 6, a call that is not streamed has Bedrock's cache reads nowhere.
+        attributes[names.USAGE_PARTIAL] = True
+    return False
+
+
+def _lacks_lifetimes(attributes: Attributes) -> bool:
+    """Whether a cost that is yet to be worked out has cache writes that may live 5 minutes or an hour."""
+    return bool(count_of(attributes, names.CACHE_WRITE_TOKENS)) and not any(
+        name in attributes for name in (names.COST, names.CACHE_WRITE_5M_TOKENS, names.CACHE_WRITE_1H_TOKENS)
+    )
 
 
 def _is_model_call(attributes: Attributes) -> bool:

@@ -9,6 +9,24 @@ from tests.support.saved import SONNET, Saved
 
 VERCEL = {names.REQUEST_MODEL: SONNET, names.OUTPUT_TOKENS: 10}
 OPENINFERENCE = {"openinference.span.kind": "LLM", "llm.model_name": SONNET, "llm.token_count.completion": 10}
+
+
+def vercel_metadata(ephemeral_5m=0, ephemeral_1h=0):
+    """As `ai` 5.0.304 writes it, and later releases too."""
+    usage = {
+        "input_tokens": 100,
+        "output_tokens": 1,
+        "cache_creation_input_tokens": 1000,
+        "cache_read_input_tokens": 8000,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": ephemeral_5m,
+            "ephemeral_1h_input_tokens": ephemeral_1h,
+        },
+    }
+    metadata = {"anthropic": {"usage": usage, "cacheCreationInputTokens": 1000}}
+    return {"ai.response.providerMetadata": json.dumps(metadata)}
+
+
 SAME_CALL = {
     "OpenInference": OPENINFERENCE
     | {
@@ -16,7 +34,8 @@ SAME_CALL = {
         "llm.token_count.prompt_details.cache_read": 8000,
         "llm.token_count.prompt_details.cache_write": 1000,
     },
-    "Vercel 5": VERCEL
+    "Vercel 5, not streamed": VERCEL | {names.INPUT_TOKENS: 100} | vercel_metadata(ephemeral_5m=1000),
+    "Vercel 5, without the API's usage": VERCEL
     | {
         names.INPUT_TOKENS: 100,
         "ai.usage.cachedInputTokens": 8000,
@@ -45,6 +64,29 @@ def test_a_call_with_no_operation_name_is_counted_and_priced(form, report, file)
     saved.span("generate", 0, 10, attributes=SAME_CALL[form])
     summary = report(saved.write(file))["summary"]
     assert (summary["modelCalls"], summary["tokensIn"], summary["costUsd"]) == (1, 9100, pytest.approx(COST))
+
+
+@pytest.mark.parametrize(
+    ("known", "cost", "estimated"),
+    [({}, COST, 1), (vercel_metadata(ephemeral_1h=1000), COST + 1000 * (6 - 3.75) / 1e6, 0)],
+)
+def test_a_cost_is_an_estimate_unless_the_span_says_how_long_its_writes_live(
+    known, cost, estimated, report, file
+):
+    saved = Saved("other")
+    saved.span("generate", 0, 10, attributes=SAME_CALL["Vercel 6"] | known)
+    summary = report(saved.write(file))["summary"]
+    assert (summary["costUsd"], summary["estimatedCalls"]) == (pytest.approx(cost), estimated)
+
+
+@pytest.mark.parametrize(("reads", "partial"), [({}, 1), ({"ai.usage.cachedInputTokens": 0}, 0)])
+def test_a_bedrock_call_whose_reads_vercel_left_out_is_partial(reads, partial, report, file):
+    metadata = {
+        "ai.response.providerMetadata": json.dumps({"bedrock": {"usage": {"cacheWriteInputTokens": 0}}})
+    }
+    saved = Saved("other")
+    saved.span("generate", 0, 10, attributes=VERCEL | {names.INPUT_TOKENS: 100} | metadata | reads)
+    assert report(saved.write(file))["summary"]["partialCalls"] == partial
 
 
 def test_embeddings_and_the_totals_of_agents_are_no_calls(report, file):

@@ -9,11 +9,12 @@ from otel_claude_agent.core.fields import code_of, fields_of, text_of
 from otel_claude_agent.core.records import Failure
 from otel_claude_agent.wire import chat_completions, converse
 from otel_claude_agent.wire.errors import failure_of
+from otel_claude_agent.wire.events import MESSAGE_STOP
 from otel_claude_agent.wire.formats import message_of
 from otel_claude_agent.wire.framing import AwsFrames, ServerSentEvents, parse_json
 from otel_claude_agent.wire.reported import Header, bedrock_header_usage
 from otel_claude_agent.wire.routes import CHAT_COMPLETIONS, CONVERSE
-from otel_claude_agent.wire.streamed_message import CUT_SHORT, StreamedMessage
+from otel_claude_agent.wire.streamed_message import CUT_SHORT, StreamedMessage, gives_final_usage
 
 
 class ResponseReader:
@@ -35,6 +36,7 @@ class ResponseReader:
         self._header_usage = None if wants_stream else bedrock_header_usage(header)
         self._converse = converse.ConverseStream()
         self._chat = chat_completions.ChatStream()
+        self._has_final_usage = False
 
     def feed(self, chunk: bytes) -> None:
         message = self.message
@@ -46,6 +48,9 @@ class ResponseReader:
                     message.chunks += 1
                 else:
                     self._read_data(data)
+            if self._has_final_usage:
+                # LiteLLM reads no further and leaves the response open, so `message_stop` may never be seen.
+                message.read(MESSAGE_STOP)
         elif self._frames:
             for headers, payload in self._frames.feed(chunk):
                 self.read_frame(headers, payload)
@@ -88,7 +93,9 @@ class ResponseReader:
 
     def _read_data(self, data: bytes) -> None:
         if self._format != CHAT_COMPLETIONS:
-            self.message.read(parse_json(data))
+            event = fields_of(parse_json(data))
+            self.message.read(event)
+            self._has_final_usage = gives_final_usage(event)
         elif data.startswith(b"[DONE]"):
             self._read_events(self._chat.done())
         else:

@@ -253,6 +253,15 @@ def _annotate(block: dict[str, Any], delta: Mapping[str, Any]) -> None:
         block["citations"] = [*list_of(block.get("citations")), citation]
 
 
+def gives_final_usage(event: Mapping[str, Any]) -> bool:
+    """Whether the event has the stop reason and every count. A gateway may keep some for a later event."""
+    if event.get("type") != "message_delta" or not fields_of(event.get("delta")).get("stop_reason"):
+        return False
+    usage = fields_of(event.get("usage"))
+    has_each_counter = all(type(usage.get(name)) is int for name in _INPUT_COUNTERS)
+    return has_each_counter and bool(_input_total(usage) and usage.get("output_tokens"))
+
+
 def revised_usage(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     """Counts are cumulative, so a later one replaces an earlier one, and a later 0 says nothing."""
     usage = _revised(earlier, later)

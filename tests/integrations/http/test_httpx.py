@@ -3,6 +3,7 @@ import gc
 import gzip
 import json
 import pickle
+import threading
 import zlib
 
 import anthropic
@@ -81,6 +82,44 @@ def test_a_stream_that_is_left(api, spans, client, format, ending):
     assert (tokens(span), error_of(span)) == ((130 if format == "messages" else None, None), None)
     assert span.attributes["claude_agent.usage.partial"] is True
     assert span.attributes["gen_ai.response.finish_reasons"] == ("interrupted",)
+
+
+FINAL_USAGE = {
+    "input_tokens": 10,
+    "cache_read_input_tokens": 120,
+    "cache_creation_input_tokens": 0,
+    "output_tokens": 7,
+}
+
+
+@pytest.mark.parametrize(
+    ("usage", "is_final"),
+    [
+        (FINAL_USAGE, True),
+        ({"input_tokens": 10, "output_tokens": 7}, False),
+        (FINAL_USAGE | {"output_tokens": 0}, False),
+        (FINAL_USAGE | {"input_tokens": 0, "cache_read_input_tokens": 0}, False),
+    ],
+)
+def test_a_stream_ends_with_its_final_usage_though_nobody_reads_on(spans, client, answering, usage, is_final):
+    *earlier, delta, stop = streams.stream_events(MESSAGE)
+    events = [*earlier, delta | {"usage": usage}, stop | {"usage": FINAL_USAGE}]
+    has_been_checked = threading.Event()
+
+    def pieces():
+        yield from map(streams.server_sent_event, events[:-1])
+        has_been_checked.wait(30)
+        yield streams.server_sent_event(events[-1])
+
+    lines = open_stream(client, answering(Response(pieces(), "text/event-stream"))).iter_lines()
+    next(line for line in lines if line.startswith("data:") and "message_delta" in line)
+    next(lines)
+    has_ended = bool(spans.chats)
+    has_been_checked.set()
+    list(lines)
+
+    assert has_ended == is_final
+    assert (tokens(only(spans.chats)), error_of(spans.chats[0])) == ((130, 7), None)
 
 
 @pytest.mark.parametrize("pace", [{"delay": 5}, {"event_delay": 5}], ids=["waiting", "reading"])

@@ -141,6 +141,7 @@ def _switch_on(client: Client, marks: Marks, plan: Plan) -> Change:
     title, code = f"Turn on prompt caching in {client.name}", client.code(client.switches[marks])
     if marks == ITS_OWN_CHOICE:
         advice = f"Its flag has {client.name} place its own breakpoints, which may save less than this."
+        advice = f"{advice} {client.caveat}".rstrip()
         return Change(Cause.NO_BREAKPOINT, title, advice, code, plan=Plan(plan.added))
     sent_again = "the conversation so far" if marks >= HISTORY else "the system prompt"
     advice = f"{title}: each call sends {sent_again} again at the full price."

@@ -1,7 +1,7 @@
 """The switch by which each library and program turns prompt caching on, as a line that can be pasted.
 
-`tests/stacks/test_switches.py` pastes the libraries' lines into real apps. The programs' flags were checked
-against their source.
+`tests/stacks/test_switches.py` pastes the libraries' lines into real apps. The programs' flags are those of
+aider 0.86 and llm 0.38.
 """
 
 from __future__ import annotations
@@ -39,6 +39,8 @@ class Client(NamedTuple):
     """What takes the place of `<ttl>` in its code, for 5 minutes and for an hour."""
     breakpoint: str | None = None
     """How one is placed by hand."""
+    caveat: str = ""
+    """When a program's flag does nothing."""
 
     def code(self, template: str, *, for_an_hour: bool = False) -> str:
         return template.replace(_TTL, self.lifetimes[for_an_hour]) if self.lifetimes else template
@@ -100,7 +102,13 @@ def _on_litellm(name: str, framework: str, call: str) -> Client:
 
 
 _CLIENTS = (
-    Client("aider", {frameworks.AIDER}, {ITS_OWN_CHOICE: "aider --cache-prompts"}),
+    Client(
+        "aider",
+        {frameworks.AIDER},
+        {ITS_OWN_CHOICE: "aider --cache-prompts"},
+        caveat='If aider does not know the model by this name, also set "cache_control: true" for it '
+        "in .aider.model.settings.yml.",
+    ),
     Client("llm", {frameworks.LLM}, {HISTORY: "llm -o cache 1"}),
     _langchain_agent(frameworks.LANGCHAIN_ANTHROPIC, "AnthropicPromptCachingMiddleware"),
     _langchain_agent(frameworks.LANGCHAIN_AWS, "BedrockPromptCachingMiddleware"),

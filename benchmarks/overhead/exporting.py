@@ -60,7 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))
-        self.server.bodies[self.path.split("/")[1]].append(body)
+        if self.path.endswith("/v1/traces"):
+            self.server.bodies[self.path.split("/")[1]].append(body)
         self.send_response(200)
         self.send_header("content-length", "0")
         self.end_headers()

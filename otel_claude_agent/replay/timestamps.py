@@ -88,7 +88,7 @@ class Timestamps:
         return self._outliner.item(value, is_message=bool(item.role), by_agent=taped.recording.by_agent)
 
     def _may_hide_a_stamp(self, item: Item, piece: Piece, recorded: list[Item]) -> bool:
-        """Whether a new line has the digits of this second, as a time in a form that we do not know would."""
+        """Whether a new line may be this very second, in a form that we do not know."""
         if item.role == "assistant" or piece.call_id is not None:
             return False  # A reply or a tool's result is made only once.
         for original in set(recorded) - self._read:
@@ -96,8 +96,7 @@ class Timestamps:
             self._lines.update(line for each in original.pieces for line in each.essence.split("\n"))
         new_lines = set(piece.essence.split("\n")) - self._lines
         self._lines |= new_lines
-        second = f"{math.floor(_now()) % 60:02}"
-        return any(second in line and sum(map(str.isdigit, line)) >= _FEWEST_DIGITS for line in new_lines)
+        return any(_may_tell_the_time(line, math.floor(_now())) for line in new_lines)
 
     def _rewrite(self, recorded: Piece | None, started_ms: int, hides_minutes: bool, text: str) -> str:
         text = _IN_SECONDS.sub(lambda found: self._tape_time(found[0], recorded, started_ms), text)
@@ -146,6 +145,15 @@ class Timestamps:
 
 def _now() -> float:
     return time_ns() / 1e9
+
+
+def _may_tell_the_time(line: str, now: int) -> bool:
+    """Whether it has this minute, in some time zone, and then this second."""
+    second = f"{now % 60:02}"
+    if second not in line or sum(map(str.isdigit, line)) < _FEWEST_DIGITS:
+        return False
+    minutes = (str((now + shift) // 60 % 60) for shift in range(0, 3600, _ZONE_STEP_SECONDS))
+    return re.search(rf"(?:{'|'.join(minutes)})\D*{second}", line) is not None
 
 
 def _unrecorded_items(request: Outline, recorded: Outline) -> Iterator[tuple[str, int, Item, Item | None]]:

@@ -150,10 +150,11 @@ def test_calls_that_shared_a_second_on_the_tape_share_it_however_slow_the_replay
     assert deck.replay(stamped_app(api, "system", slow_stamp)).is_like(recorded)
 
 
-def test_a_counter_delays_no_answer(api, deck):
+@pytest.mark.parametrize("form", ["Call {turn}%S.\n", "%S items, in call {turn} of many more than 7.\n"])
+def test_a_counter_delays_no_answer(api, deck, form):
     deck.record(stamped_app(api, "system", lambda turn: "Call.\n", pause=5))
     with mock.patch("otel_claude_agent.replay.player.time") as clock:
-        deck.replay(stamped_app(api, "system", lambda turn: time.strftime(f"Call {turn}%S.\n")))
+        deck.replay(stamped_app(api, "system", lambda turn: time.strftime(form.format(turn=turn))))
     assert not clock.sleep.called
 
 

@@ -11,6 +11,7 @@ import dataclasses
 import functools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from otel_claude_agent.core.clock import time_ns
@@ -25,6 +26,10 @@ _ZONE_STEP_SECONDS = 900
 """Time zones differ by quarters of an hour, so the time within the quarter is the same in all of them."""
 _FEWEST_DIGITS = 4
 """A time has minutes and seconds at least. A line with fewer digits, as a counter has, is worth no wait."""
+_CALLS_THAT_SHOW_A_COUNTER = 10
+"""A line that changed in so many calls in a row and never told the time is no stamp. A counter that met the
+clock later on would otherwise keep step with it, since each wait moves both on by one."""
+_DIGITS = re.compile(r"\d+")
 _MARGIN_SECONDS = 0.02
 _AN_EPOCH = 1_700_000_000
 
@@ -42,6 +47,8 @@ class Timestamps:
         self._lines: set[str] = set()
         """The lines of changed pieces so far, and those of the recorded items in `_read`."""
         self._read: set[Item] = set()
+        self._times_untold = Counter[str]()
+        """For each line without its digits, how often in a row it was new and did not tell the time."""
         self._due_ms = math.inf
         """No call that started this late on the tape may be made before `_next_second`."""
         self._next_second = 0.0
@@ -96,7 +103,18 @@ class Timestamps:
             self._lines.update(line for each in original.pieces for line in each.essence.split("\n"))
         new_lines = set(piece.essence.split("\n")) - self._lines
         self._lines |= new_lines
-        return any(_may_tell_the_time(line, math.floor(_now())) for line in new_lines)
+        return self._tells_the_time(new_lines)
+
+    def _tells_the_time(self, new_lines: set[str]) -> bool:
+        now, telling, others = math.floor(_now()), set[str](), set[str]()
+        for line in filter(_DIGITS.search, new_lines):
+            wording = _DIGITS.sub("", line)
+            if self._times_untold[wording] < _CALLS_THAT_SHOW_A_COUNTER:
+                (telling if _may_tell_the_time(line, now) else others).add(wording)
+        self._times_untold.update(others)
+        for wording in telling:
+            del self._times_untold[wording]
+        return bool(telling)
 
     def _rewrite(self, recorded: Piece | None, started_ms: int, hides_minutes: bool, text: str) -> str:
         text = _IN_SECONDS.sub(lambda found: self._tape_time(found[0], recorded, started_ms), text)

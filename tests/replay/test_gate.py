@@ -104,9 +104,9 @@ STAMPED = {
 }
 
 
-def stamped_app(api, place, stamp, pause=0):
+def stamped_app(api, place, stamp, pause=0, turns=3):
     def app():
-        for turn in range(3):
+        for turn in range(turns):
             ask(api, **STAMPED[place](f"{stamp(turn)} {HANDBOOK}", turn))
             api.advance(pause)
 
@@ -156,6 +156,20 @@ def test_a_counter_delays_no_answer(api, deck, form):
     with mock.patch("otel_claude_agent.replay.player.time") as clock:
         deck.replay(stamped_app(api, "system", lambda turn: time.strftime(form.format(turn=turn))))
     assert not clock.sleep.called
+
+
+@pytest.mark.parametrize(("calls_before", "is_delayed"), [(9, True), (10, False)])
+def test_a_number_that_never_told_the_time_is_a_counter_when_it_does(api, deck, calls_before, is_delayed):
+    def number(turn):
+        return f"Call {turn if turn < calls_before else '0941'}.\n"
+
+    deck.record(stamped_app(api, "system", lambda turn: "Call.\n", pause=5, turns=12))
+    with (
+        mock.patch("otel_claude_agent.replay.timestamps._now", return_value=9 * 60 + 41.5),
+        mock.patch("otel_claude_agent.replay.player.time") as clock,
+    ):
+        deck.replay(stamped_app(api, "system", number, turns=12))
+    assert clock.sleep.called == is_delayed
 
 
 def test_a_new_stamp_in_minutes_cannot_be_judged(api, deck):

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any, Generic, TypeVar
 
 from otel_claude_agent.core.fields import fields_of
+from otel_claude_agent.core.packed_list import PackedList
 from otel_claude_agent.core.steps import Step
 from otel_claude_agent.importers.json_values import parsed
 from otel_claude_agent.spans import names
@@ -65,7 +66,7 @@ class Translator(Generic[T]):
 
     def __init__(self) -> None:
         self._leaving_cache_out: set[Hashable] = set()
-        self._held: dict[Hashable, list[tuple[T, Step]]] = defaultdict(list)
+        self._held: dict[Hashable, PackedList[tuple[T, Step]]] = defaultdict(PackedList)
 
     def translate(self, companion: T, step: Step) -> bool:
         """False if the step is held back."""

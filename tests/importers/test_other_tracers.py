@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from otel_claude_agent.core import packed_list
 from otel_claude_agent.spans import names
 from tests.support.saved import SONNET, Saved
 
@@ -115,7 +116,11 @@ def test_a_call_that_we_saw_too_counts_once(ours_is, report, file):
     assert (summary["modelCalls"], summary["costUsd"]) == (1, 0.0045)
 
 
-def test_one_span_shows_for_all_of_its_tracer_that_the_input_leaves_the_cache_out(report, file):
+@pytest.mark.parametrize("packed_together", [1, 2, 500])
+def test_one_span_shows_for_all_of_its_tracer_that_the_input_leaves_the_cache_out(
+    packed_together, report, file, monkeypatch
+):
+    monkeypatch.setattr(packed_list, "BATCH_ITEMS", packed_together)
     leaving_out = Saved("leaves it out")
     read = {names.CACHE_READ_TOKENS: 2000}
     leaving_out.chat(0, 10, more=read, tokens=(5000, 1), cost=None)

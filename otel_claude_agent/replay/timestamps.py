@@ -103,9 +103,10 @@ class Timestamps:
             self._lines.update(line for each in original.pieces for line in each.essence.split("\n"))
         new_lines = set(piece.essence.split("\n")) - self._lines
         self._lines |= new_lines
-        return self._tells_the_time(new_lines)
+        return bool(self._sort_out_counters(new_lines))
 
-    def _tells_the_time(self, new_lines: set[str]) -> bool:
+    def _sort_out_counters(self, new_lines: set[str]) -> set[str]:
+        """Count the wordings that did not tell the time, and return those that may have."""
         now, telling, others = math.floor(_now()), set[str](), set[str]()
         for line in filter(_DIGITS.search, new_lines):
             wording = _DIGITS.sub("", line)
@@ -114,7 +115,7 @@ class Timestamps:
         self._times_untold.update(others)
         for wording in telling:
             del self._times_untold[wording]
-        return bool(telling)
+        return telling
 
     def _rewrite(self, recorded: Piece | None, started_ms: int, hides_minutes: bool, text: str) -> str:
         text = _IN_SECONDS.sub(lambda found: self._tape_time(found[0], recorded, started_ms), text)

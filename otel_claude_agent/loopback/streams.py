@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Iterator
 
 from otel_claude_agent.loopback.messages import Json
+from otel_claude_agent.wire.messages import INPUT_COUNTERS
 
 DELTA_CHARACTERS = 16
 _KNOWN_ONLY_AT_THE_END = ("output_tokens", "output_tokens_details", "server_tool_use", "iterations")
-_REPEATED_AT_THE_END = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _ENDING = ("stop_reason", "stop_sequence", "stop_details")
 
 
@@ -34,7 +34,7 @@ def stream_events(message: Json) -> Iterator[Json]:
     yield {
         "type": "message_delta",
         "delta": {"stop_sequence": None, **{name: message[name] for name in _ENDING if name in message}},
-        "usage": {key: usage[key] for key in _REPEATED_AT_THE_END + _KNOWN_ONLY_AT_THE_END if key in usage},
+        "usage": {key: usage[key] for key in INPUT_COUNTERS + _KNOWN_ONLY_AT_THE_END if key in usage},
     }
     yield {"type": "message_stop"}
 

@@ -9,6 +9,8 @@ from otel_claude_agent.core.records import ModelResponse
 from otel_claude_agent.core.usage import Iteration, Usage
 from otel_claude_agent.wire.reported import reported_cost
 
+INPUT_COUNTERS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+"""The fields of the API's `usage` that add up to a call's input."""
 _COUNTERS = ("fresh_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens")
 _ATTEMPT_KINDS = ("message", "fallback_message")
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")

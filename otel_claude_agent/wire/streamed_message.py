@@ -14,12 +14,12 @@ from otel_claude_agent.core.fields import code_of, fields_of, list_of, text_of
 from otel_claude_agent.core.guard import record_fault
 from otel_claude_agent.core.records import INTERRUPTED, Failure, error_code_in
 from otel_claude_agent.wire.events import DELTA_FIELDS
+from otel_claude_agent.wire.messages import INPUT_COUNTERS
 from otel_claude_agent.wire.reported import bedrock_metrics
 
 CUT_SHORT = "incomplete_stream"
 
 _PIECE_GETTERS = {field: attrgetter(f"delta.{field}") for field in DELTA_FIELDS.values()}
-_INPUT_COUNTERS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class StreamListener(Protocol):
@@ -258,7 +258,7 @@ def gives_final_usage(event: Mapping[str, Any]) -> bool:
     if event.get("type") != "message_delta" or not fields_of(event.get("delta")).get("stop_reason"):
         return False
     usage = fields_of(event.get("usage"))
-    has_each_counter = all(type(usage.get(name)) is int for name in _INPUT_COUNTERS)
+    has_each_counter = all(type(usage.get(name)) is int for name in INPUT_COUNTERS)
     return has_each_counter and bool(_input_total(usage) and usage.get("output_tokens"))
 
 
@@ -267,7 +267,7 @@ def revised_usage(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[
     usage = _revised(earlier, later)
     if _input_total(later) == _input_total(earlier) > 0:
         # The same total under other counters: here a 0 does mean that tokens have moved.
-        usage.update({name: later.get(name) or 0 for name in _INPUT_COUNTERS})
+        usage.update({name: later.get(name) or 0 for name in INPUT_COUNTERS})
     return usage
 
 
@@ -284,4 +284,4 @@ def _revised(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, 
 
 
 def _input_total(usage: Mapping[str, Any]) -> int:
-    return sum(count for name in _INPUT_COUNTERS if type(count := usage.get(name)) is int)
+    return sum(count for name in INPUT_COUNTERS if type(count := usage.get(name)) is int)

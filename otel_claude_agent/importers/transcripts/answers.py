@@ -11,11 +11,10 @@ from otel_claude_agent.core.usage import first_pass
 from otel_claude_agent.importers.transcripts.calls import Call
 from otel_claude_agent.importers.transcripts.rows import ContentBlock, Message, Row
 from otel_claude_agent.importers.transcripts.sizes import GrowingPrompt, size_reply
-from otel_claude_agent.wire.messages import read_message
+from otel_claude_agent.wire.messages import INPUT_COUNTERS, read_message
 
 _NO_MODEL = "<synthetic>"
-_INPUT_COUNTERS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_COUNTERS = (*_INPUT_COUNTERS, "output_tokens")
+_COUNTERS = (*INPUT_COUNTERS, "output_tokens")
 _MOST_TOKENS = 10**12
 _USUAL_BLOCKS = ("text", "thinking", "tool_use")
 
@@ -27,7 +26,7 @@ def is_model_call(row: Row, message: Message) -> bool:
     if message.model == _NO_MODEL or message.usage is None:
         return False
     _check_counts(message.usage)
-    return any(map(message.usage.get, _INPUT_COUNTERS))
+    return any(map(message.usage.get, INPUT_COUNTERS))
 
 
 class Answer:
@@ -117,7 +116,7 @@ def _check_counts(usage: Mapping[str, Any]) -> None:
 
 
 def _inputs_of(message: Message) -> list[object]:
-    return list(map((message.usage or {}).get, _INPUT_COUNTERS))
+    return list(map((message.usage or {}).get, INPUT_COUNTERS))
 
 
 def _output_of(usage: Mapping[str, Any]) -> int:

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_claude_agent.core.fields import fields_of, text_of
+from otel_claude_agent.wire.messages import INPUT_COUNTERS
 from otel_claude_agent.wire.transcripts import request_key_of
-
-_INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 BlockKey = tuple[str, str]
 
@@ -50,7 +49,7 @@ class Answers:
         message, block = fields_of(frame.get("message")), key_of_block(frame)
         # With a stop reason the counts are the final ones, which may differ.
         usage = None if message.get("stop_reason") else fields_of(message.get("usage"))
-        opening = [usage.get(count) for count in _INPUT_COUNTS] if usage else None
+        opening = [usage.get(count) for count in INPUT_COUNTERS] if usage else None
         answer = self._by_block.get(block)
         if answer is None and not is_awaited and (alike := self._by_id.get(message_id)):
             last = alike[-1]
